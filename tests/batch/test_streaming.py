@@ -3,6 +3,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tests.support.process import java
 from tests.support.serve import run_tabletdb
 
 AWKWARD = [bytes(range(256)), b"\t", b"a\r\n", b"\\x00", "\ufeff\u2028é".encode(), b" "]
-TIME = "2026-03-01T12:00:00Z"
+MANUAL = Path(__file__).parents[2] / "docs" / "batch-jobs.md"
 
 
 @pytest.fixture(scope="module")
@@ -66,22 +67,45 @@ def test_a_hadoop_task_must_be_given_the_jobs_timestamp(server, awkward):
     assert "give --timestamp" in failed.stderr
 
 
-@pytest.mark.slow
-def test_the_recipe_on_hadoops_local_job_runner(server, db, awkward, splits, tmp_path, table_id):
-    """PipeJob stands in for the hadoop-streaming jar. The rest is Hadoop's, from the jars that come with pyspark."""
-    copy = db.create_table(table_id, "f")
-    (tmp_path / "splits").write_text(splits)
-    tabletdb = shlex.join(python_command("streaming"))
-    mapper = f"set -o pipefail; {tabletdb} read | grep -v 'old$'"
-    reducer = f"{tabletdb} write {table_id} --timestamp {TIME} --address {server.address}"
+def run_recipe(server, folder, source, target):
+    """The manual's own lines. All of Hadoop in them is real, from the jars that come with pyspark, but Streaming."""
+    (recipe,) = re.findall(r"```sh\n(tabletdb streaming splits.*?)```", MANUAL.read_text(), re.DOTALL)
+    recipe = recipe.replace("pages --column contents", f"{source} --column f").replace("counts", target)
     jars = Path(find_spec("pyspark").origin).with_name("jars")
     needed = [jar for name in ("hadoop-client", "slf4j-api", "jcl-over", "log4j-") for jar in jars.glob(f"{name}*")]
-    command = java(os.pathsep.join(map(str, needed)), Path(__file__).with_name("PipeJob.java"))
-    done = subprocess.run([*command, tmp_path, mapper, reducer], capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, done.stderr
+    classpath = os.pathsep.join(map(str, needed))
+    settings = [f"-D{name}={folder}/{name}" for name in ("hadoop.tmp.dir", "mapreduce.jobtracker.staging.root.dir")]
+    subcommands = {
+        "hadoop": java(classpath, "org.apache.hadoop.fs.FsShell"),
+        "mapred": [*java(classpath, Path(__file__).with_name("Streaming.java")), *settings],
+    }
+    programs = {name: f"shift; exec {shlex.join(map(str, command))}" for name, command in subcommands.items()}
+    programs |= {"tabletdb": f"exec {shlex.join(python_command())}", "python3": f"exec {shlex.quote(sys.executable)}"}
+    (folder / "bin").mkdir()
+    for name, program in programs.items():
+        (folder / "bin" / name).write_text(f'#!/bin/sh\n{program} "$@"\n')
+        (folder / "bin" / name).chmod(0o700)
+    for name in ("map.py", "reduce.py"):
+        (folder / name).write_text("import sys; sys.stdout.buffer.writelines(sys.stdin.buffer)")
+    environment = {**os.environ, "PATH": f"{folder}/bin:{os.environ['PATH']}", "TABLETDB_ADDRESS": server.address}
+    shell = ["bash", "-e", "-o", "pipefail", "-c", recipe.replace("--count 32", "--count 1")]
+    return subprocess.run(shell, cwd=folder, env=environment, capture_output=True, text=True, timeout=200)
 
+
+@pytest.mark.slow
+def test_the_recipe_on_hadoops_local_job_runner(server, db, awkward, tmp_path, table_id):
+    copy = db.create_table(table_id, "f")
+    done = run_recipe(server, tmp_path, awkward.name, table_id)
+    assert done.returncode == 0, done.stderr
     rows = list(copy.scan(versions="all"))
     assert [(row.key, dict(row)) for row in rows] == [(row.key, dict(row)) for row in awkward.scan(columns="f")]
-    assert {cell.timestamp.isoformat() for row in rows for cell in row.cells()} == {TIME.replace("Z", "+00:00")}
-    counts = re.findall(r"^reporter:counter:tabletdb,rows read,(\d+)$", done.stderr, re.MULTILINE)
-    assert (len(counts), sum(map(int, counts))) == (2, len(AWKWARD))
+    assert len({cell.timestamp for row in rows for cell in row.cells()}) == 1
+    assert sorted(done.stdout.splitlines()) == [f"cells written={2 * len(AWKWARD)}", f"rows read={len(AWKWARD)}"]
+    assert (tmp_path / "job-output" / "part-00000").read_bytes() == b""
+
+
+@pytest.mark.slow
+def test_the_recipe_fails_when_a_task_does(server, awkward, tmp_path):
+    done = run_recipe(server, tmp_path, awkward.name, "no-such-table")
+    assert "Job failed" in done.stderr
+    assert done.returncode != 0

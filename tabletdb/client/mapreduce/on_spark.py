@@ -24,7 +24,7 @@ try:
     from pyspark.sql import SparkSession
 except ImportError:
     raise FailedPrecondition(
-        "running on Spark needs `pip install 'tabletdb[spark]'` and Java; an in-process run needs neither"
+        "running on Spark needs Java, and tabletdb installed with its [spark] extra; an in-process run needs neither"
     ) from None
 
 _PROGRESS_SECONDS = 0.2
