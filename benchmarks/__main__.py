@@ -9,6 +9,8 @@ from datetime import date
 from importlib import import_module
 from pathlib import Path
 
+import psutil
+
 from benchmarks.options import Options
 from benchmarks.report import LATEST, describe_machine
 
@@ -34,13 +36,17 @@ def main():
     for name in arguments.suites or SUITES:
         print(f"## {name}\n", flush=True)
         started = time.monotonic()
+        psutil.cpu_times_percent()
         scale = arguments.scale or SUITES[name]
         with tempfile.TemporaryDirectory(prefix=f"tabletdb-{name}-", dir=arguments.scratch) as directory:
             options = Options(Path(directory), scale, arguments.seconds, arguments.rounds, tuple(arguments.only))
             report = import_module(f"benchmarks.suites.{name}").run(options)
         words = [name, f"--scale={scale:g}", f"--seconds={options.seconds:g}", f"--rounds={options.rounds}"]
         command = shlex.join([*words, *(f"--only={word}" for word in options.only)])
-        report.caption = f'From `make bench ARGS="{command}"` on {date.today()}: {describe_machine()}.'
+        machine = (
+            f"{describe_machine()}; the hypervisor withheld {psutil.cpu_times_percent().steal:.0f}% of the CPU time"
+        )
+        report.caption = f'From `make bench ARGS="{command}"` on {date.today()}: {machine}.'
         report.save(LATEST / f"{name}.json")
         print(f"\n{report.markdown()}\n\nThe suite took {time.monotonic() - started:.0f} s.\n", flush=True)
 

@@ -1,13 +1,25 @@
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import TypeAlias, TypeVar
 
-_Row = TypeVar("_Row")
+_Row = TypeVar("_Row", bound=PackedRow)
 _Buffers: TypeAlias = tuple[bytes, bytes, bytes]
 _Labels: TypeAlias = dict[int, tuple[str, ...]] | None
 
-def decode_rows(
-    responses: Iterable[bytes], make_row: Callable[[bytes, tuple[str, ...], tuple[bytes, ...], bytes, _Labels], _Row]
-) -> list[_Row]: ...
+class PackedRow:
+    key: bytes
+    # One item for each cell. A timestamp is 8 bytes in the machine's order, and labels go by the cell's place.
+    _columns: tuple[str, ...]
+    _values: tuple[bytes, ...]
+    _timestamps: bytes
+    _labels: _Labels
+    def __init__(
+        self, key: bytes, columns: Iterable[str], values: Iterable[bytes], timestamps: bytes, labels: _Labels
+    ) -> None: ...
+    def __getitem__(self, column: str | bytes) -> bytes: ...
+    def __iter__(self) -> Iterator[str]: ...
+    def __len__(self) -> int: ...
+
+def decode_rows(responses: Iterable[bytes], row_class: type[_Row]) -> list[_Row]: ...
 def decode_wide(
     responses: Iterable[bytes], wanted: Container[bytes] | None
 ) -> tuple[int, _Buffers, dict[bytes, _Buffers]]: ...

@@ -1,6 +1,8 @@
 # cython: boundscheck=False, wraparound=False
 """Serialized ReadRowsResponses, holding whole rows, to Rows or to Arrow's buffers. Bad bytes raise ValueError."""
 
+cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memset
@@ -9,6 +11,9 @@ from tabletdb.protocol._wire cimport (
     Buffer, Field, Span, buffer_bytes, put_span, read_field, reserve, span_bytes, span_of, span_size,
     spans_equal,
 )
+
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(void* container)
 
 cdef enum:
     CHUNK = 0x0A
@@ -162,13 +167,84 @@ cdef class Names:
         return name
 
 
-def decode_rows(responses, make_row):
-    """Call `make_row(key, columns, values, packed timestamps, labels by position or None)` for each row."""
+@cython.final
+@cython.no_gc
+cdef class Shape:
+    """The column of each of a row's cells. Neighbouring rows mostly have the same, and then share one."""
+
+    cdef tuple columns
+    # By column: where its first cell, which is the newest, stands.
+    cdef dict places
+
+    cdef dict index(self):
+        cdef Py_ssize_t place
+        cdef dict places
+        if self.places is None:
+            places = {}
+            for place in range(len(self.columns)):
+                places.setdefault(self.columns[place], place)
+            self.places = places
+        return self.places
+
+    cdef bint matches(self, list columns) noexcept:
+        cdef Py_ssize_t place
+        if len(columns) != len(self.columns):
+            return False
+        for place in range(len(columns)):
+            if columns[place] is not self.columns[place]:
+                return False
+        return True
+
+
+cdef Shape shape_of(columns):
+    cdef Shape shape = Shape.__new__(Shape)
+    shape.columns = tuple(columns)
+    return shape
+
+
+cdef class PackedRow:
+    """The part of a Row that a scan pays for with every row."""
+
+    cdef public bytes key
+    cdef Shape shape
+    cdef readonly tuple _values
+    cdef readonly bytes _timestamps
+    cdef readonly dict _labels
+
+    def __init__(self, bytes key, columns, values, bytes timestamps, dict labels):
+        self.key, self.shape, self._values = key, shape_of(columns), tuple(values)
+        self._timestamps, self._labels = timestamps, labels
+
+    def __reduce__(self):
+        return type(self), (self.key, self.shape.columns, self._values, self._timestamps, self._labels)
+
+    @property
+    def _columns(self):
+        return self.shape.columns
+
+    @cython.boundscheck(True)
+    def __getitem__(self, column):
+        if isinstance(column, bytes):
+            column = column.decode("utf-8", "surrogateescape")
+        return self._values[self.shape.index()[column]]
+
+    def __iter__(self):
+        return iter(self.shape.index())
+
+    def __len__(self):
+        return len(self.shape.index())
+
+
+def decode_rows(responses, row_class):
+    """A `row_class`, which is a PackedRow with no fields of its own, for each row."""
     cdef Cells cells = Cells(responses)
     cdef Names names = Names()
     cdef Buffer timestamps = Buffer(NULL, 0, 0)
     cdef list rows = [], columns = [], values = []
     cdef dict labels = None
+    cdef Shape shape = None
+    cdef PackedRow row
+    blank = row_class.__new__
     try:
         while cells.step():
             if cells.labels is not None:
@@ -179,7 +255,15 @@ def decode_rows(responses, make_row):
             values.append(span_bytes(cells.value))
             append(&timestamps, &cells.timestamp, sizeof(int64_t))
             if cells.ends_row:
-                rows.append(make_row(span_bytes(cells.key), tuple(columns), tuple(values), buffer_bytes(&timestamps), labels))
+                if shape is None or not shape.matches(columns):
+                    shape = shape_of(columns)
+                row = blank(row_class)
+                row.key, row.shape, row._values = span_bytes(cells.key), shape, tuple(values)
+                row._timestamps, row._labels = buffer_bytes(&timestamps), labels
+                # Neither can be part of a cycle, and looking them over would take the collector half of a scan's time.
+                PyObject_GC_UnTrack(<PyObject*>row)
+                PyObject_GC_UnTrack(<PyObject*>row._values)
+                rows.append(row)
                 del columns[:], values[:]
                 labels = None
                 timestamps.size = 0

@@ -3,11 +3,11 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memchr, memcmp
+from libc.string cimport memchr
 
 from tabletdb.protocol._wire cimport (
-    Buffer, Field, Span, buffer_bytes, put_byte, put_span, put_varint, read_field, reserve, span_bytes, span_of,
-    span_size, spans_equal, varint_size,
+    Buffer, Field, Span, buffer_bytes, compare, delimited_size, put_byte, put_delimited, put_span, put_varint,
+    read_field, reserve, span_bytes, span_of, span_size, spans_equal, varint_size,
 )
 
 from tabletdb.protocol import limits
@@ -30,16 +30,6 @@ cdef size_t MAX_QUALIFIER = limits.MAX_QUALIFIER_BYTES
 cdef size_t MAX_VALUE = limits.MAX_VALUE_BYTES
 cdef size_t MAX_REQUEST = limits.MAX_REQUEST_BYTES
 cdef size_t MAX_MUTATIONS = limits.MAX_MUTATIONS
-
-
-cdef inline size_t delimited_size(size_t size) noexcept:
-    return 1 + varint_size(size) + size
-
-
-cdef inline void put_delimited(Buffer* buffer, uint8_t tag, Span span) noexcept:
-    put_byte(buffer, tag)
-    put_varint(buffer, span_size(span))
-    put_span(buffer, span)
 
 
 cpdef bytes as_bytes(object value, str what):
@@ -282,11 +272,6 @@ cdef int next_entry(Span* request, Span* entry, Span* key) except -1:
     return 0
 
 
-cdef inline bint is_below(Span a, Span b) noexcept:
-    cdef int order = memcmp(a.at, b.at, min(span_size(a), span_size(b)))
-    return order < 0 or order == 0 and span_size(a) < span_size(b)
-
-
 def row_keys(bytes request not None):
     cdef Span rest = span_of(request), entry, key
     cdef list keys = []
@@ -308,7 +293,7 @@ def divide(bytes request not None, list starts not None):
             low, high = 0, count
             while high - low > 1:
                 middle = (low + high) // 2
-                if is_below(key, span_of(<bytes?>starts[middle])):
+                if compare(key, span_of(<bytes?>starts[middle])) < 0:
                     high = middle
                 else:
                     low = middle

@@ -59,11 +59,15 @@ class Batch:
         return self._pipeline.written
 
     async def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None) -> None:
+        if self._gather(key, columns, timestamp):
+            await self._send_full()
+
+    def _gather(self, key: Text, columns: Values, timestamp: datetime | None) -> bool:
+        """The part of `put` that never waits. If True, `_send_full` must follow."""
         if self._closed:
             raise _closed()
         self._encoder.put(key, columns, self._timestamp if timestamp is None else write_time(timestamp))
-        if self._encoder.full:
-            await self._send_full()
+        return bool(self._encoder.full)
 
     async def delete(
         self, key: Text, columns: Columns | None = None, *, since: datetime | None = None, until: datetime | None = None
@@ -178,7 +182,7 @@ class _Pipeline:
         if self.stopped:
             return
         try:
-            failures = await self._session.router.mutate(self._table, request, self._session.timeout)
+            failures = await self._session.router.mutate(self._table, request, self._session.timeout, patient=True)
             failed = [FailedWrite(keys[entry], error) for entry, error in failures]
         except TabletDBError as error:
             failed = [FailedWrite(key, error) for key in keys]

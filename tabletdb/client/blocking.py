@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import os
 import threading
 import weakref
@@ -14,6 +15,7 @@ from tabletdb.client import batch, database, scan, table
 from tabletdb.client.credentials import Credentials, chosen_credentials
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.session import BlockingSession
+from tabletdb.client.values import Text, Values
 from tabletdb.protocol import tabletdb_pb2 as pb
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ def connect(
     session = BlockingSession(
         database.parse_addresses(address), timeout, chosen_credentials(credentials, token, ca, insecure)
     )
-    inner = _finish(database.Client(session, project, instance).open())
+    inner = _finish(database.Client(session, project, instance).open)
     return Client(inner, _Owner(session))
 
 
@@ -53,9 +55,11 @@ class _Owner:
         weakref.finalize(self, session.begin_closing)
 
 
-def _finish(coroutine: Coroutine[Any, Any, T]) -> T:
+def _finish(method: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    # Made and started with no bytecode between, where Ctrl-C could strand it and set off a warning.
+    made = map(operator.call, [functools.partial(method, *args, **kwargs)])
     try:
-        coroutine.send(None)
+        next(map(operator.methodcaller("send", None), made))
     except StopIteration as finished:
         result: T = finished.value
         return result
@@ -65,7 +69,7 @@ def _finish(coroutine: Coroutine[Any, Any, T]) -> T:
 def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
     @functools.wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return _finish(method(self._inner, *args, **kwargs))
+        return _finish(method, self._inner, *args, **kwargs)
 
     return call
 
@@ -74,7 +78,7 @@ def _in_turn(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> C
     @functools.wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
         with self._lock:
-            return _finish(method(self._inner, *args, **kwargs))
+            return _finish(method, self._inner, *args, **kwargs)
 
     return call
 
@@ -84,7 +88,7 @@ def _giving_table(
 ) -> Callable[Concatenate[Any, P], "Table"]:
     @functools.wraps(method, assigned=("__name__", "__doc__"))
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> "Table":
-        return Table(_finish(method(self._inner, *args, **kwargs)), self._owner)
+        return Table(_finish(method, self._inner, *args, **kwargs), self._owner)
 
     return call
 
@@ -102,7 +106,11 @@ class Batch:
         """How many row writes have been acknowledged."""
         return self._inner.written
 
-    put = _in_turn(batch.Batch.put)
+    def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None) -> None:
+        with self._lock:
+            if self._inner._gather(key, columns, timestamp):
+                _finish(self._inner._send_full)
+
     delete = _in_turn(batch.Batch.delete)
     add = _in_turn(batch.Batch.add)
     mutate = _in_turn(batch.Batch.mutate)
@@ -174,13 +182,13 @@ class ArrowStream:
 
     def _fixed_layout(self) -> "Layout":
         if self._layout is None:
-            self._layout = _finish(self._inner.layout(True, **self._options))
+            self._layout = _finish(self._inner.layout, True, **self._options)
         return self._layout
 
 
 def _pages(inner: scan.Scan, _keep_open: _Owner) -> Iterator[pb.Page]:
-    pages = _finish(inner.pages())
-    while (page := _finish(pages.next())) is not None:
+    pages = _finish(inner.pages)
+    while (page := _finish(pages.next)) is not None:
         yield page
 
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
-from tabletdb.protocol.errors import InvalidArgument
+from tabletdb.protocol.errors import InvalidArgument, NotFound
 from tabletdb.protocol.limits import MAX_ROW_KEY_BYTES, check_row_key
+from tabletdb.protocol.names import TableName
 from tabletdb.protocol.ranges import RowRange, successor
 from tabletdb.protocol.text import brief
 
@@ -92,6 +93,12 @@ class Cursor:
             if rest is not None:
                 self._pieces.append(rest)
                 return
+
+
+def check_same_table(table: str, table_id: int | None, tablets: TabletMap) -> None:
+    if table_id is not None and table_id != tablets.table_id:
+        name = TableName.parse(table)
+        raise NotFound(f"{name.kind} {name.id} was dropped, and another made in its name, during this call")
 
 
 def ranges_of(row_set: Message) -> list[RowRange]:

@@ -1,6 +1,6 @@
-"""Small calls made on the caller's own thread, for the blocking client.
+"""Single-row calls and the pages of scans, made on the caller's own thread, for the blocking client.
 
-Through gRPC a call and its reply cross six threads, which takes several times as long as the call itself. A line
+Through gRPC a call and its reply cross six threads, which takes several times as long as a get itself. A line
 is a plain socket (TLS where the cluster has it) that carries one call at a time:
 
     client: the ticket of a LineOffer        server: the offer's proof
@@ -56,15 +56,18 @@ class Lines:
                 return line
         return None
 
-    def call(self, line: "Line", call: pb.Call) -> pb.Reply:
-        """As `Network.call`, waiting `LONGEST_WAIT_SECONDS` at most for the server to say anything."""
+    def send(self, line: "Line", call: pb.Call) -> None:
         try:
-            reply = line.exchange(call)
+            line.connection.sendall(framed(call.SerializeToString()))
         except BaseException as error:
-            line.close()
-            if isinstance(error, OSError):
-                raise Unavailable(f"{line.address} is unavailable ({error})") from None
-            raise
+            raise line.broken_by(error) from None
+
+    def reply(self, line: "Line") -> pb.Reply:
+        """As from `Network.call`, waiting `LONGEST_WAIT_SECONDS` at most for the server to say anything."""
+        try:
+            reply = pb.Reply.FromString(line.receive(int.from_bytes(line.receive(LENGTH_BYTES))))
+        except BaseException as error:
+            raise line.broken_by(error) from None
         self._idle[line.address].append(line)
         if self._closed:
             self.close()
@@ -80,12 +83,16 @@ class Lines:
 class Line:
     def __init__(self, address: str, connection: socket.socket) -> None:
         self.address = address
-        self._connection = connection
+        self.connection = connection
         self._incoming = connection.makefile("rb")
 
-    def exchange(self, call: pb.Call) -> pb.Reply:
-        self._connection.sendall(framed(call.SerializeToString()))
-        return pb.Reply.FromString(self.receive(int.from_bytes(self.receive(LENGTH_BYTES))))
+    def __del__(self) -> None:
+        """A scan that is dropped leaves its line borrowed, with a page on the way."""
+        self.close()
+
+    def broken_by(self, error: BaseException) -> BaseException:
+        self.close()
+        return Unavailable(f"{self.address} is unavailable ({error})") if isinstance(error, OSError) else error
 
     def receive(self, size: int) -> bytes:
         if len(data := self._incoming.read(size)) < size:
@@ -94,7 +101,7 @@ class Line:
 
     def close(self) -> None:
         self._incoming.close()
-        self._connection.close()
+        self.connection.close()
 
 
 def framed(message: bytes) -> bytes:

@@ -7,15 +7,16 @@ that is large, or whose reply may be, travels alone, so that it holds up no othe
 import asyncio
 import contextlib
 import itertools
+import math
 from collections import deque
 from typing import Any
 
 import grpc
 
 from tabletdb.client.credentials import Credentials
+from tabletdb.client.reading import is_scan
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.bigtable import v2
-from tabletdb.protocol.errors import DeadlineExceeded, Refused, TabletDBError, Unavailable, error_from
+from tabletdb.protocol.errors import DeadlineExceeded, Overloaded, Refused, TabletDBError, Unavailable, error_from
 from tabletdb.protocol.limits import KIB, MAX_REQUEST_BYTES, MIB
 from tabletdb.protocol.network import METHODS, Method
 
@@ -44,7 +45,8 @@ SERVER_OPTIONS = (
 )
 SMALL_REQUEST_BYTES = 64 * KIB
 
-_CALLS_PER_MESSAGE = 256
+# Few enough that the server works on one message while the client makes the next.
+_CALLS_PER_MESSAGE = 32
 # With this many messages unanswered, calls gather for the next one: until a reply comes, or briefly.
 _UNANSWERED_MESSAGES = 2
 _GATHER_SECONDS = 0.01
@@ -86,7 +88,8 @@ def _stream_error(address: str, code: grpc.StatusCode, details: str) -> TabletDB
 
 def checked(reply: pb.Reply) -> pb.Reply:
     if reply.HasField("error"):
-        raise error_from(reply.error.code, reply.error.message)
+        error = reply.error
+        raise Overloaded(error.message) if error.overloaded else error_from(error.code, error.message)
     return reply
 
 
@@ -106,13 +109,21 @@ class GrpcNetwork:
             self._give_back(peer)
 
     async def call(self, address: str, call: pb.Call, timeout: float) -> pb.Reply:
-        if not _is_small(call):
-            return checked(await self.request(address, "Send", call, timeout))
+        if _is_small(call):
+            return await self.call_on_stream(address, call, timeout, timeout)
+        return checked(await self.request(address, "Send", call, timeout))
+
+    async def call_on_stream(self, address: str, call: pb.Call, timeout: float, patience: float) -> pb.Reply:
+        """For a small call. It gives up early if the server answers nobody for `patience` seconds."""
         peer = self._borrow(address)
         try:
-            return checked(await peer.call(call, timeout))
+            reply = await peer.stream().call(call, timeout, patience)
+        except TabletDBError:
+            peer.note_failure()
+            raise
         finally:
             self._give_back(peer)
+        return checked(reply)
 
     async def close(self) -> None:
         peers, self._peers = self._peers, {}
@@ -160,7 +171,7 @@ class _Peer:
         try:
             return await self._methods[name](request, timeout=timeout, metadata=self._metadata)
         except grpc.aio.AioRpcError as error:
-            self._note_failure()
+            self.note_failure()
             raise _error(self.address, error.code(), error.details() or "") from None
 
     async def _exchange(self, method: Method, request: Any, timeout: float) -> Any:
@@ -179,7 +190,7 @@ class _Peer:
                     raise Unavailable(f"{self.address} ended the stream")
         except BaseException as error:
             rpc.cancel()
-            self._note_failure()
+            self.note_failure()
             if isinstance(error, grpc.aio.AioRpcError):
                 raise _error(self.address, error.code(), error.details() or "") from None
             if isinstance(error, TimeoutError):
@@ -189,21 +200,17 @@ class _Peer:
             rpc.cancel()
         return response
 
-    async def call(self, call: pb.Call, timeout: float) -> pb.Reply:
+    def stream(self) -> "_Stream":
         if self._stream is None or self._stream.ended:
             self._stream = _Stream(self.address, self._channel, self._metadata)
-        try:
-            return await self._stream.call(call, timeout)
-        except TabletDBError:
-            self._note_failure()
-            raise
+        return self._stream
 
     async def close(self) -> None:
         if self._stream is not None:
             await self._stream.close()
         await self._channel.close()
 
-    def _note_failure(self) -> None:
+    def note_failure(self) -> None:
         self.disconnected = self.disconnected or self._channel.get_state() != grpc.ChannelConnectivity.READY
 
 
@@ -214,6 +221,8 @@ class _Stream:
         self._loop = asyncio.get_running_loop()
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[pb.Reply]] = {}
+        self._timers: dict[int, asyncio.TimerHandle] = {}
+        self._heard_at = -math.inf
         self._unsent: deque[tuple[int, pb.Call]] = deque()
         self._has_unsent = asyncio.Event()
         self._unanswered = 0
@@ -223,25 +232,28 @@ class _Stream:
         self._writer = asyncio.create_task(self._write())
         self._reader = asyncio.create_task(self._read())
 
-    async def call(self, call: pb.Call, timeout: float) -> pb.Reply:
+    async def call(self, call: pb.Call, timeout: float, patience: float) -> pb.Reply:
         number = next(self._ids)
         reply: asyncio.Future[pb.Reply] = self._loop.create_future()
         self._waiting[number] = reply
         self._unsent.append((number, call))
         self._has_unsent.set()
-        timer = self._loop.call_later(timeout, self._expire, reply)
+        wait = min(timeout, patience)
+        self._timers[number] = self._loop.call_later(wait, self._check_on, number, timeout - wait, patience)
         try:
             return await reply
         finally:
-            timer.cancel()
+            self._timers.pop(number).cancel()
             del self._waiting[number]
 
     async def close(self) -> None:
         self._end(Unavailable(f"the connection to {self._address} was closed"))
         await asyncio.wait([self._reader, self._writer], timeout=1)
 
-    def _expire(self, reply: asyncio.Future[pb.Reply]) -> None:
-        if not reply.done():
+    def _check_on(self, number: int, seconds_left: float, patience: float) -> None:
+        if (wait := min(seconds_left, self._heard_at + patience - self._loop.time())) > 0:
+            self._timers[number] = self._loop.call_later(wait, self._check_on, number, seconds_left - wait, patience)
+        elif not (reply := self._waiting[number]).done():
             reply.set_exception(DeadlineExceeded(f"{self._address} did not answer in time"))
 
     async def _write(self) -> None:
@@ -271,7 +283,7 @@ class _Stream:
         code, details = grpc.StatusCode.UNAVAILABLE, "the stream ended"
         try:
             while (message := await self._rpc.read()) is not grpc.aio.EOF:
-                self._unanswered = 0
+                self._unanswered, self._heard_at = 0, self._loop.time()
                 self._answered.set()
                 for reply in message.replies:
                     waiting = self._waiting.get(reply.id)
@@ -292,13 +304,9 @@ class _Stream:
 
 
 def _is_small(call: pb.Call) -> bool:
-    request = call.request
-    if len(request) > SMALL_REQUEST_BYTES or call.method in (pb.Call.DELETE_RANGE, pb.Call.SAMPLE):
-        return False
-    if call.method != pb.Call.READ_ROWS:
-        return True
-    rows = v2.ReadRowsRequest.FromString(request).rows
-    return len(rows.row_keys) == 1 and not rows.row_ranges
+    if call.method == pb.Call.READ_ROWS:
+        return not is_scan(call)
+    return call.method not in (pb.Call.DELETE_RANGE, pb.Call.SAMPLE) and len(call.request) <= SMALL_REQUEST_BYTES
 
 
 def _error(address: str, code: grpc.StatusCode, details: str) -> TabletDBError:

@@ -16,6 +16,7 @@ from tabletdb.protocol.errors import (
     NotFound,
     NotServed,
     OutcomeUnknown,
+    Overloaded,
     Refused,
     TabletDBError,
     Unavailable,
@@ -27,6 +28,7 @@ T = TypeVar("T")
 # How long a silent server is trusted before we look for its successor, and how often we look.
 PATIENCE_SECONDS = 0.5
 
+_PASSING = (NotServed, Unavailable, DeadlineExceeded)
 # Given in answer to a resend, these speak for the earlier attempts too.
 _VERDICTS = (InvalidArgument, NotFound, AlreadyExists, FailedPrecondition)
 
@@ -34,10 +36,12 @@ _VERDICTS = (InvalidArgument, NotFound, AlreadyExists, FailedPrecondition)
 class Attempts:
     """The tries at one operation, under one deadline."""
 
-    def __init__(self, clock: Clock, timeout: float, *, writes: bool = False) -> None:
+    def __init__(self, clock: Clock, timeout: float, *, writes: bool = False, patient: bool = False) -> None:
+        """Bulk work is `patient`: it waits for an overloaded server, where other calls are refused at once."""
         self._clock = clock
         self._timeout = timeout
         self._writes = writes
+        self._patient = patient
         self._deadline = clock.monotonic() + timeout
         self._first_failure: float | None = None
         self._last_error: TabletDBError | None = None
@@ -45,8 +49,8 @@ class Attempts:
         self.in_doubt = False
 
     @classmethod
-    def at_write(cls, clock: Clock, timeout: float) -> "Attempts":
-        return cls(clock, min(timeout, MAX_RESEND_SECONDS), writes=True)
+    def at_write(cls, clock: Clock, timeout: float, *, patient: bool = False) -> "Attempts":
+        return cls(clock, min(timeout, MAX_RESEND_SECONDS), writes=True, patient=patient)
 
     def remaining(self) -> float:
         """Seconds left. Raises if there are none."""
@@ -56,16 +60,17 @@ class Attempts:
         cause = self._last_error or "no server answered"
         if self.in_doubt:
             raise OutcomeUnknown(f"the write may or may not have been applied: after {self._timeout:g} s, {cause}")
-        raise DeadlineExceeded(f"gave up after {self._timeout:g} s: {cause}")
+        kind = Overloaded if isinstance(cause, Overloaded) else DeadlineExceeded
+        raise kind(f"gave up after {self._timeout:g} s: {cause}")
 
     def failed(self, error: TabletDBError, *, sent: bool = True) -> None:
         """Note a failure that another try may get past, and raise any other. `sent` is false for a failed look-up."""
-        if not isinstance(error, NotServed | Unavailable | DeadlineExceeded):
+        if not isinstance(error, _PASSING) and not (self._patient and isinstance(error, Overloaded)):
             if self.in_doubt and not isinstance(error, _VERDICTS):
                 raise OutcomeUnknown(f"the write may or may not have been applied: {error}") from error
             raise error
         self._last_error = error
-        if sent and self._writes and not isinstance(error, NotServed | Refused):
+        if sent and self._writes and not isinstance(error, NotServed | Refused | Overloaded):
             self.in_doubt = True
 
     async def pause(self) -> None:

@@ -1,7 +1,6 @@
 """Gets each request to the tablets that it concerns, through splits, merges, moves and failures.
 
-A write keeps one WriteId for all its attempts, so it takes effect once. A read keeps its place as a row
-key, which means the same under any arrangement of tablets.
+A write keeps one WriteId for all its attempts, so it takes effect once.
 """
 
 import asyncio
@@ -13,11 +12,12 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import Any, NamedTuple
 
 from tabletdb.client._encode import divide
-from tabletdb.client.keyspace import Cursor, Tablet, TabletMap, row_set_of
+from tabletdb.client.keyspace import Tablet, TabletMap, check_same_table
 from tabletdb.client.locator import Locator
+from tabletdb.client.reading import Reading
 from tabletdb.client.retry import PATIENCE_SECONDS, Attempts, WriteIds, unless_abandoned
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.bigtable import Message, v2
+from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import (
     DeadlineExceeded,
@@ -25,6 +25,7 @@ from tabletdb.protocol.errors import (
     NotFound,
     NotServed,
     OutcomeUnknown,
+    Overloaded,
     Refused,
     TabletDBError,
     error_from,
@@ -46,7 +47,11 @@ class Failure(NamedTuple):
 class Router:
     """`table` is always a full name."""
 
-    def __init__(self, network: Network, seeds: Sequence[str], clock: Clock, client_id: bytes | None = None) -> None:
+    def __init__(
+        self, network: Network, seeds: Sequence[str], clock: Clock, client_id: bytes | None = None, home: str = ""
+    ) -> None:
+        """`home` is the address of the server that this runs in, which needs no watching."""
+        self._home = home
         self._network = network
         self._client_id = client_id or os.urandom(16)
         self._admin_numbers = itertools.count(1)
@@ -65,33 +70,16 @@ class Router:
         self, table: str, request: Message, timeout: float, *, repeat_key_inside_values: bool = False
     ) -> AsyncGenerator[pb.Page, None]:
         """Serve a ReadRowsRequest. `timeout` is for each page, and a page may be empty."""
-        if request.rows_limit < 0:
-            raise InvalidArgument("rows_limit must not be negative")
-        cursor = Cursor(request.rows, request.reversed)
-        part = v2.ReadRowsRequest(rows_limit=request.rows_limit, reversed=request.reversed)
-        if request.HasField("filter"):
-            part.filter.CopyFrom(request.filter)
-        part.request_stats_view = request.request_stats_view
-        table_id = None
-        while not cursor.finished:
-            attempts = Attempts(self.clock, timeout)
-            tablets = await self.locator.tablets(table, attempts)
-            while True:
-                _check_same_table(table, table_id, tablets)
-                tablet, stretch = cursor.next_stretch(tablets)
-                part.rows.CopyFrom(row_set_of(stretch[::-1] if request.reversed else stretch))
-                call = pb.Call(request=part.SerializeToString(), repeat_key_inside_values=repeat_key_inside_values)
-                if (reply := await self._attempt(table, tablet, call, attempts)) is not None:
-                    break
-                tablets = await self._relocate(table, tablets, attempts)
-            table_id = tablets.table_id
-            page = reply.page
-            cursor.advance(stretch, page.resume_after)
-            yield page
-            if request.rows_limit:
-                if page.rows >= part.rows_limit:
-                    return
-                part.rows_limit -= page.rows
+        reading = Reading(table, request, repeat_key_inside_values=repeat_key_inside_values)
+        while not reading.finished:
+            yield await self.read_page(reading, Attempts(self.clock, timeout))
+
+    async def read_page(self, reading: Reading, attempts: Attempts) -> pb.Page:
+        table = reading.table
+        tablets = await self.locator.tablets(table, attempts)
+        while (reply := await self._attempt(table, *reading.next_call(tablets), attempts)) is None:
+            tablets = await self._relocate(table, tablets, attempts)
+        return reading.advance(reply.page)
 
     async def call_row(self, table: str, row: bytes, call: pb.Call, attempts: Attempts) -> pb.Reply:
         """Deliver a call to whichever tablet holds `row`."""
@@ -99,11 +87,11 @@ class Router:
 
     async def write_row(
         self, table: str, row: bytes, method: "pb.Call.Method", request: bytes, timeout: float
-    ) -> bytes:
+    ) -> pb.Reply:
         write = self.write_ids.begin()
         try:
             call = pb.Call(method=method, request=request, write=write)
-            return (await self.call_row(table, row, call, Attempts.at_write(self.clock, timeout))).response
+            return await self.call_row(table, row, call, Attempts.at_write(self.clock, timeout))
         finally:
             self.write_ids.finish(write)
 
@@ -114,9 +102,9 @@ class Router:
             for entry, error in await self.mutate(table, request, timeout)
         ]
 
-    async def mutate(self, table: str, request: bytes, timeout: float) -> list[Failure]:
+    async def mutate(self, table: str, request: bytes, timeout: float, *, patient: bool = False) -> list[Failure]:
         """As `mutate_rows`, with each failure as an exception."""
-        attempts = Attempts.at_write(self.clock, timeout)
+        attempts = Attempts.at_write(self.clock, timeout, patient=patient)
         tablets = await self.locator.tablets(table, attempts)
         return await self._mutate_divided(table, tablets, request, attempts, None, ())
 
@@ -196,7 +184,7 @@ class Router:
     ) -> tuple[TabletMap, pb.Reply]:
         tablets = await self.locator.tablets(table, attempts)
         while True:
-            _check_same_table(table, table_id, tablets)
+            check_same_table(table, table_id, tablets)
             if (reply := await self._attempt(table, tablets.holding(row), call, attempts)) is not None:
                 return tablets, reply
             tablets = await self._relocate(table, tablets, attempts)
@@ -255,7 +243,7 @@ class Router:
         return [Failure(f.index, error_from(f.error.code, f.error.message)) for f in reply.failures]
 
     async def _attempt(self, table: str, tablet: Tablet, call: pb.Call, attempts: Attempts) -> pb.Reply | None:
-        """One try. None means locate the tablet and try again."""
+        """None means locate the tablet and try again."""
         remaining = attempts.remaining()
         if not tablet.address:
             attempts.failed(NotServed(f"a tablet of {TableName.parse(table).id} has no server"))
@@ -272,28 +260,29 @@ class Router:
             return bool(now.address) and now != tablet
 
         call.tablet = tablet.id
-        call.timeout_ms = int(min(remaining, 3600) * 900) + 1
-        answer = self._network.call(tablet.address, call, remaining)
-        try:
-            return await unless_abandoned(answer, tablet.address, has_new_owner)
-        except TabletDBError as error:
-            attempts.failed(error)
-            if not isinstance(error, NotServed):
-                self.locator.suspect(tablet.address)
-            return None
+        while True:
+            call.timeout_ms = int(min(remaining, 3600) * 900) + 1
+            answer = self._network.call(tablet.address, call, remaining)
+            try:
+                if tablet.address == self._home:
+                    return await answer
+                return await unless_abandoned(answer, tablet.address, has_new_owner)
+            except Overloaded as error:
+                attempts.failed(error)
+            except TabletDBError as error:
+                attempts.failed(error)
+                if not isinstance(error, NotServed):
+                    self.locator.suspect(tablet.address)
+                return None
+            await attempts.pause()
+            remaining = attempts.remaining()
 
     async def _relocate(self, table: str, stale: TabletMap, attempts: Attempts) -> TabletMap:
         await attempts.pause()
         tablets = await self.locator.tablets(table, attempts, stale)
         if attempts.in_doubt:
-            _check_same_table(table, stale.table_id, tablets)
+            check_same_table(table, stale.table_id, tablets)
         return tablets
-
-
-def _check_same_table(table: str, table_id: int | None, tablets: TabletMap) -> None:
-    if table_id is not None and table_id != tablets.table_id:
-        name = TableName.parse(table)
-        raise NotFound(f"{name.kind} {name.id} was dropped, and another made in its name, during this call")
 
 
 def _bit_set(positions: Sequence[int]) -> bytes:

@@ -1,10 +1,10 @@
 """A row as it was read."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from tabletdb.client._decode import decode_rows
+from tabletdb.client._decode import PackedRow, decode_rows
 from tabletdb.client.values import Text, from_micros
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.text import brief
@@ -27,37 +27,13 @@ class Cell(NamedTuple):
         return from_micros(self.timestamp_us)
 
 
-class Row(Mapping[str, bytes]):
+class Row(PackedRow, Mapping[str, bytes]):
     """Maps "family:qualifier" to the newest value that was read. A name may be given as bytes too.
 
     A qualifier that is not UTF-8 appears in names as `os.listdir` would show it; `family` and `cells` give its bytes.
     """
 
-    __slots__ = ("_columns", "_labels", "_newest", "_timestamps", "_values", "key")
-
-    def __init__(
-        self,
-        key: bytes,
-        columns: tuple[str, ...],
-        values: tuple[bytes, ...],
-        timestamps: bytes,
-        labels: dict[int, tuple[str, ...]] | None,
-    ) -> None:
-        self.key = key
-        self._columns = columns
-        self._values = values
-        self._timestamps = timestamps
-        self._labels = labels
-        self._newest: dict[str, bytes] | None = None
-
-    def __getitem__(self, column: Text) -> bytes:
-        return (self._newest or self._index())[column if isinstance(column, str) else _name(column)]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._newest or self._index())
-
-    def __len__(self) -> int:
-        return len(self._newest or self._index())
+    __slots__ = ()
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Row):
@@ -94,13 +70,6 @@ class Row(Mapping[str, bytes]):
             family, _, qualifier = column.partition(":")
             cells.append(Cell(family, _raw(qualifier), timestamps[index], self._values[index], labels.get(index, ())))
         return cells
-
-    def _index(self) -> dict[str, bytes]:
-        newest = dict(zip(self._columns, self._values, strict=True))
-        if len(newest) < len(self._columns):
-            newest.update(zip(reversed(self._columns), reversed(self._values), strict=True))
-        self._newest = newest
-        return newest
 
 
 def rows_of(responses: Iterable[bytes]) -> list[Row]:

@@ -1,6 +1,5 @@
 """Reads of many rows."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
@@ -9,11 +8,11 @@ from tabletdb.client import filters
 from tabletdb.client._decode import column_names
 from tabletdb.client.filters import Filter
 from tabletdb.client.keyspace import row_set_of
+from tabletdb.client.pages import Pages
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.session import Session
 from tabletdb.client.values import Columns, listed, parse_columns
-from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.bigtable import Message, v2
+from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.ranges import RowRange
@@ -67,32 +66,6 @@ class Selection:
         self.versions = versions
         self.filter = filters.chain(*steps)
         self.families = {family for family, _ in self.columns}
-
-
-class Pages:
-    """One pass of a read. The next page is on its way while the caller works on this one."""
-
-    def __init__(self, session: Session, table: str, request: Message | None) -> None:
-        self._session = session
-        self._pages = session.router.read_pages(table, request, session.timeout)
-        self._ahead: asyncio.Task[pb.Page | None] | None = None
-        self._finished = request is None
-
-    async def next(self) -> pb.Page | None:
-        return None if self._finished else await self._session.run(self._take())
-
-    async def _take(self) -> pb.Page | None:
-        page = await (self._ahead or self._fetch())
-        if page is not None:
-            self._ahead = ahead = self._session.spawn(self._fetch())
-            # Let the request leave before the caller takes the processor.
-            await asyncio.sleep(0)
-            await asyncio.sleep(0)
-            self._finished = ahead.done() and ahead.exception() is None and ahead.result() is None
-        return page
-
-    async def _fetch(self) -> pb.Page | None:
-        return await anext(self._pages, None)
 
 
 class Scan:

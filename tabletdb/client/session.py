@@ -9,12 +9,13 @@ import concurrent.futures
 import contextlib
 import os
 import threading
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 import uvloop
 
 from tabletdb.client.credentials import Credentials
+from tabletdb.client.keyspace import Tablet
 from tabletdb.client.lines import LONGEST_WAIT_SECONDS, Line, Lines
 from tabletdb.client.network import SMALL_REQUEST_BYTES, GrpcNetwork
 from tabletdb.client.retry import Attempts
@@ -44,6 +45,21 @@ class Session:
             work.close()
             raise _closed()
         return await self.result(self.spawn(work))
+
+    async def start(self, work: Coroutine[Any, Any, T]) -> Callable[[], Awaitable[T]]:
+        """As `run`, but it returns at once, with a function that waits for the result. Nobody need call that."""
+        if self.closed:
+            work.close()
+            raise _closed()
+        task = self.spawn(work)
+        # Let the request leave before the caller takes the processor.
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
+        return lambda: self.result(task)
+
+    async def send_on_line(self, tablet: Tablet, call: pb.Call) -> Callable[[], pb.Reply] | None:
+        """Gives a function that waits for the reply, or None if there is no line and so nothing was sent."""
+        return None
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start `work` in the background, from the router's loop. Nobody need wait for it."""
@@ -89,7 +105,29 @@ class Session:
         await self._network.close()
 
     async def _call_row(self, table: str, row: bytes, call: pb.Call, attempts: Attempts) -> pb.Reply:
+        """The first attempt goes around the router, whose watch for a server's successor costs as much as the rest."""
+        if (tablets := self.router.locator.cached.get(table)) and self._aim(call, tablet := tablets.holding(row)):
+            try:
+                if reply := await self._call_directly(tablet, call, attempts):
+                    return reply
+            except TabletDBError as error:
+                attempts.failed(error)
         return await self.run(self.router.call_row(table, row, call, attempts))
+
+    def _aim(self, call: pb.Call, tablet: Tablet) -> bool:
+        """Address the call to the tablet's owner, if it can go there directly."""
+        call.tablet = tablet.id
+        call.timeout_ms = int(LONGEST_WAIT_SECONDS * 900)
+        return (
+            bool(tablet.address)
+            and len(call.request) <= SMALL_REQUEST_BYTES
+            and self.timeout >= LONGEST_WAIT_SECONDS
+            and not self.closed
+            and not _PROCESS.is_forked
+        )
+
+    async def _call_directly(self, tablet: Tablet, call: pb.Call, attempts: Attempts) -> pb.Reply | None:
+        return await self._network.call_on_stream(tablet.address, call, attempts.remaining(), LONGEST_WAIT_SECONDS)
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
@@ -98,7 +136,7 @@ class Session:
 
 
 class BlockingSession(Session):
-    """Its router lives on a background loop, which only a single row's first attempt goes around."""
+    """Its router lives on a background loop, which only the first attempt at a row or a page goes around."""
 
     def __init__(self, addresses: Sequence[str], timeout: float, credentials: Credentials) -> None:
         super().__init__(addresses, timeout, credentials)
@@ -108,10 +146,29 @@ class BlockingSession(Session):
         self._loop = _PROCESS.background_loop()
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
-        if _PROCESS.is_forked:
-            work.close()
-            raise _forked()
-        return _wait(asyncio.run_coroutine_threadsafe(super().run(work), self._loop))
+        return _wait(self._hand_over(work))
+
+    async def start(self, work: Coroutine[Any, Any, T]) -> Callable[[], Awaitable[T]]:
+        future = self._hand_over(work)
+
+        async def result() -> T:
+            if _PROCESS.is_forked:
+                raise _forked()
+            return _wait(future)
+
+        return result
+
+    async def send_on_line(self, tablet: Tablet, call: pb.Call) -> Callable[[], pb.Reply] | None:
+        if not (self._aim(call, tablet) and (line := await self._line_to(tablet.address))):
+            return None
+        self._lines.send(line, call)
+
+        def reply() -> pb.Reply:
+            if _PROCESS.is_forked:
+                raise _forked()
+            return self._lines.reply(line)
+
+        return reply
 
     async def close(self) -> None:
         if closing := self.begin_closing():
@@ -124,27 +181,22 @@ class BlockingSession(Session):
         self._lines.close()
         return asyncio.run_coroutine_threadsafe(super().close(), self._loop)
 
-    async def _call_row(self, table: str, row: bytes, call: pb.Call, attempts: Attempts) -> pb.Reply:
-        tablets = self.router.locator.cached.get(table)
-        if (
-            tablets is not None
-            and (tablet := tablets.holding(row)).address
-            and len(call.request) <= SMALL_REQUEST_BYTES
-            and self.timeout >= LONGEST_WAIT_SECONDS
-            and not self.closed
-            and not _PROCESS.is_forked
-            and (line := self._lines.borrow(tablet.address) or await self._open_line(tablet.address))
-        ):
-            call.tablet = tablet.id
-            call.timeout_ms = int(LONGEST_WAIT_SECONDS * 900)
-            try:
-                return self._lines.call(line, call)
-            except TabletDBError as error:
-                attempts.failed(error)
-        return await super()._call_row(table, row, call, attempts)
+    async def _call_directly(self, tablet: Tablet, call: pb.Call, attempts: Attempts) -> pb.Reply | None:
+        if not (line := await self._line_to(tablet.address)):
+            return None
+        self._lines.send(line, call)
+        return self._lines.reply(line)
 
-    async def _open_line(self, address: str) -> Line | None:
+    def _hand_over(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        if _PROCESS.is_forked:
+            work.close()
+            raise _forked()
+        return asyncio.run_coroutine_threadsafe(super().run(work), self._loop)
+
+    async def _line_to(self, address: str) -> Line | None:
         """Without one, calls go through gRPC, which also finds out what is wrong."""
+        if line := self._lines.borrow(address):
+            return line
         now = self.router.clock.monotonic()
         retry_at, waited = self._line_retries.get(address, (now, 0.5))
         if now < retry_at:

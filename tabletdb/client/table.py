@@ -9,8 +9,9 @@ from tabletdb.client._encode import Encoder, as_bytes, split_column
 from tabletdb.client.batch import Batch
 from tabletdb.client.filters import Filter
 from tabletdb.client.mutation import Mutation, encode_put
+from tabletdb.client.pages import Pages
 from tabletdb.client.row import Row, rows_of
-from tabletdb.client.scan import CellOptions, Pages, Scan, Selection
+from tabletdb.client.scan import CellOptions, Scan, Selection
 from tabletdb.client.session import Session
 from tabletdb.client.values import Columns, Text, Values, int64, listed, row_key, row_range, whole_number
 from tabletdb.protocol import tabletdb_pb2 as pb

@@ -49,6 +49,11 @@ cdef inline bint spans_equal(Span a, Span b) noexcept:
     return span_size(a) == span_size(b) and (a.at == a.end or memcmp(a.at, b.at, span_size(a)) == 0)
 
 
+cdef inline int compare(Span a, Span b) noexcept:
+    cdef int order = memcmp(a.at, b.at, min(span_size(a), span_size(b)))
+    return order if order else (span_size(a) > span_size(b)) - (span_size(a) < span_size(b))
+
+
 cdef inline int read_varint(Span* span, uint64_t* value) except -1:
     cdef int shift = 0
     cdef uint8_t byte
@@ -129,6 +134,27 @@ cdef inline void put_span(Buffer* buffer, Span span) noexcept:
     if span.at != span.end:
         memcpy(buffer.data + buffer.size, span.at, span_size(span))
         buffer.size += span_size(span)
+
+
+cdef inline size_t delimited_size(size_t size) noexcept:
+    return 1 + varint_size(size) + size
+
+
+cdef inline void put_delimited(Buffer* buffer, uint8_t tag, Span span) noexcept:
+    put_byte(buffer, tag)
+    put_varint(buffer, span_size(span))
+    put_span(buffer, span)
+
+
+cdef inline Span contents(Buffer* buffer) noexcept:
+    return Span(buffer.data, buffer.data + buffer.size)
+
+
+cdef inline int assign(Buffer* buffer, Span span, size_t spare) except -1:
+    buffer.size = 0
+    reserve(buffer, span_size(span) + spare)
+    put_span(buffer, span)
+    return 0
 
 
 cdef inline bytes buffer_bytes(Buffer* buffer):

@@ -37,6 +37,10 @@ class ResourceExhausted(TabletDBError):
     code = 8
 
 
+class Overloaded(ResourceExhausted):
+    """The server has too much in hand at the moment, and did nothing."""
+
+
 class FailedPrecondition(TabletDBError):
     code = 9
 

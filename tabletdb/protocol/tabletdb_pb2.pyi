@@ -151,12 +151,14 @@ class Call(_message.Message):
     def __init__(self, id: _Optional[int] = ..., method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ...) -> None: ...
 
 class Error(_message.Message):
-    __slots__ = ("code", "message")
+    __slots__ = ("code", "message", "overloaded")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    OVERLOADED_FIELD_NUMBER: _ClassVar[int]
     code: int
     message: str
-    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+    overloaded: bool
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., overloaded: _Optional[bool] = ...) -> None: ...
 
 class EntryFailure(_message.Message):
     __slots__ = ("index", "error")

@@ -7,10 +7,11 @@ later ones too; those are in the log, and replaying them over themselves changes
 import asyncio
 import contextlib
 import copy
+import math
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from google.protobuf.message import Message
@@ -51,9 +52,9 @@ class Checkpointer:
         self._tail_bytes = 0
 
     @property
-    def has_tail(self) -> bool:
-        """Whether `finish` can do without a flush."""
-        return self._tail is not None
+    def tail_bytes(self) -> float:
+        """What `finish` would store now. Infinite if it cannot do without a flush."""
+        return math.inf if self._tail is None else self._tail_bytes
 
     def is_current(self) -> bool:
         """Whether the latest checkpoint is just what a new one would be."""
@@ -94,7 +95,7 @@ class Checkpointer:
             return await self.make()
         checkpoint = self._renumbered()
         if self._tail:
-            with self._staging() as staging:
+            async with self._staging() as staging:
                 checkpoint.tail.CopyFrom(await self._store_message(pb.Tail(records=self._tail), staging / "tail"))
             checkpoint.sequence = self._contents.sequence
         self.latest, self._tail = checkpoint, None
@@ -115,7 +116,7 @@ class Checkpointer:
         checkpoint = pb.Checkpoint(number=self._next_number(), sequence=contents.sequence)
         state = pb.TabletState(table=contents.schema.table, clients=contents.ledger.save(contents.clock.monotonic()))
         await contents.copy.flush()
-        with self._staging() as staging:
+        async with self._staging() as staging:
             live = self._link_new_tables(staging)
             state.files.extend(live)
             state.last_leveldb_sequence = contents.copy.manifest.last_sequence
@@ -158,11 +159,12 @@ class Checkpointer:
         except OSError as error:
             raise StoreFailed(f"could not store a checkpoint: {error}") from error
 
-    @contextlib.contextmanager
-    def _staging(self) -> Iterator[Path]:
+    @contextlib.asynccontextmanager
+    async def _staging(self) -> AsyncIterator[Path]:
         staging = self._contents.copy.directory / f"staging-{uuid.uuid4().hex}"
         staging.mkdir()
         try:
             yield staging
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            # It may hold the last link to a large file, which takes a while to free.
+            await asyncio.to_thread(shutil.rmtree, staging, ignore_errors=True)

@@ -144,6 +144,9 @@ class _FileAppender:
         os.fdatasync(self._descriptor)
 
     def close(self) -> None:
+        # Only a recovery reads a log, so its pages had better go to the next segment than push out table files.
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         os.close(self._descriptor)
 
 

@@ -22,6 +22,8 @@ class _Client:
     outcomes: dict[int, bytes] = field(default_factory=dict)
 
     def remember(self, number: int, outcome: pb.WriteOutcome) -> None:
+        if number < self.finished_below:
+            return
         if earlier := self.outcomes.get(number):
             # Parts of one batch, divided by a split and perhaps brought together by a merge.
             outcome = pb.WriteOutcome(
@@ -33,8 +35,12 @@ class _Client:
 
     def finish_below(self, number: int) -> None:
         if number > self.finished_below:
+            if number - self.finished_below < len(self.outcomes):
+                for finished in range(self.finished_below, number):
+                    self.outcomes.pop(finished, None)
+            else:
+                self.outcomes = {kept: outcome for kept, outcome in self.outcomes.items() if kept >= number}
             self.finished_below = number
-            self.outcomes = {kept: outcome for kept, outcome in self.outcomes.items() if kept >= number}
 
 
 class Ledger:

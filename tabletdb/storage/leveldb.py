@@ -203,7 +203,16 @@ class WorkingCopy:
         """Flushes whatever the span. Never cancel the future: it keeps the database open."""
         self._users += 1
         loop = asyncio.get_running_loop()
-        call = loop.run_in_executor(_WAITERS, lambda: self._db.compact_range(start=start, stop=end))
+
+        def compact() -> None:
+            with contextlib.ExitStack() as held:
+                # LevelDB deletes its old log under the lock that readers need. Freeing it is left to our closing it.
+                with contextlib.suppress(OSError):
+                    for log in self.directory.glob("*.log"):
+                        held.enter_context(log.open("rb", buffering=0))
+                self._db.compact_range(start=start, stop=end)
+
+        call = loop.run_in_executor(_WAITERS, compact)
         call.add_done_callback(lambda _: self._leave())
         return call
 

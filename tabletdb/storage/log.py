@@ -33,7 +33,8 @@ class CommitLog:
         self._permit = permit
         self._segment_bytes = segment_bytes if store.appendable else 0
         self._quick_sync_seconds = quick_sync_seconds
-        self._lone_quick_syncs = 0
+        self._lone_groups = 0
+        self._usual_sync_seconds = quick_sync_seconds
         self._segment = 0
         self._offset = 0
         self._appender: Appender | None = None
@@ -84,7 +85,7 @@ class CommitLog:
             self.unsettled_bytes -= sum(len(record.body) for record in records)
             durable, syncing = callbacks, None
             if self._records:  # The next sync overlaps the applying of this group.
-                self._lone_quick_syncs = 0
+                self._lone_groups = 0
                 records, callbacks, syncing = self._start_group()
             for callback in durable:
                 callback()
@@ -99,9 +100,9 @@ class CommitLog:
         group = encode_group(records, path, self._offset)
         fills_segment = self._offset + len(group) >= self._segment_bytes
         loop = asyncio.get_running_loop()
-        if len(records) > 1 or len(group) > _SMALL_GROUP_BYTES:
-            self._lone_quick_syncs = 0
-        if self._lone_quick_syncs >= _STREAK and self._appender and not fills_segment:
+        self._lone_groups = self._lone_groups + 1 if len(records) == 1 and len(group) <= _SMALL_GROUP_BYTES else 0
+        is_quick = self._usual_sync_seconds < self._quick_sync_seconds
+        if self._lone_groups > _STREAK and is_quick and self._appender and not fills_segment:
             # The trip to a thread and back would take longer than the sync.
             syncing = loop.create_future()
             syncing.set_result(self._write(path, group, fills_segment))
@@ -121,7 +122,8 @@ class CommitLog:
         except OSError as error:
             raise Fenced(f"could not sync {self._store.url}/{path}: {error}") from error
         measures.sync_seconds.observe(seconds := time.perf_counter() - begun)
-        self._lone_quick_syncs = self._lone_quick_syncs + 1 if seconds < self._quick_sync_seconds else 0
+        # One slow sync does not make a slow disk, but two or three in a row do.
+        self._usual_sync_seconds += (min(seconds, 4 * self._quick_sync_seconds) - self._usual_sync_seconds) / 8
         try:
             self._permit.confirm_blocking()
         except OSError:

@@ -1,12 +1,10 @@
 from collections.abc import Callable, Iterable
 
-from tabletdb.protocol.errors import FailedPrecondition
 from tabletdb.protocol.schema import Family
 from tabletdb.storage.view import RawIterator
+from tabletdb.tabletserver._page import PageWriter
 
 _Tests = tuple[Callable[[bytes], object], ...]
-
-class RowTooLarge(FailedPrecondition): ...
 
 class Program:
     """What to select from each row. Immutable, so any number of scanners may share it."""
@@ -22,25 +20,6 @@ class Program:
         # For a row of which this program selects nothing.
         fallback: Program | None,
     ) -> None: ...
-
-class PageWriter:
-    """Only a page's last row may span responses, and then it shares none with the rows before it."""
-
-    rows: int
-    cells: int
-    last_row: bytes
-    # No further row should begin.
-    full: bool
-    def __init__(self, rows_limit: int, repeat_key_inside_values: bool) -> None: ...
-    def add(
-        self, row: bytes, family_name: bytes, qualifier: bytes, timestamp: int, value: bytes, label: bytes
-    ) -> None: ...
-    def check_room(self, row: bytes, size: int) -> int:
-        """Raise RowTooLarge if `size` more bytes cannot fit in the row."""
-
-    def end_row(self, row: bytes) -> int: ...
-    def finish(self) -> list[bytes]:
-        """The responses, without any row that was begun and not ended."""
 
 class Scanner:
     """Works in slices of about a millisecond: a call that runs out of its slice returns early."""

@@ -1,7 +1,7 @@
 """Limits on the work that a server has in hand. Past one, a caller is refused at once instead of queueing."""
 
 from tabletdb.protocol import measures
-from tabletdb.protocol.errors import ResourceExhausted
+from tabletdb.protocol.errors import Overloaded
 from tabletdb.tabletserver.settings import Settings
 
 
@@ -13,10 +13,13 @@ class Quota:
         self._limit = limit
         self._what = what
 
-    def take(self, amount: int = 1) -> None:
+    def check(self, amount: int = 1) -> None:
         if amount and self.used and self.used + amount > self._limit:
             measures.refusals["overload"] += 1
-            raise ResourceExhausted(f"the server is at its limit of {self._limit:,} {self._what}: try again later")
+            raise Overloaded(f"the server is at its limit of {self._limit:,} {self._what}: try again later")
+
+    def take(self, amount: int = 1) -> None:
+        self.check(amount)
         self.used += amount
 
     def give_back(self, amount: int = 1) -> None:
@@ -29,15 +32,15 @@ class Admission:
         self.requests = Quota(settings.max_requests, "concurrent requests")
         self._bytes = Quota(settings.max_request_bytes, "bytes of concurrent requests")
 
-    def enter(self, size: int) -> None:
+    def enter(self, size: int, scans: int = 0) -> None:
         """Each must be followed by `leave`, unless it raises."""
-        self.requests.take()
-        try:
-            self._bytes.take(size)
-        except ResourceExhausted:
-            self.requests.give_back()
-            raise
+        self.requests.check()
+        self._bytes.check(size)
+        self.scans.take(scans)
+        self.requests.used += 1
+        self._bytes.used += size
 
-    def leave(self, size: int) -> None:
-        self.requests.give_back()
-        self._bytes.give_back(size)
+    def leave(self, size: int, scans: int = 0) -> None:
+        self.requests.used -= 1
+        self._bytes.used -= size
+        self.scans.used -= scans

@@ -15,6 +15,7 @@ from tabletdb.storage.sizes import dividing_rows
 from tabletdb.storage.tablet import PendingWrite, Tablet
 from tabletdb.storage.view import View
 from tabletdb.tabletserver.hosted import Hosted
+from tabletdb.tabletserver.pacer import WRITE_SLICE_BYTES, Pacer
 from tabletdb.tabletserver.permissions import narrowed
 from tabletdb.tabletserver.reads import read_page
 from tabletdb.tabletserver.upkeep import Upkeep
@@ -28,6 +29,7 @@ class TabletCalls:
         self._permit = permit
         self._upkeep = upkeep
         self._clock = clock
+        self._pacer = Pacer(clock)
 
     async def carry_out(self, hosted: Hosted, call: pb.Call, readable: frozenset[str] | None) -> pb.Reply:
         """`readable` names the families that the caller may see, if that is not all."""
@@ -58,16 +60,18 @@ class TabletCalls:
         contents = tablet.contents
         iterator = contents.copy.open_iterator()
         try:
-            page = await read_page(
-                narrowed(View(iterator, tablet.bounds, contents.schema, tablet.now_us()), readable), call
-            )
+            view = View(iterator, tablet.bounds, contents.schema, tablet.now_us())
+            reply = await read_page(narrowed(view, readable), call, self._pacer.give_way)
         finally:
             contents.copy.close_iterator(iterator)
-        measures.totals.read_rows += page.rows
-        measures.totals.read_bytes += sum(map(len, page.responses))
+        page = reply.page
         hosted.traffic.reads += page.rows or 1
         hosted.traffic.sample(page.last_row, self._clock.monotonic())
-        return pb.Reply(page=page)
+        if page.resume_after:
+            await self._pacer.give_way()
+        elif page.rows <= 1:
+            self._pacer.small_calls += 1
+        return reply
 
     async def _write(
         self, hosted: Hosted, tablet: Tablet, call: pb.Call, readable: frozenset[str] | None, deadline: float
@@ -76,8 +80,11 @@ class TabletCalls:
             raise InvalidArgument(f"method {call.method} is unknown")
         if hosted.schema.name.is_snapshot:
             raise FailedPrecondition(f"snapshot {hosted.schema.name.id} is read-only: restore it to a table")
-        if delay := hosted.tidier.write_delay_seconds(tablet, len(call.request)):
+        size = len(call.request)
+        if delay := hosted.tidier.write_delay_seconds(tablet, size):
             await asyncio.sleep(delay)
+        if is_bulk := size > WRITE_SLICE_BYTES:
+            await self._pacer.give_way(size / WRITE_SLICE_BYTES)
         write = call.write
         async with tablet.gate:
             if self._upkeep.must_wait(hosted, tablet):
@@ -87,6 +94,8 @@ class TabletCalls:
                 await tablet.settle_write(write)
                 earlier = tablet.contents.ledger.outcome(write)
             _check_usable(hosted, tablet)
+            if is_bulk and hosted.winding_down:
+                raise NotServed(f"tablet {tablet.id} is being handed over")
             if (now := self._clock.monotonic()) > deadline:
                 raise NotServed("the write waited too long for its turn, and has not been applied")
             resolved = await resolve(Write(tablet, call, earlier, readable))
@@ -97,6 +106,7 @@ class TabletCalls:
             pending = tablet.submit(head, resolved.edits, resolved.rows, blind=resolved.blind)
         measures.totals.written_rows += len(resolved.rows)
         measures.totals.written_bytes += len(resolved.edits)
+        self._pacer.small_calls += len(resolved.rows) == 1 and not is_bulk
         hosted.written_at = now
         hosted.traffic.writes += len(resolved.rows)
         hosted.traffic.sample(next(iter(resolved.rows), b""), now)

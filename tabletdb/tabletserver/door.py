@@ -38,13 +38,15 @@ class Door(grpc.GenericRpcHandler):
             return refusal(Unavailable(str(error)) if isinstance(error, NotServed) and path not in _OURS else error)
         for service in self._services:
             if handler := service.service(handler_call_details):
-                return handler if path in _CONTROL else self._guarded(handler, rights)
+                return handler if path in _CONTROL else self._guarded(handler, rights, path)
         return None
 
-    def _guarded(self, handler: Any, rights: Rights) -> Any:
+    def _guarded(self, handler: Any, rights: Rights, path: str) -> Any:
+        # Calls to tablets are admitted one by one, and a refusal is an ordinary reply.
+        if path == METHODS["Send"].path:
+            return handler._replace(unary_unary=_as_caller(handler.unary_unary, rights))
         if handler.unary_unary:
             return handler._replace(unary_unary=self._admitted(handler.unary_unary, rights))
-        # A stream's calls are admitted one by one.
         if handler.stream_stream and inspect.iscoroutinefunction(handler.stream_stream):
             return handler._replace(stream_stream=_as_caller(handler.stream_stream, rights))
         return handler

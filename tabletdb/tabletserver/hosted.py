@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import Damaged, FailedPrecondition, NotServed, TabletDBError, Unavailable
+from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.tasks import Signal, run_together
 from tabletdb.storage.checkpoint import StoreFailed
@@ -26,6 +27,7 @@ from tabletdb.tabletserver.tidy import Tidier
 from tabletdb.tabletserver.traffic import Traffic
 
 _MAX_RELOAD_WAIT_SECONDS = 30.0
+_SHORT_TAIL_BYTES = 2 * MIB
 _logger = logging.getLogger(__name__)
 
 
@@ -48,6 +50,8 @@ class Hosted:
         self.schema = schema
         self.tablet: Tablet | None = None
         self.serving = False
+        # It is about to be released, and takes no more large writes.
+        self.winding_down = False
         self.ended = False
         # Why the last load failed.
         self.error: Exception | None = None
@@ -220,7 +224,10 @@ class Hosted:
 
     async def _release(self, tablet: Tablet) -> None:
         try:
-            if not tablet.checkpointer.has_tail:
+            # Every caller waits while the tail is stored and applied again, so a bulk load waits instead.
+            if tablet.checkpointer.tail_bytes + tablet.pending_bytes > _SHORT_TAIL_BYTES:
+                self.winding_down = True
+                await tablet.settle()
                 await tablet.checkpoint(keep_tail=True)
             await self._stop_serving(tablet)
             checkpoint = await tablet.last_checkpoint()

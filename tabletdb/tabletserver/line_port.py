@@ -7,17 +7,19 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable
 
-from tabletdb.client.lines import LENGTH_BYTES, framed
+from tabletdb.client.lines import LENGTH_BYTES
 from tabletdb.client.network import SMALL_REQUEST_BYTES
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import Rights, caller
-from tabletdb.protocol.errors import InvalidArgument, ResourceExhausted
+from tabletdb.protocol.errors import InvalidArgument, Overloaded, ResourceExhausted
 from tabletdb.protocol.schema import parse
+from tabletdb.tabletserver.admission import Quota
 
 MAX_LINES = 1000
 
 _TICKET_BYTES = 32
 _GREETING_SECONDS = 5.0
+_UNREAD_SECONDS = 10.0
 
 
 class LinePort:
@@ -27,16 +29,16 @@ class LinePort:
         self._offers: dict[bytes, tuple[bytes, Rights]] = {}
         self._connections: set[asyncio.StreamWriter] = set()
 
-    async def serve(self, answer: Callable[[pb.Call], Awaitable[pb.Reply]]) -> None:
+    async def serve(self, answer: Callable[[pb.Call], Awaitable[pb.Reply]], scans: Quota) -> None:
         async def attend(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             self._connections.add(writer)
             try:
-                with contextlib.suppress(OSError, EOFError, InvalidArgument):
+                with contextlib.suppress(OSError, EOFError, InvalidArgument, Overloaded):
                     if len(self._connections) <= MAX_LINES and await self._greet(reader, writer):
-                        await _answer_calls(reader, writer, answer)
+                        await _answer_calls(reader, writer, answer, scans)
             finally:
                 self._connections.remove(writer)
-                writer.close()
+                writer.transport.abort()
 
         # So that the lines of a host that has vanished are closed.
         self._bound.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -62,11 +64,25 @@ class LinePort:
 
 
 async def _answer_calls(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, answer: Callable[[pb.Call], Awaitable[pb.Reply]]
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    answer: Callable[[pb.Call], Awaitable[pb.Reply]],
+    scans: Quota,
 ) -> None:
     while (size := int.from_bytes(await reader.readexactly(LENGTH_BYTES))) <= 2 * SMALL_REQUEST_BYTES:
-        reply = await answer(parse(pb.Call, await reader.readexactly(size), "a call"))
+        reply = (await answer(parse(pb.Call, await reader.readexactly(size), "a call"))).SerializeToString()
         if writer.is_closing():
             return
-        writer.write(framed(reply.SerializeToString()))
-        await writer.drain()
+        writer.writelines([len(reply).to_bytes(LENGTH_BYTES), reply])
+        may_linger, reply = len(reply) > SMALL_REQUEST_BYTES, b""
+        await (_drain_as_scan(writer, scans) if may_linger else writer.drain())
+
+
+async def _drain_as_scan(writer: asyncio.StreamWriter, scans: Quota) -> None:
+    """A reply that waits here for its reader counts as an open scan, but not for long: the client can ask again."""
+    scans.take()
+    try:
+        async with asyncio.timeout(_UNREAD_SECONDS):
+            await writer.drain()
+    finally:
+        scans.give_back()

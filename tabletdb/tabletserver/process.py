@@ -32,7 +32,7 @@ async def run_tablet_server(
     service = Service(server, lines, clock)
     google = google_handlers(service.router, server.handle_for_caller, clock, server.admission.scans)
     listener.add_generic_rpc_handlers([Door([*service.handlers(), *google], server)])
-    await lines.serve(partial(admit_and_answer, server))
+    await lines.serve(partial(admit_and_answer, server), server.admission.scans)
     await listener.start()
 
     async def announce() -> None:

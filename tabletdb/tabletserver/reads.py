@@ -1,9 +1,10 @@
 """Reads of one tablet. They work in slices, between which the event loop runs."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
 from tabletdb.client.keyspace import ranges_of
+from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument
@@ -11,7 +12,8 @@ from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import Schema, parse
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.view import View
-from tabletdb.tabletserver._scan import PageWriter, RowTooLarge, Scanner
+from tabletdb.tabletserver._page import PageWriter, RowTooLarge
+from tabletdb.tabletserver._scan import Scanner
 from tabletdb.tabletserver.filters.general import GeneralFilter
 from tabletdb.tabletserver.filters.plan import Plan, plan_of
 from tabletdb.tabletserver.filters.tree import Node
@@ -21,7 +23,9 @@ _SLICES_PER_PAGE = 100
 _COPIES_PER_SLICE = 4000
 
 
-async def read_page(view: View, call: pb.Call) -> pb.Page:
+async def read_page(
+    view: View, call: pb.Call, pause: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+) -> pb.Reply:
     request = parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest")
     if request.rows_limit < 0:
         raise InvalidArgument("rows_limit must not be negative")
@@ -35,22 +39,23 @@ async def read_page(view: View, call: pb.Call) -> pb.Page:
             slices += 1
             if slices >= _SLICES_PER_PAGE and scanner.row and not view.partial:
                 writer.full = True
-            await asyncio.sleep(0)
+            await pause()
         resume_after = b"" if scanner.finished or scanner.is_on_last_row() else scanner.row
     except RowTooLarge:
         if not writer.rows:
             raise
         # The caller gets the rows before it, and the error with the next page.
         resume_after = writer.last_row
-    return pb.Page(
-        responses=writer.finish(),
-        rows=writer.rows,
-        cells=writer.cells,
-        last_row=writer.last_row,
-        resume_after=resume_after,
-        rows_seen=writer.rows if view.partial else scanner.rows_seen,
-        cells_seen=writer.cells if view.partial else max(scanner.cells_seen, writer.cells),
-    )
+    # Filled in place, since each message that a page is handed to would copy it.
+    reply = pb.Reply()
+    page, responses = reply.page, writer.finish()
+    page.responses.extend(responses)
+    page.rows, page.cells, page.last_row, page.resume_after = writer.rows, writer.cells, writer.last_row, resume_after
+    page.rows_seen = writer.rows if view.partial else scanner.rows_seen
+    page.cells_seen = writer.cells if view.partial else max(scanner.cells_seen, writer.cells)
+    measures.totals.read_rows += writer.rows
+    measures.totals.read_bytes += sum(map(len, responses))
+    return reply
 
 
 def check_filter(row_filter: Message, schema: Schema) -> None:

@@ -141,7 +141,7 @@ class TabletServer:
         if call.method != pb.Call.READ_ROWS:
             raise FailedPrecondition("METADATA is read-only")
         records = await self.master.ask("ReadMetadata", pb.Empty(), call.timeout_ms / 1000 or 60)
-        return pb.Reply(page=await read_page(metadata_view(records), call))
+        return await read_page(metadata_view(records), call)
 
     async def handle_for_caller(self, method: str, request: Any, timeout: float) -> Any:
         """As `handle`, but Locate and Admin calls have only the rights of `access.caller`."""

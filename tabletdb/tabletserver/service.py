@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
 
 from tabletdb.client.listener import STATUS_CODES, Routes, unary_handlers
+from tabletdb.client.reading import is_scan
 from tabletdb.client.router import Router
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
@@ -30,7 +31,7 @@ _logger = logging.getLogger(__name__)
 
 class Service:
     def __init__(self, server: TabletServer, lines: LinePort, clock: Clock) -> None:
-        self.router = Router(server.local_network, [server.address], clock)
+        self.router = Router(server.local_network, [server.address], clock, home=server.address)
         self._server = server
         self._lines = lines
         self._streams: set[_Stream] = set()
@@ -51,7 +52,7 @@ class Service:
 
     async def _handle(self, method: str, request: Any, timeout: float) -> Any:
         if method == "Send":
-            return await self._send(request)
+            return await admit_and_answer(self._server, request)
         if method == "OfferLine":
             return self._lines.offer()
         if METHODS[method].service != "Admin":
@@ -67,14 +68,6 @@ class Service:
             raise Unavailable(f"{self._server.address} has lost touch with the master")
 
         return await run_together(self._server.handle_for_caller(method, request, timeout), until_cut_off())
-
-    async def _send(self, call: pb.Call) -> pb.Reply:
-        scans = int(call.method == pb.Call.READ_ROWS)
-        self._server.admission.scans.take(scans)
-        try:
-            return await _reply_to(self._server.call(call), call)
-        finally:
-            self._server.admission.scans.give_back(scans)
 
     async def _follow_master(self, _: AsyncIterator[bytes], context: Any) -> None:
         async def answer_assignments() -> None:
@@ -156,21 +149,14 @@ class _Stream:
 
 
 async def admit_and_answer(server: TabletServer, call: pb.Call) -> pb.Reply:
-    """For a call that came on a stream or a line, and so did not pass the door itself."""
-
-    async def admitted() -> pb.Reply:
-        server.admission.enter(size := len(call.request))
-        try:
-            return await server.call(call)
-        finally:
-            server.admission.leave(size)
-
-    return await _reply_to(admitted(), call)
-
-
-async def _reply_to(answer: Awaitable[pb.Reply], call: pb.Call) -> pb.Reply:
+    """For a call of ours, whether it came alone, on a stream or on a line."""
     try:
-        reply = await answer
+        size, scans = len(call.request), int(is_scan(call))
+        server.admission.enter(size, scans)
+        try:
+            reply = await server.call(call)
+        finally:
+            server.admission.leave(size, scans)
     except TabletDBError as error:
         reply = pb.Reply(error=wire_error(error))
     except Exception as error:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
-from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, TabletDBError
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, Overloaded, TabletDBError
 from tabletdb.protocol.limits import MAX_QUALIFIER_BYTES, check_mutation_count, check_row_key, check_size
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import TOKEN_FAMILY, TOKEN_LIFETIME_US, Schema, parse
@@ -159,7 +159,7 @@ def view_of(tablet: Tablet) -> Iterator[View]:
 
 
 def wire_error(error: TabletDBError) -> pb.Error:
-    return pb.Error(code=error.code, message=str(error))
+    return pb.Error(code=error.code, message=str(error), overloaded=isinstance(error, Overloaded))
 
 
 @lru_cache(maxsize=4096)

@@ -163,6 +163,8 @@ def _run(
     sys.setswitchinterval(0.001)
     _tune_allocator()
     gc.freeze()
+    # By default the objects of a few dozen calls in hand set off a collection, which then finds them all alive.
+    gc.set_threshold(20_000)
     uvloop.run(_main(role, placement, body))
     raise AssertionError("_main exits the process")
 

@@ -95,7 +95,7 @@ def test_any_read_request_gets_whole_rows_or_a_refusal(tmp_path):
     answered = 0
     for request in mutants(*seeds):
         with suppress(InvalidArgument, NotFound):
-            answered += bool(rows_of(tablet.run(read_page(tablet.view(), pb.Call(request=request)))))
+            answered += bool(rows_of(tablet.run(read_page(tablet.view(), pb.Call(request=request))).page))
     assert answered > ROUNDS // 50
 
 

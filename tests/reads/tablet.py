@@ -78,7 +78,7 @@ class Tablet:
     def page(self, bounds=None, repeat_key=False, **request):
         call = pb.Call(request=v2.ReadRowsRequest(**request).SerializeToString(), repeat_key_inside_values=repeat_key)
         self.moves.clear()
-        return self.run(read_page(self.view(bounds), call))
+        return self.run(read_page(self.view(bounds), call)).page
 
     def read(self, **request):
         return rows_of(self.page(**request))

@@ -99,7 +99,7 @@ def test_the_loop_runs_inside_a_huge_row(large, row_filter, cells):
             large.moves.clear()
             await asyncio.sleep(0)
             longest = max(longest, large.moves.total())
-        return reading.result(), longest
+        return reading.result().page, longest
 
     page, longest = large.run(read_and_count_turns())
     assert (page.rows, page.cells, page.resume_after) == (1, cells, b"")

@@ -16,6 +16,11 @@ def offer_for(secured, address, token):
         return pb.LineOffer.FromString(channel.unary_unary("/tabletdb.v1.Data/OfferLine")(b""))
 
 
+def call(pool, line, request):
+    pool.send(line, request)
+    return pool.reply(line)
+
+
 def test_a_line_needs_a_fresh_ticket_and_tls_and_has_its_tokens_rights(secured, table_id):
     secured.root.create_table(table_id, ["f"]).put("a", {"f:": "secret"})
     tablet = secured.root.tablets(table_id)[0]
@@ -24,14 +29,14 @@ def test_a_line_needs_a_fresh_ticket_and_tls_and_has_its_tokens_rights(secured, 
         offer = offer_for(secured, tablet.server, secured.root.create_token(table_id, read=[table_id]))
         assert lines.Lines(Credentials()).open(tablet.server, offer) is None
         assert pool.open(tablet.server, pb.LineOffer(port=offer.port, ticket=bytes(32), proof=offer.proof)) is None
-        assert pool.call(pool.open(tablet.server, offer), read).page.rows == 1
+        assert call(pool, pool.open(tablet.server, offer), read).page.rows == 1
         assert pool.open(tablet.server, offer) is None
         secured.root.revoke_token(table_id)
         with pytest.raises(tabletdb.Unauthenticated):
-            pool.call(pool.borrow(tablet.server), read)
+            call(pool, pool.borrow(tablet.server), read)
         offer = offer_for(secured, tablet.server, secured.token(read=["elsewhere"]))
         with pytest.raises(tabletdb.PermissionDenied):
-            pool.call(pool.open(tablet.server, offer), read)
+            call(pool, pool.open(tablet.server, offer), read)
 
 
 @pytest.mark.parametrize("garbage", [b"\xff" * 8, lines.framed(b"\xff\xff")])
@@ -39,7 +44,7 @@ def test_garbage_ends_only_its_own_line(secured, garbage):
     address = secured.serve.address
     pool = lines.Lines(Credentials.resolve(ca=secured.certs / "ca.pem"))
     with contextlib.closing(pool.open(address, offer_for(secured, address, secured.cluster_token))) as line:
-        line._connection.sendall(garbage)
+        line.connection.sendall(garbage)
         with pytest.raises(ConnectionError):
             line.receive(1)
     assert secured.root.servers()

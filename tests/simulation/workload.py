@@ -154,7 +154,7 @@ class Workload:
             return row._replace(counter=row.counter + amount)
 
         with self._writing({key: (f"increment by {amount}", add)}) as start:
-            response = await router.write_row(TABLE, key, pb.Call.READ_MODIFY_WRITE_ROW, request, timeout)
+            response = (await router.write_row(TABLE, key, pb.Call.READ_MODIFY_WRITE_ROW, request, timeout)).response
         result = int.from_bytes(
             v2.ReadModifyWriteRowResponse.FromString(response).row.families[0].columns[0].cells[0].value
         )
@@ -174,7 +174,7 @@ class Workload:
 
         with self._writing({key: (text, swap)}) as start:
             method = pb.Call.CHECK_AND_MUTATE_ROW
-            response = await router.write_row(TABLE, key, method, request.SerializeToString(), timeout)
+            response = (await router.write_row(TABLE, key, method, request.SerializeToString(), timeout)).response
         held = v2.CheckAndMutateRowResponse.FromString(response).predicate_matched
         self._record(key, start, f"{text}: {held}", lambda row: swap(row) if (row.value == expected) == held else None)
 

@@ -9,7 +9,7 @@ from tabletdb.client.keyspace import ranges_of
 from tabletdb.client.router import Router
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
-from tabletdb.protocol.errors import InvalidArgument, TabletDBError, Unimplemented
+from tabletdb.protocol.errors import InvalidArgument, TabletDBError, Unimplemented, error_from
 from tabletdb.protocol.limits import check_mutation_count, check_row_key
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.ranges import RowRange
@@ -82,8 +82,11 @@ class Data:
         entry = batch.entries.add(row_key=request.row_key, mutations=request.mutations)
         if request.HasField("idempotency"):
             entry.idempotency.CopyFrom(request.idempotency)
-        if failures := await self._router.mutate(_table_of(request), batch.SerializeToString(), exchange.timeout):
-            raise failures[0].error
+        table, row, write = _table_of(request), request.row_key, batch.SerializeToString()
+        for failure in (
+            await self._router.write_row(table, row, pb.Call.MUTATE_ROWS, write, exchange.timeout)
+        ).failures:
+            raise error_from(failure.error.code, failure.error.message)
         return b""
 
     @rpc(v2.MutateRowsRequest, v2.MutateRowsResponse, rules.writer, streams=True)
@@ -120,8 +123,8 @@ class Data:
         return b""
 
     async def _write_row(self, method: "pb.Call.Method", request: Message, exchange: Exchange) -> bytes:
-        table = _table_of(request)
-        return await self._router.write_row(table, request.row_key, method, exchange.raw_request, exchange.timeout)
+        table, row = _table_of(request), request.row_key
+        return (await self._router.write_row(table, row, method, exchange.raw_request, exchange.timeout)).response
 
 
 class _ReadStats:

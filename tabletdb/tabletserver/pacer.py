@@ -1,0 +1,40 @@
+"""Scans and bulk writes take turns, and give way to single-row calls: the more of those, the longer they pause."""
+
+import asyncio
+
+from tabletdb.protocol.clock import Clock
+from tabletdb.protocol.limits import KIB
+
+# A slice of a scan takes about a millisecond, and so does writing this much, with LevelDB's later work on it.
+WRITE_SLICE_BYTES = 48 * KIB
+
+_WINDOW_SECONDS = 0.1
+# The pause for each slice, which is reached at this many single-row calls a second.
+_LONGEST_PAUSE_SECONDS = 0.002
+_BUSY_RATE = 400
+_MOST_SLICES = 64
+
+
+def pause_seconds(calls_per_second: float, slices: float) -> float:
+    return min(calls_per_second / _BUSY_RATE, 1) * _LONGEST_PAUSE_SECONDS * min(slices, _MOST_SLICES)
+
+
+class Pacer:
+    def __init__(self, clock: Clock) -> None:
+        self.small_calls = 0
+        self._clock = clock
+        self._counted_from = clock.monotonic()
+        self._calls_per_second = 0.0
+        self._turn = asyncio.Lock()
+        # The event loop's timers count whole milliseconds, so shorter pauses are saved up.
+        self._owed_seconds = 0.0
+
+    async def give_way(self, slices: float = 1) -> None:
+        """However many callers wait here, a turn of the event loop lets one of them go on."""
+        async with self._turn:
+            if (elapsed := self._clock.monotonic() - self._counted_from) >= _WINDOW_SECONDS:
+                self._calls_per_second, self.small_calls = self.small_calls / elapsed, 0
+                self._counted_from += elapsed
+            self._owed_seconds += pause_seconds(self._calls_per_second, slices)
+            milliseconds, self._owed_seconds = divmod(self._owed_seconds, 0.001)
+            await asyncio.sleep(milliseconds / 1000)
