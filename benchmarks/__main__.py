@@ -18,6 +18,7 @@ from benchmarks.report import LATEST, describe_machine
 SUITES = {
     "plyvel": 1,
     "peers": 1,
+    "unary": 1,
     "concurrency": 1,
     "failover": 1,
     "stores": 1,

@@ -259,7 +259,7 @@ class _Stream:
     async def _write(self) -> None:
         while True:
             await self._has_unsent.wait()
-            if self._unanswered >= _UNANSWERED_MESSAGES:
+            if self._unanswered >= _UNANSWERED_MESSAGES and len(self._unsent) < _CALLS_PER_MESSAGE:
                 self._answered.clear()
                 timer = self._loop.call_later(_GATHER_SECONDS, self._answered.set)
                 await self._answered.wait()

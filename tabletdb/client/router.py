@@ -47,11 +47,7 @@ class Failure(NamedTuple):
 class Router:
     """`table` is always a full name."""
 
-    def __init__(
-        self, network: Network, seeds: Sequence[str], clock: Clock, client_id: bytes | None = None, home: str = ""
-    ) -> None:
-        """`home` is the address of the server that this runs in, which needs no watching."""
-        self._home = home
+    def __init__(self, network: Network, seeds: Sequence[str], clock: Clock, client_id: bytes | None = None) -> None:
         self._network = network
         self._client_id = client_id or os.urandom(16)
         self._admin_numbers = itertools.count(1)
@@ -264,8 +260,6 @@ class Router:
             call.timeout_ms = int(min(remaining, 3600) * 900) + 1
             answer = self._network.call(tablet.address, call, remaining)
             try:
-                if tablet.address == self._home:
-                    return await answer
                 return await unless_abandoned(answer, tablet.address, has_new_owner)
             except Overloaded as error:
                 attempts.failed(error)

@@ -15,7 +15,7 @@ from tabletdb.storage.sizes import dividing_rows
 from tabletdb.storage.tablet import PendingWrite, Tablet
 from tabletdb.storage.view import View
 from tabletdb.tabletserver.hosted import Hosted
-from tabletdb.tabletserver.pacer import WRITE_SLICE_BYTES, Pacer
+from tabletdb.tabletserver.pacer import WRITE_SLICE_BYTES, CallRate, Pacer
 from tabletdb.tabletserver.permissions import narrowed
 from tabletdb.tabletserver.reads import read_page
 from tabletdb.tabletserver.upkeep import Upkeep
@@ -29,7 +29,9 @@ class TabletCalls:
         self._permit = permit
         self._upkeep = upkeep
         self._clock = clock
-        self._pacer = Pacer(clock)
+        self._small_calls = CallRate(clock.monotonic())
+        self._scans = Pacer(clock, self._small_calls)
+        self._loads = Pacer(clock, self._small_calls)
 
     async def carry_out(self, hosted: Hosted, call: pb.Call, readable: frozenset[str] | None) -> pb.Reply:
         """`readable` names the families that the caller may see, if that is not all."""
@@ -61,16 +63,16 @@ class TabletCalls:
         iterator = contents.copy.open_iterator()
         try:
             view = View(iterator, tablet.bounds, contents.schema, tablet.now_us())
-            reply = await read_page(narrowed(view, readable), call, self._pacer.give_way)
+            reply = await read_page(narrowed(view, readable), call, self._scans.give_way)
         finally:
             contents.copy.close_iterator(iterator)
         page = reply.page
         hosted.traffic.reads += page.rows or 1
         hosted.traffic.sample(page.last_row, self._clock.monotonic())
         if page.resume_after:
-            await self._pacer.give_way()
+            await self._scans.give_way()
         elif page.rows <= 1:
-            self._pacer.small_calls += 1
+            self._small_calls.count += 1
         return reply
 
     async def _write(
@@ -84,7 +86,7 @@ class TabletCalls:
         if delay := hosted.tidier.write_delay_seconds(tablet, size):
             await asyncio.sleep(delay)
         if is_bulk := size > WRITE_SLICE_BYTES:
-            await self._pacer.give_way(size / WRITE_SLICE_BYTES)
+            await self._loads.give_way(size / WRITE_SLICE_BYTES)
         write = call.write
         async with tablet.gate:
             if self._upkeep.must_wait(hosted, tablet):
@@ -106,7 +108,7 @@ class TabletCalls:
             pending = tablet.submit(head, resolved.edits, resolved.rows, blind=resolved.blind)
         measures.totals.written_rows += len(resolved.rows)
         measures.totals.written_bytes += len(resolved.edits)
-        self._pacer.small_calls += len(resolved.rows) == 1 and not is_bulk
+        self._small_calls.count += len(resolved.rows) == 1 and not is_bulk
         hosted.written_at = now
         hosted.traffic.writes += len(resolved.rows)
         hosted.traffic.sample(next(iter(resolved.rows), b""), now)

@@ -20,21 +20,32 @@ def pause_seconds(calls_per_second: float, slices: float) -> float:
 
 
 class Pacer:
-    def __init__(self, clock: Clock) -> None:
-        self.small_calls = 0
+    """For one kind of bulk work, so that a scan's short slices never queue behind a load's long ones."""
+
+    def __init__(self, clock: Clock, small_calls: "CallRate") -> None:
         self._clock = clock
-        self._counted_from = clock.monotonic()
-        self._calls_per_second = 0.0
+        self._small_calls = small_calls
         self._turn = asyncio.Lock()
         # The event loop's timers count whole milliseconds, so shorter pauses are saved up.
         self._owed_seconds = 0.0
 
-    async def give_way(self, slices: float = 1) -> None:
-        """However many callers wait here, a turn of the event loop lets one of them go on."""
+    async def give_way(self, slices: float = 1) -> float:
+        """However many callers wait here, a turn of the event loop lets one go on. Gives the seconds waited."""
+        begun = self._clock.monotonic()
         async with self._turn:
-            if (elapsed := self._clock.monotonic() - self._counted_from) >= _WINDOW_SECONDS:
-                self._calls_per_second, self.small_calls = self.small_calls / elapsed, 0
-                self._counted_from += elapsed
-            self._owed_seconds += pause_seconds(self._calls_per_second, slices)
+            self._owed_seconds += pause_seconds(self._small_calls.per_second(self._clock.monotonic()), slices)
             milliseconds, self._owed_seconds = divmod(self._owed_seconds, 0.001)
             await asyncio.sleep(milliseconds / 1000)
+        return self._clock.monotonic() - begun
+
+
+class CallRate:
+    def __init__(self, now: float) -> None:
+        self.count = 0
+        self._counted_from = now
+        self._per_second = 0.0
+
+    def per_second(self, now: float) -> float:
+        if (elapsed := now - self._counted_from) >= _WINDOW_SECONDS:
+            self._per_second, self.count, self._counted_from = self.count / elapsed, 0, now
+        return self._per_second

@@ -18,28 +18,31 @@ from tabletdb.tabletserver.filters.general import GeneralFilter
 from tabletdb.tabletserver.filters.plan import Plan, plan_of
 from tabletdb.tabletserver.filters.tree import Node
 
-# A scan that finds little still answers this often, so that its caller sees progress and the view is let go.
-_SLICES_PER_PAGE = 100
+# A scan that finds little, or waits long for its turns, still answers this often: its caller sees progress, and the
+# view is let go.
+_PAGE_MILLISECONDS = 100
 _COPIES_PER_SLICE = 4000
 
 
-async def read_page(
-    view: View, call: pb.Call, pause: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
-) -> pb.Reply:
+async def _yield_once() -> float:
+    return await asyncio.sleep(0, 0.0)
+
+
+async def read_page(view: View, call: pb.Call, pause: Callable[[], Awaitable[float]] = _yield_once) -> pb.Reply:
+    """`pause` comes between slices, and says how many seconds it took."""
     request = parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest")
     if request.rows_limit < 0:
         raise InvalidArgument("rows_limit must not be negative")
     plan = plan_of(request.filter, view.schema)
     scanner = _scanner(view, plan, ranges_of(request.rows), request.reversed)
     writer = PageWriter(request.rows_limit, call.repeat_key_inside_values)
-    slices = 0
+    milliseconds = 0.0
     try:
         general = _fill_generally(scanner, writer, plan.rest) if plan.rest else None
         while not (next(general, True) if general else scanner.fill(writer)):
-            slices += 1
-            if slices >= _SLICES_PER_PAGE and scanner.row and not view.partial:
+            milliseconds += 1 + 1000 * await pause()
+            if milliseconds >= _PAGE_MILLISECONDS and scanner.row and not view.partial:
                 writer.full = True
-            await pause()
         resume_after = b"" if scanner.finished or scanner.is_on_last_row() else scanner.row
     except RowTooLarge:
         if not writer.rows:

@@ -31,7 +31,7 @@ _logger = logging.getLogger(__name__)
 
 class Service:
     def __init__(self, server: TabletServer, lines: LinePort, clock: Clock) -> None:
-        self.router = Router(server.local_network, [server.address], clock, home=server.address)
+        self.router = Router(server.local_network, [server.address], clock)
         self._server = server
         self._lines = lines
         self._streams: set[_Stream] = set()

@@ -21,6 +21,7 @@ from tabletdb.protocol.errors import (
     NotFound,
     NotServed,
     OutcomeUnknown,
+    Overloaded,
     Refused,
     ResourceExhausted,
     Unavailable,
@@ -185,6 +186,21 @@ def test_a_failed_write_says_whether_it_may_have_been_applied(errors, raised):
     with pytest.raises(raised) as caught:
         asyncio.run(router_on(Scripted(errors=errors)).mutate_rows(TABLE, puts([(b"a", "f")]), 0.2))
     assert type(caught.value) is raised
+
+
+def test_only_a_patient_write_waits_for_an_overloaded_server():
+    def write(errors, **options):
+        network = Scripted(errors=errors)
+        assert asyncio.run(router_on(network).mutate(TABLE, puts([(b"a", "f")]), **options)) == []
+        return len(network.applied)
+
+    assert write([Overloaded("busy")] * 3, timeout=60, patient=True) == 1
+    with pytest.raises(ResourceExhausted, match=r"^busy$"):
+        write([Overloaded("busy")], timeout=60)
+    with pytest.raises(ResourceExhausted, match=r"gave up after 0\.2 s: busy"):
+        write(itertools.repeat(Overloaded("busy")), timeout=0.2, patient=True)
+    with pytest.raises(OutcomeUnknown):
+        write(itertools.chain([Unavailable("reset")], itertools.repeat(Overloaded("busy"))), timeout=0.2, patient=True)
 
 
 @pytest.mark.parametrize(

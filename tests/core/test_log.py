@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -76,6 +77,30 @@ def test_writes_that_arrive_together_share_a_sync_and_none_is_acknowledged_once_
         assert acknowledged == list(range(1, 51))
 
     asyncio.run(run())
+
+
+def test_a_lone_writers_syncs_are_made_on_the_event_loop_only_while_they_are_quick(store, monkeypatch):
+    durations, elapsed, on_loop = [0.0002] * 20 + [1] + [0.0002] * 10 + [1] * 10, [0.0], []
+
+    def append(*_):
+        elapsed[0] += durations[len(on_loop)]
+        on_loop.append(threading.current_thread() is threading.main_thread())
+
+    monkeypatch.setattr(directory._FileAppender, "append", append)
+    monkeypatch.setattr("tabletdb.storage.log.time", SimpleNamespace(perf_counter=lambda: elapsed[0]))
+
+    async def write(log):
+        for sequence in range(len(durations)):
+            durable = asyncio.Event()
+            log.append(Record(1, 1, sequence, b"x"), durable.set)
+            await durable.wait()
+
+    async def run():
+        log = CommitLog(store, await new_permit(store, SystemClock()), 1 << 20, quick_sync_seconds=0.001)
+        await run_together(log.run(), write(log))
+
+    asyncio.run(run())
+    assert on_loop == [False] * 8 + [True] * 25 + [False] * 8
 
 
 def test_a_sync_that_hangs_while_the_store_answers_ends_the_server(store, monkeypatch):

@@ -12,7 +12,6 @@ import tabletdb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.limits import MAX_REQUEST_BYTES, MIB
 from tests.support.cluster import Cluster
-from tests.support.serve import wait_until
 
 TABLE = "projects/local/instances/local/tables/t"
 HEADROOM = 1024 * MIB
@@ -61,14 +60,36 @@ def test_scans_past_the_limit_are_refused_while_others_go_on(capped):
         assert status_bytes(server.pid, "RssAnon") - before < 150 * MIB
         assert db.table("t").get("0007")
         db.create_table("made-meanwhile", ["f"])
+        with tabletdb.connect(server.address, timeout=1) as impatient:
+            with pytest.raises(tabletdb.ResourceExhausted, match="limit of 16 open scans"):
+                impatient.table("t").count()
+            assert impatient.table("t").get("0007")
+    assert db.table("t").count() == 400
 
-        def scans_again():
-            try:
-                return db.table("t").count() == 400
-            except tabletdb.ResourceExhausted:
-                return False
 
-    wait_until(scans_again)
+def test_scans_that_are_left_half_read_keep_no_other_from_finishing(capped):
+    _, db = capped
+    table = db.table("t")
+    keys = [b"%04d" % number for number in range(400)]
+    scans = [iter(table.scan(start=key, limit=30)) for key in keys[:40]]
+    assert [next(scan).key for scan in scans] == keys[:40]
+    assert [row.key for row in table.scan()] == keys
+    assert [[row.key for row in scan] for scan in scans] == [keys[at + 1 : at + 30] for at in range(40)]
+
+
+def test_batches_that_together_pass_the_limit_are_slowed_and_none_fails(capped):
+    _, db = capped
+    table, value = db.create_table("bulk", ["f"]), os.urandom(2 * MIB)
+
+    def load(task):
+        with table.batch() as batch:
+            for number in range(6):
+                batch.put(b"%d-%d" % (task, number), {"f:": value})
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(load, range(8)))
+    assert table.count() == 48
+    db.drop_table("bulk")
 
 
 def test_a_flood_of_large_writes_is_partly_refused_and_the_rest_is_kept(capped):

@@ -1,8 +1,9 @@
-"""The port for single-row calls lets in only those whom gRPC has, and clients do without it."""
+"""The port for single-row calls and pages lets in only those whom gRPC has, and clients do without it."""
 
 import contextlib
 import socket
 
+import psutil
 import pytest
 
 import tabletdb
@@ -61,4 +62,21 @@ def test_a_client_that_cannot_reach_the_port_uses_grpc_and_rarely_tries_again(se
     with tabletdb.connect(server.address) as db:
         table = db.create_table(table_id, ["f"])
         assert [table.increment("a", "f:") for _ in range(50)] == list(range(1, 51))
+        with table.batch() as batch:
+            for number in range(30):
+                batch.put(b"b%02d" % number, {"f:": bytes(100_000)})
+        assert [row.key for row in table.scan(prefix="b")] == [b"b%02d" % number for number in range(30)]
     assert 1 <= len(attempts) <= 3
+
+
+def test_a_dropped_scans_page_never_answers_a_later_call(db, table_id):
+    table = db.create_table(table_id, ["f"])
+    with table.batch() as batch:
+        for number in range(30):
+            batch.put(b"%02d" % number, {"f:": bytes(100_000)})
+    descriptors = psutil.Process().num_fds()
+    for number in range(30):
+        key = b"%02d" % number
+        assert next(iter(table.scan(start=key))).key == key
+        assert table.get(key).key == key
+    assert psutil.Process().num_fds() < descriptors + 10

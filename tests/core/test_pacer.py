@@ -1,0 +1,62 @@
+"""Bulk work gives way to single-row calls."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from tabletdb.tabletserver import pacer
+from tabletdb.tabletserver.pacer import CallRate, Pacer
+
+
+def paused_seconds(monkeypatch, calls_per_slice, slices=1):
+    """In all, over a thousand turns that each follow a millisecond of work."""
+    now = SimpleNamespace(seconds=0.0)
+
+    async def sleep(seconds):
+        now.seconds += seconds
+
+    async def work():
+        rate, waited = CallRate(0), 0
+        turns = Pacer(SimpleNamespace(monotonic=lambda: now.seconds), rate)
+        for _ in range(1000):
+            now.seconds += 0.001
+            rate.count += calls_per_slice
+            waited += await turns.give_way(slices)
+        return waited
+
+    monkeypatch.setattr(pacer, "asyncio", SimpleNamespace(Lock=asyncio.Lock, sleep=sleep))
+    return asyncio.run(work())
+
+
+def test_the_pause_grows_with_the_small_calls_up_to_a_limit(monkeypatch):
+    assert paused_seconds(monkeypatch, 0) == 0
+    assert paused_seconds(monkeypatch, 0.01) == pytest.approx(0.043, rel=0.1), "ten calls a second cost 5% at most"
+    assert paused_seconds(monkeypatch, 2) == paused_seconds(monkeypatch, 200) == pytest.approx(1.8, rel=0.01)
+    assert paused_seconds(monkeypatch, 200, slices=5000) < 1000 * 0.13
+
+
+def test_the_rate_falls_once_the_small_calls_stop():
+    rate = CallRate(0)
+    rate.count += 100
+    assert [rate.per_second(now) for now in (0.05, 0.25, 0.3, 0.5)] == [0, 400, 400, 0]
+
+
+def test_a_turn_of_the_event_loop_runs_one_slice_however_many_scans_there_are():
+    async def slices_by_turn():
+        turns, done, counts = Pacer(SimpleNamespace(monotonic=lambda: 0), CallRate(0)), [], []
+
+        async def scan():
+            for _ in range(5):
+                await turns.give_way()
+                done.append(None)
+
+        scans = asyncio.gather(*(scan() for _ in range(20)))
+        while not scans.done():
+            before = len(done)
+            await asyncio.sleep(0)
+            counts.append(len(done) - before)
+        return counts
+
+    counts = asyncio.run(slices_by_turn())
+    assert (sum(counts), max(counts)) == (100, 1)
