@@ -202,6 +202,9 @@ cdef Shape shape_of(columns):
     return shape
 
 
+cdef Shape no_columns = shape_of(())
+
+
 cdef class PackedRow:
     """The part of a Row that a scan pays for with every row."""
 
@@ -210,6 +213,9 @@ cdef class PackedRow:
     cdef readonly tuple _values
     cdef readonly bytes _timestamps
     cdef readonly dict _labels
+
+    def __cinit__(self):
+        self.shape, self._values = no_columns, ()
 
     def __init__(self, bytes key, columns, values, bytes timestamps, dict labels):
         self.key, self.shape, self._values = key, shape_of(columns), tuple(values)

@@ -7,7 +7,16 @@ from collections.abc import Sequence
 from tabletdb.client.keyspace import TabletMap
 from tabletdb.client.retry import Attempts
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.errors import DeadlineExceeded, NotFound, NotServed, Refused, TabletDBError, Unavailable
+from tabletdb.protocol.errors import (
+    DeadlineExceeded,
+    NotFound,
+    NotServed,
+    Overloaded,
+    Refused,
+    ResourceExhausted,
+    TabletDBError,
+    Unavailable,
+)
 from tabletdb.protocol.network import Network
 
 _LOCATE_SECONDS = 5.0
@@ -94,7 +103,7 @@ class Locator:
                     for task in [task for task in asking if task.done()]:
                         asking.remove(task)
                         found = task.result()
-                        if not isinstance(found, NotServed | Unavailable | DeadlineExceeded):
+                        if not isinstance(found, NotServed | Unavailable | DeadlineExceeded | Overloaded):
                             return found
                         if failure is None or isinstance(failure, Refused):
                             failure = found
@@ -110,6 +119,9 @@ class Locator:
             locations = await self._network.request(address, "Locate", pb.LocateRequest(table=table), timeout)
         except (NotServed, Unavailable, DeadlineExceeded) as error:
             return error
+        except ResourceExhausted as error:
+            self.has_connected = True
+            return Overloaded(str(error))
         except TabletDBError as error:
             self.has_connected = True
             if isinstance(error, NotFound):

@@ -42,16 +42,15 @@ class Pages:
                 and (reply := await self._session.send_on_line(*reading.next_call(tablets)))
             ):
                 return lambda: self._receive(reading, reply)
-        return await self._ask_router(reading)
+        return await self._session.start(self._session.router.read_page(reading, self._attempts()))
 
     async def _receive(self, reading: Reading, reply: Callable[[], pb.Reply]) -> pb.Page:
+        attempts = self._attempts()
         try:
             return reading.advance(reply().page)
         except TabletDBError as error:
             self._uses_lines = not isinstance(error, Unavailable)
-        return await (await self._ask_router(reading))()
+        return await self._session.run(self._session.router.read_page(reading, attempts))
 
-    async def _ask_router(self, reading: Reading) -> _Coming:
-        router = self._session.router
-        attempts = Attempts(router.clock, self._session.timeout, patient=True)
-        return await self._session.start(router.read_page(reading, attempts))
+    def _attempts(self) -> Attempts:
+        return Attempts(self._session.router.clock, self._session.timeout, patient=True)

@@ -77,9 +77,11 @@ class Router:
             tablets = await self._relocate(table, tablets, attempts)
         return reading.advance(reply.page)
 
-    async def call_row(self, table: str, row: bytes, call: pb.Call, attempts: Attempts) -> pb.Reply:
-        """Deliver a call to whichever tablet holds `row`."""
-        return (await self._call_row(table, row, call, attempts))[1]
+    async def call_row(
+        self, table: str, row: bytes, call: pb.Call, attempts: Attempts, table_id: int | None = None
+    ) -> pb.Reply:
+        """Deliver a call to whichever tablet holds `row`, in the table with that id if one is given."""
+        return (await self._call_row(table, row, call, attempts, table_id))[1]
 
     async def write_row(
         self, table: str, row: bytes, method: "pb.Call.Method", request: bytes, timeout: float
@@ -256,7 +258,9 @@ class Router:
             return bool(now.address) and now != tablet
 
         call.tablet = tablet.id
-        while True:
+        # A server refuses for overload before it looks for the tablet, which may have gone elsewhere.
+        look_again_at = self.clock.monotonic() + PATIENCE_SECONDS
+        while self.clock.monotonic() < look_again_at:
             call.timeout_ms = int(min(remaining, 3600) * 900) + 1
             answer = self._network.call(tablet.address, call, remaining)
             try:
@@ -270,6 +274,7 @@ class Router:
                 return None
             await attempts.pause()
             remaining = attempts.remaining()
+        return None
 
     async def _relocate(self, table: str, stale: TabletMap, attempts: Attempts) -> TabletMap:
         await attempts.pause()

@@ -11,6 +11,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import uvloop
 
@@ -26,6 +27,8 @@ from tabletdb.protocol.errors import FailedPrecondition, TabletDBError
 from tabletdb.protocol.schema import Schema
 
 T = TypeVar("T")
+
+_MOST_HELD_LINES = 8
 
 
 class Session:
@@ -112,7 +115,8 @@ class Session:
                     return reply
             except TabletDBError as error:
                 attempts.failed(error)
-        return await self.run(self.router.call_row(table, row, call, attempts))
+        table_id = tablets.table_id if tablets and attempts.in_doubt else None
+        return await self.run(self.router.call_row(table, row, call, attempts, table_id))
 
     def _aim(self, call: pb.Call, tablet: Tablet) -> bool:
         """Address the call to the tablet's owner, if it can go there directly."""
@@ -141,6 +145,8 @@ class BlockingSession(Session):
     def __init__(self, addresses: Sequence[str], timeout: float, credentials: Credentials) -> None:
         super().__init__(addresses, timeout, credentials)
         self._lines = Lines(credentials)
+        # With a page on its way to a scan, whose caller may be in no hurry.
+        self._held_lines: WeakSet[Line] = WeakSet()
         # For each server that no line could be opened to: when to try again, and how long that wait was.
         self._line_retries: dict[str, tuple[float, float]] = {}
         self._loop = _PROCESS.background_loop()
@@ -159,13 +165,16 @@ class BlockingSession(Session):
         return result
 
     async def send_on_line(self, tablet: Tablet, call: pb.Call) -> Callable[[], pb.Reply] | None:
-        if not (self._aim(call, tablet) and (line := await self._line_to(tablet.address))):
+        may_hold_one = len(self._held_lines) < _MOST_HELD_LINES
+        if not (may_hold_one and self._aim(call, tablet) and (line := await self._line_to(tablet.address))):
             return None
         self._lines.send(line, call)
+        self._held_lines.add(line)
 
         def reply() -> pb.Reply:
             if _PROCESS.is_forked:
                 raise _forked()
+            self._held_lines.discard(line)
             return self._lines.reply(line)
 
         return reply

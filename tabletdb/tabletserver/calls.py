@@ -15,7 +15,7 @@ from tabletdb.storage.sizes import dividing_rows
 from tabletdb.storage.tablet import PendingWrite, Tablet
 from tabletdb.storage.view import View
 from tabletdb.tabletserver.hosted import Hosted
-from tabletdb.tabletserver.pacer import WRITE_SLICE_BYTES, CallRate, Pacer
+from tabletdb.tabletserver.pacer import CallRate, Pacer, bulk_slices
 from tabletdb.tabletserver.permissions import narrowed
 from tabletdb.tabletserver.reads import read_page
 from tabletdb.tabletserver.upkeep import Upkeep
@@ -82,11 +82,10 @@ class TabletCalls:
             raise InvalidArgument(f"method {call.method} is unknown")
         if hosted.schema.name.is_snapshot:
             raise FailedPrecondition(f"snapshot {hosted.schema.name.id} is read-only: restore it to a table")
-        size = len(call.request)
-        if delay := hosted.tidier.write_delay_seconds(tablet, size):
+        if delay := hosted.tidier.write_delay_seconds(tablet, len(call.request)):
             await asyncio.sleep(delay)
-        if is_bulk := size > WRITE_SLICE_BYTES:
-            await self._loads.give_way(size / WRITE_SLICE_BYTES)
+        if (slices := bulk_slices(call)) and not hosted.winding_down:
+            await self._loads.give_way(slices)
         write = call.write
         async with tablet.gate:
             if self._upkeep.must_wait(hosted, tablet):
@@ -96,7 +95,7 @@ class TabletCalls:
                 await tablet.settle_write(write)
                 earlier = tablet.contents.ledger.outcome(write)
             _check_usable(hosted, tablet)
-            if is_bulk and hosted.winding_down:
+            if slices and hosted.winding_down:
                 raise NotServed(f"tablet {tablet.id} is being handed over")
             if (now := self._clock.monotonic()) > deadline:
                 raise NotServed("the write waited too long for its turn, and has not been applied")
@@ -108,7 +107,7 @@ class TabletCalls:
             pending = tablet.submit(head, resolved.edits, resolved.rows, blind=resolved.blind)
         measures.totals.written_rows += len(resolved.rows)
         measures.totals.written_bytes += len(resolved.edits)
-        self._small_calls.count += len(resolved.rows) == 1 and not is_bulk
+        self._small_calls.count += len(resolved.rows) == 1 and not slices
         hosted.written_at = now
         hosted.traffic.writes += len(resolved.rows)
         hosted.traffic.sample(next(iter(resolved.rows), b""), now)

@@ -7,8 +7,9 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable
 
-from tabletdb.client.lines import LENGTH_BYTES
+from tabletdb.client.lines import LENGTH_BYTES, LONGEST_WAIT_SECONDS
 from tabletdb.client.network import SMALL_REQUEST_BYTES
+from tabletdb.client.reading import is_scan
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import Rights, caller
 from tabletdb.protocol.errors import InvalidArgument, Overloaded, ResourceExhausted
@@ -19,7 +20,8 @@ MAX_LINES = 1000
 
 _TICKET_BYTES = 32
 _GREETING_SECONDS = 5.0
-_UNREAD_SECONDS = 10.0
+_UNREAD_SECONDS = 5.0
+_SLOWEST_BYTES_PER_SECOND = 250_000
 
 
 class LinePort:
@@ -70,19 +72,25 @@ async def _answer_calls(
     scans: Quota,
 ) -> None:
     while (size := int.from_bytes(await reader.readexactly(LENGTH_BYTES))) <= 2 * SMALL_REQUEST_BYTES:
-        reply = (await answer(parse(pb.Call, await reader.readexactly(size), "a call"))).SerializeToString()
+        call = parse(pb.Call, await reader.readexactly(size), "a call")
+        if is_scan(call):
+            # By then the client has hung up, and asked again another way.
+            async with asyncio.timeout(LONGEST_WAIT_SECONDS):
+                reply = (await answer(call)).SerializeToString()
+        else:
+            reply = (await answer(call)).SerializeToString()
         if writer.is_closing():
             return
         writer.writelines([len(reply).to_bytes(LENGTH_BYTES), reply])
-        may_linger, reply = len(reply) > SMALL_REQUEST_BYTES, b""
-        await (_drain_as_scan(writer, scans) if may_linger else writer.drain())
+        size, reply = len(reply), b""
+        await (_drain_as_scan(writer, size, scans) if size > SMALL_REQUEST_BYTES else writer.drain())
 
 
-async def _drain_as_scan(writer: asyncio.StreamWriter, scans: Quota) -> None:
+async def _drain_as_scan(writer: asyncio.StreamWriter, size: int, scans: Quota) -> None:
     """A reply that waits here for its reader counts as an open scan, but not for long: the client can ask again."""
     scans.take()
     try:
-        async with asyncio.timeout(_UNREAD_SECONDS):
+        async with asyncio.timeout(_UNREAD_SECONDS + size / _SLOWEST_BYTES_PER_SECOND):
             await writer.drain()
     finally:
         scans.give_back()

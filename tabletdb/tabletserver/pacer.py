@@ -1,18 +1,32 @@
 """Scans and bulk writes take turns, and give way to single-row calls: the more of those, the longer they pause."""
 
 import asyncio
+import contextlib
 
+from tabletdb.client._encode import row_keys
+from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.limits import KIB
 
 # A slice of a scan takes about a millisecond, and so does writing this much, with LevelDB's later work on it.
-WRITE_SLICE_BYTES = 48 * KIB
-
+_WRITE_SLICE_BYTES = 48 * KIB
+# Up to this size, a write to one row is taken to have a caller waiting for it.
+_LONE_ROW_BYTES = 512 * KIB
 _WINDOW_SECONDS = 0.1
 # The pause for each slice, which is reached at this many single-row calls a second.
 _LONGEST_PAUSE_SECONDS = 0.002
 _BUSY_RATE = 400
 _MOST_SLICES = 64
+
+
+def bulk_slices(call: pb.Call) -> float:
+    """What a write counts as: 0 if it is no bulk work."""
+    if call.method != pb.Call.MUTATE_ROWS or (size := len(request := call.request)) <= _WRITE_SLICE_BYTES:
+        return 0
+    with contextlib.suppress(ValueError):  # It is malformed, and will be refused.
+        if size > _LONE_ROW_BYTES or len(row_keys(request)) > 1:
+            return size / _WRITE_SLICE_BYTES
+    return 0
 
 
 def pause_seconds(calls_per_second: float, slices: float) -> float:

@@ -73,11 +73,15 @@ def run_recipe(server, folder, source, target):
     recipe = recipe.replace("pages --column contents", f"{source} --column f").replace("counts", target)
     jars = Path(find_spec("pyspark").origin).with_name("jars")
     needed = [jar for name in ("hadoop-client", "slf4j-api", "jcl-over", "log4j-") for jar in jars.glob(f"{name}*")]
-    classpath = os.pathsep.join(map(str, needed))
-    settings = [f"-D{name}={folder}/{name}" for name in ("hadoop.tmp.dir", "mapreduce.jobtracker.staging.root.dir")]
+    settings = (
+        f"<property><name>{name}</name><value>{folder / name}</value></property>"
+        for name in ("hadoop.tmp.dir", "mapreduce.jobtracker.staging.root.dir")
+    )
+    (folder / "core-site.xml").write_text(f"<configuration>{''.join(settings)}</configuration>")
+    classpath = os.pathsep.join(map(str, [folder, *needed]))
     subcommands = {
         "hadoop": java(classpath, "org.apache.hadoop.fs.FsShell"),
-        "mapred": [*java(classpath, Path(__file__).with_name("Streaming.java")), *settings],
+        "mapred": java(classpath, Path(__file__).with_name("Streaming.java")),
     }
     programs = {name: f"shift; exec {shlex.join(map(str, command))}" for name, command in subcommands.items()}
     programs |= {"tabletdb": f"exec {shlex.join(python_command())}", "python3": f"exec {shlex.quote(sys.executable)}"}

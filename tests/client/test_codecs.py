@@ -13,7 +13,7 @@ from tabletdb.client._decode import column_names
 from tabletdb.client._encode import Encoder, divide, row_keys
 from tabletdb.client.arrow_reads import Layout
 from tabletdb.client.arrow_writes import encoding_steps
-from tabletdb.client.row import Cell, rows_of
+from tabletdb.client.row import Cell, Row, rows_of
 from tabletdb.protocol.bigtable import v2
 
 quick = settings(derandomize=True, deadline=None)
@@ -224,3 +224,7 @@ def test_no_request_holds_more_mutations_than_the_limit():
         encoder.put(key, {f"f:{n}": "" for n in range(60_000)}, 0)
     encoder.seal()
     assert [row_keys(request) for request in encoder.full] == [[b"a"], [b"b"]]
+
+
+def test_a_row_that_was_never_filled_is_empty():
+    assert dict(Row.__new__(Row)) == {}

@@ -188,6 +188,25 @@ def test_a_failed_write_says_whether_it_may_have_been_applied(errors, raised):
     assert type(caught.value) is raised
 
 
+def test_a_patient_write_follows_its_tablet_away_from_a_server_that_stays_overloaded():
+    class Moved(Scripted):
+        async def request(self, address, method, request, timeout):
+            lookups.append(address)
+            if len(lookups) == 2:
+                raise ResourceExhausted("too many requests")
+            owner = "s:1" if len(lookups) == 1 else "s:2"
+            return pb.Locations(tablets=[pb.Location(tablet=2, address=owner)])
+
+        async def call(self, address, call, timeout):
+            if address == "s:1":
+                raise Overloaded("busy")
+            return await super().call(address, call, timeout)
+
+    lookups, network = [], Moved()
+    assert asyncio.run(router_on(network).mutate(TABLE, puts([(b"a", "f")]), 60, patient=True)) == []
+    assert len(network.applied) == 1
+
+
 def test_only_a_patient_write_waits_for_an_overloaded_server():
     def write(errors, **options):
         network = Scripted(errors=errors)

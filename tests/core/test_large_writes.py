@@ -1,3 +1,4 @@
+import contextlib
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -34,7 +35,8 @@ def test_splits_under_a_bulk_load_lose_no_row_and_store_only_short_tails(tmp_pat
             wait_until(lambda: len(keys) > 1000)
             for key in "abc":
                 db.split("t", key)
-                tails += [path.stat().st_size for path in server.data.glob("tablets/*/*tail")]
+                with contextlib.suppress(FileNotFoundError):  # The master has collected one already.
+                    tails += [path.stat().st_size for path in server.data.glob("tablets/*/*tail")]
         finally:
             stop.set()
         loading.result()

@@ -5,6 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.bigtable import v2
 from tabletdb.tabletserver import pacer
 from tabletdb.tabletserver.pacer import CallRate, Pacer
 
@@ -60,3 +62,12 @@ def test_a_turn_of_the_event_loop_runs_one_slice_however_many_scans_there_are():
 
     counts = asyncio.run(slices_by_turn())
     assert (sum(counts), max(counts)) == (100, 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "size", "is_bulk"), [(20, 1000, False), (1, 300_000, False), (2, 50_000, True), (1, 2**20, True)]
+)
+def test_which_writes_are_bulk_work(rows, size, is_bulk):
+    entry = {"row_key": b"k", "mutations": [{"set_cell": {"value": bytes(size)}}]}
+    request = v2.MutateRowsRequest(entries=[entry] * rows).SerializeToString()
+    assert bool(pacer.bulk_slices(pb.Call(method=pb.Call.MUTATE_ROWS, request=request))) == is_bulk

@@ -69,7 +69,7 @@ def test_a_client_that_cannot_reach_the_port_uses_grpc_and_rarely_tries_again(se
     assert 1 <= len(attempts) <= 3
 
 
-def test_a_dropped_scans_page_never_answers_a_later_call(db, table_id):
+def test_dropped_and_paused_scans_hold_few_lines_and_answer_no_other_call(db, table_id):
     table = db.create_table(table_id, ["f"])
     with table.batch() as batch:
         for number in range(30):
@@ -79,4 +79,7 @@ def test_a_dropped_scans_page_never_answers_a_later_call(db, table_id):
         key = b"%02d" % number
         assert next(iter(table.scan(start=key))).key == key
         assert table.get(key).key == key
-    assert psutil.Process().num_fds() < descriptors + 10
+    paused = [iter(table.scan()) for _ in range(40)]
+    assert {next(scan).key for scan in paused} == {b"00"}
+    assert psutil.Process().num_fds() < descriptors + 20
+    assert {sum(1 for _ in scan) for scan in paused} == {29}
