@@ -5,8 +5,9 @@ import inspect
 import json
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -125,17 +126,19 @@ def _in_one_line(what: str) -> Iterator[None]:
 
 def _run(chosen: "Job", in_process: bool, master: str | None, settings: dict[str, str], quiet: bool) -> "Result":
     name = type(chosen).__name__
-    with progress(name, 100, hidden=quiet) as update:
+    with ExitStack() as stack:
+        run: Callable[..., Result] = chosen.run_in_process
+        if not in_process:
+            from tabletdb.client.mapreduce.on_spark import spark_session
+
+            # Before the bar, which Java's start-up messages would tear.
+            run = partial(chosen.run, stack.enter_context(spark_session(master, name, settings)))
+        update = stack.enter_context(progress(name, 100, hidden=quiet))
 
         def show_progress(now: "Progress") -> None:
             update(100 * now.finished_tasks // now.tasks, now.records_read)
 
-        if in_process:
-            return chosen.run_in_process(on_progress=show_progress)
-        from tabletdb.client.mapreduce.on_spark import spark_session
-
-        with spark_session(master, name, settings) as spark:
-            return chosen.run(spark, on_progress=show_progress)
+        return run(on_progress=show_progress)
 
 
 def _print_result(result: "Result", as_json: bool) -> None:
