@@ -70,11 +70,10 @@ def run(options):
                 fast.usage.settle()
                 with _beside(work, fast, number) as rows_done:
                     seconds, before = options.seconds * _LATENCY_SAMPLES, rows_done.value
-                    sample = fast.call(_paced_gets, seconds)
+                    sample, lateness = fast.call(_paced_gets, seconds)
                     rate = (rows_done.value - before) / seconds
-                figures.add(
-                    name, "get", p50_ms=sample.percentile_ms(50), p99_ms=sample.percentile_ms(99), per_second=rate
-                )
+                percentiles = {"p50_ms": sample.percentile_ms(50), "p99_ms": sample.percentile_ms(99)}
+                figures.add(name, "get", **percentiles, per_second=rate, late_ms=lateness.percentile_ms(99))
     return _report(figures, neighbours)
 
 
@@ -86,7 +85,7 @@ def _report(figures, neighbours):
         for callers in (1, CALLERS)
     ]
     latencies = [
-        [name, *(figures.median(name, "get", measure) for measure in ("p50_ms", "p99_ms", "per_second"))]
+        [name, *(figures.median(name, "get", measure) for measure in ("p50_ms", "p99_ms", "per_second", "late_ms"))]
         for name in neighbours
     ]
     idle, *busy = latencies
@@ -100,11 +99,15 @@ def _report(figures, neighbours):
         for name, wanted in _WANTED.items()
     ]
     targets += [
-        Target(f"p99 of get beside {name}, above idle", p99 - idle[2], "≤", 10, "ms") for name, _, p99, _ in busy
+        Target(f"p99 of get beside {name}, above idle", p99 - idle[2], "≤", 10, "ms") for name, _, p99, *_ in busy
     ]
     tables = [
         Table("asyncio callers", ["Call", "Callers", "Calls/s", "p99, ms", "Server CPU, µs", "Client CPU, µs"], rates),
-        Table("Gets beside other work", ["Beside", "p50, ms", "p99, ms", "Its rows/s"], latencies),
+        Table(
+            "Gets beside other work",
+            ["Beside", "p50, ms", "p99, ms", "Its rows/s", "p99 of the timer's lateness, ms"],
+            latencies,
+        ),
     ]
     return Report(tables, targets, rounds=dict(figures.rounds))
 
@@ -148,7 +151,8 @@ def _measure_callers(subject, call, callers, seconds):
 
 
 async def _paced_gets(table, context, seconds):
-    sample, started = Sample(), time.perf_counter()
+    """Also gives how late the timer was, which no server has a part in."""
+    sample, lateness, started = Sample(), Sample(), time.perf_counter()
 
     async def timed_get():
         begun = time.perf_counter()
@@ -157,9 +161,11 @@ async def _paced_gets(table, context, seconds):
 
     async with asyncio.TaskGroup() as group:
         for number in range(1 + int(seconds / _GET_INTERVAL_SECONDS)):
-            await asyncio.sleep(started + number * _GET_INTERVAL_SECONDS - time.perf_counter())
+            due = started + number * _GET_INTERVAL_SECONDS
+            await asyncio.sleep(due - time.perf_counter())
+            lateness.latencies.append(time.perf_counter() - due)
             group.create_task(timed_get())
-    return sample
+    return sample, lateness
 
 
 @contextmanager

@@ -45,13 +45,33 @@ cdef inline bytes span_bytes(Span span):
     return PyBytes_FromStringAndSize(<const char*>span.at, span.end - span.at)
 
 
+# Keys are short and neighbours differ near their ends, where this looks first. Calling memcmp would cost more.
+cdef inline bint same_bytes(const uint8_t* a, const uint8_t* b, size_t size) noexcept:
+    while size >= 8:
+        size -= 8
+        if memcmp(a + size, b + size, 8):
+            return False
+    while size:
+        size -= 1
+        if a[size] != b[size]:
+            return False
+    return True
+
+
 cdef inline bint spans_equal(Span a, Span b) noexcept:
-    return span_size(a) == span_size(b) and (a.at == a.end or memcmp(a.at, b.at, span_size(a)) == 0)
+    return span_size(a) == span_size(b) and same_bytes(a.at, b.at, span_size(a))
 
 
 cdef inline int compare(Span a, Span b) noexcept:
-    cdef int order = memcmp(a.at, b.at, min(span_size(a), span_size(b)))
-    return order if order else (span_size(a) > span_size(b)) - (span_size(a) < span_size(b))
+    while span_size(a) >= 8 and span_size(b) >= 8 and memcmp(a.at, b.at, 8) == 0:
+        a.at += 8
+        b.at += 8
+    while a.at < a.end and b.at < b.end:
+        if a.at[0] != b.at[0]:
+            return <int>a.at[0] - <int>b.at[0]
+        a.at += 1
+        b.at += 1
+    return (a.at < a.end) - (b.at < b.end)
 
 
 cdef inline int read_varint(Span* span, uint64_t* value) except -1:
@@ -124,10 +144,15 @@ cdef inline void put_byte(Buffer* buffer, uint8_t byte) noexcept:
 
 
 cdef inline void put_varint(Buffer* buffer, uint64_t value) noexcept:
+    # Through a local pointer, or the compiler must read `buffer` again after every byte.
+    cdef uint8_t* start = buffer.data + buffer.size
+    cdef uint8_t* at = start
     while value >= 0x80:
-        put_byte(buffer, <uint8_t>(value | 0x80))
+        at[0] = <uint8_t>(value | 0x80)
+        at += 1
         value >>= 7
-    put_byte(buffer, <uint8_t>value)
+    at[0] = <uint8_t>value
+    buffer.size += at + 1 - start
 
 
 cdef inline void put_span(Buffer* buffer, Span span) noexcept:

@@ -194,10 +194,14 @@ class WorkingCopy:
         self._count_unflushed(-self.unflushed_bytes)
         # Closing holds the GIL until this database's queued compaction has had its turn, behind every other
         # database's. With the directory gone this one fails, after which LevelDB queues no more.
-        await asyncio.to_thread(_remove, self.directory)
+        removed = self.directory.with_name(f"{self.directory.name}-removed")
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread(self.directory.rename, removed)
         await asyncio.wait([self._compact_range(_BELOW_ALL_KEYS, KEY_SPACE_END)])
         self._db.close()
         self._meter.copies.discard(self)
+        # Only now, or closing would also hold the GIL while the files' space is freed.
+        await asyncio.to_thread(shutil.rmtree, removed, ignore_errors=True)
 
     def _compact_range(self, start: bytes, end: bytes) -> "asyncio.Future[None]":
         """Flushes whatever the span. Never cancel the future: it keeps the database open."""
@@ -238,9 +242,3 @@ class WorkingCopy:
         while self._users:
             self._unused.clear()
             await self._unused.wait()
-
-
-def _remove(directory: Path) -> None:
-    # Renamed first, or a compaction could add a file to it meanwhile.
-    with contextlib.suppress(OSError):
-        shutil.rmtree(directory.rename(directory.with_name(f"{directory.name}-removed")))

@@ -24,6 +24,6 @@ cdef class PageWriter:
     cdef int add_cell(self, bytes row, bytes family_name, Span qualifier, int64_t timestamp, Span value,
                       Span label) except -1
     cpdef int end_row(self, bytes row) except -1
-    cdef int begin_chunk(self, size_t head, Span piece, size_t total) except -1
-    cdef void end_chunk(self, Span piece, size_t total) noexcept
+    cdef inline int begin_chunk(self, size_t head, Span piece, size_t total) except -1
+    cdef inline void end_chunk(self, Span piece, size_t total) noexcept
     cdef int end_response(self) except -1

@@ -128,7 +128,7 @@ cdef class PageWriter:
         return 0
 
     # Leaves room for `head` bytes and `end_chunk`. `total` is 0 for a value's last piece.
-    cdef int begin_chunk(self, size_t head, Span piece, size_t total) except -1:
+    cdef inline int begin_chunk(self, size_t head, Span piece, size_t total) except -1:
         self.chunk_size = head
         if span_size(piece):
             self.chunk_size += delimited_size(span_size(piece))
@@ -140,7 +140,7 @@ cdef class PageWriter:
         put_varint(&self.buffer, self.chunk_size)
         return 0
 
-    cdef void end_chunk(self, Span piece, size_t total) noexcept:
+    cdef inline void end_chunk(self, Span piece, size_t total) noexcept:
         if span_size(piece):
             put_delimited(&self.buffer, VALUE, piece)
         if total:

@@ -4,11 +4,11 @@
 cimport cython
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memchr, memcmp
+from libc.string cimport memchr
 
 from tabletdb.protocol._wire cimport (
-    Buffer, Span, assign, buffer_bytes, compare, contents, put_byte, put_span, reserve, span_bytes, span_of, span_size,
-    spans_equal,
+    Buffer, Span, assign, buffer_bytes, compare, contents, put_byte, put_span, reserve, same_bytes, span_bytes, span_of,
+    span_size, spans_equal,
 )
 from tabletdb.tabletserver._page cimport PageWriter
 
@@ -34,7 +34,7 @@ cdef struct Expiry:
 
 
 cdef inline bint starts_with(Span key, Span prefix) noexcept:
-    return span_size(key) >= span_size(prefix) and memcmp(key.at, prefix.at, span_size(prefix)) == 0
+    return span_size(key) >= span_size(prefix) and same_bytes(key.at, prefix.at, span_size(prefix))
 
 
 cdef int damaged(bytes key) except -1:
@@ -55,7 +55,10 @@ cdef Span row_prefix_of(bytes key) except *:
 
 # The result lies in `escaped` or in `scratch`.
 cdef Span unescape(Span escaped, Buffer* scratch) except *:
-    if memchr(escaped.at, 0, span_size(escaped)) == NULL:
+    cdef const uint8_t* at = escaped.at
+    while at < escaped.end and at[0]:
+        at += 1
+    if at == escaped.end:
         return escaped
     scratch.size = 0
     reserve(scratch, span_size(escaped))
@@ -423,5 +426,11 @@ cdef class Scanner:
         return self.load_key()
 
     cdef inline int load_key(self) except -1:
-        self.key = self.read_key() if self.is_valid() else None
+        # Asking first whether there is a key would add a call to the three that each cell costs.
+        try:
+            self.key = self.read_key()
+        except Exception:
+            if self.is_valid():
+                raise
+            self.key = None
         return 0

@@ -44,6 +44,8 @@ class ListIterator:
         self._at -= 1
 
     def key(self) -> bytes:
+        if not self.valid():
+            raise IndexError("the iterator is past an end")
         return self._cells[self._at][0]
 
     def value(self) -> bytes:
