@@ -6,6 +6,10 @@ from libc.stdlib cimport realloc
 from libc.string cimport memcmp, memcpy
 
 
+cdef extern from *:
+    unsigned int __builtin_clzll(unsigned long long value)
+
+
 cdef enum:
     VARINT = 0
     FIXED64 = 1
@@ -130,11 +134,7 @@ cdef inline int reserve(Buffer* buffer, size_t extra) except -1:
 
 
 cdef inline size_t varint_size(uint64_t value) noexcept:
-    cdef size_t size = 1
-    while value >= 0x80:
-        value >>= 7
-        size += 1
-    return size
+    return (70 - __builtin_clzll(value | 1)) // 7
 
 
 # The put_ functions write into room that the caller has reserved.

@@ -354,12 +354,12 @@ cdef class Scanner:
             self.segment = self.program.segment_from(column)
             if self.segment is None:
                 return False
-        start = span_of(self.segment.start)
-        if compare(column, start) < 0:
-            assign(&self.target, self.row_prefix, span_size(start))
-            put_span(&self.target, start)
-            self.skip_to_target()
-            return False
+            start = span_of(self.segment.start)
+            if compare(column, start) < 0:
+                assign(&self.target, self.row_prefix, span_size(start))
+                put_span(&self.target, start)
+                self.skip_to_target()
+                return False
         self.column_key, self.column_prefix = self.key, prefix
         self.qualifier = unescape(Span(column.at + 4, column.end - 2), &self.scratch)
         if self.segment.tests and not self.column_passes(span_bytes(column)):

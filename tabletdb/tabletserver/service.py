@@ -129,7 +129,7 @@ class _Stream:
     async def _answer(self, call: pb.Call) -> None:
         try:
             reply = await admit_and_answer(self._server, call)
-            if reply.page.responses and self._unsent_bytes > _MOST_UNSENT_BYTES:
+            if self._unsent_bytes > _MOST_UNSENT_BYTES and reply.page.responses:
                 # Calls that began together can each bring a large row. The client asks again for this one.
                 reply = pb.Reply(id=call.id, error=wire_error(NotServed("the stream has too much left to send")))
             self._unsent.replies.append(reply)

@@ -1,6 +1,7 @@
 """A tablet server's limits, and what follows from them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from tabletdb.protocol.limits import GIB, MIB
 
@@ -27,7 +28,7 @@ class Settings:
         """Each holds a page or two."""
         return max(self.memory_bytes // (4 * MIB), 16)
 
-    @property
+    @cached_property
     def memtable_budget_bytes(self) -> int:
         """For all tablets together. The rest of the memory is for caches, indexes, requests and Python itself."""
         return self.memory_bytes * 35 // 100

@@ -55,7 +55,7 @@ async def mutate_rows(write: Write) -> Resolved:
     timestamp_us = tablet.next_timestamp_us()
     if earlier is None and (sets := encode_sets(call.request, _plain_ids(schema), schema.granularity_us, timestamp_us)):
         edits, rows, count, last_timestamp_us = sets
-        _check_held(tablet, min(rows), max(rows))
+        _check_held(tablet, *(rows if count == 1 else (min(rows), max(rows))))
         tablet.used_timestamps_to(last_timestamp_us)
         outcome = pb.WriteOutcome(entries=call.write.entries or bits_to_bytes((1 << count) - 1))
         return Resolved(pb.Reply(), outcome, edits, rows, blind=True)
