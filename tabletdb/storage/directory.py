@@ -10,11 +10,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tabletdb.protocol.errors import FailedPrecondition
+from tabletdb.protocol.limits import KIB
+from tabletdb.storage.store import PADDING
 
 _STAGING = "staging"
 # The folder may be one that its owner uses too.
 _STAGED_SUFFIX = ".tabletdb-staged"
 _STAGING_LIFETIME_SECONDS = 24 * 3600
+_SMALL_APPEND_BYTES = 16 * KIB
+_RUN_OF_APPENDS = 8
+_PADDING_BYTES = 256 * KIB
 
 
 class DirectoryStore:
@@ -132,22 +137,39 @@ class DirectoryStore:
 
 
 class _FileAppender:
+    """Syncing a file that has grown also commits the file system's journal, which takes as long again.
+
+    So a run of small appends overwrites padding. That is synced before it is used, so a crash tears only one write.
+    """
+
     def __init__(self, path: Path) -> None:
         # No directory is made here: that could undo the removal of a fenced log.
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         _sync(path.parent)
+        self._appended_bytes = self._file_bytes = self._small_appends = 0
 
     def append(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[os.write(self._descriptor, rest) :]
-        os.fdatasync(self._descriptor)
+        self._small_appends = self._small_appends + 1 if len(data) <= _SMALL_APPEND_BYTES else 0
+        if self._small_appends > _RUN_OF_APPENDS and self._appended_bytes + len(data) > self._file_bytes:
+            self._write(PADDING * _PADDING_BYTES, self._file_bytes)
+        self._write(data, self._appended_bytes)
+        self._appended_bytes += len(data)
 
     def close(self) -> None:
+        if self._file_bytes > self._appended_bytes:
+            os.ftruncate(self._descriptor, self._appended_bytes)
+            os.fdatasync(self._descriptor)
         # Only a recovery reads a log, so its pages had better go to the next segment than push out table files.
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         os.close(self._descriptor)
+
+    def _write(self, data: bytes, offset: int) -> None:
+        rest, end = memoryview(data), offset + len(data)
+        while rest:
+            rest = rest[os.pwrite(self._descriptor, rest, end - len(rest)) :]
+        os.fdatasync(self._descriptor)
+        self._file_bytes = max(self._file_bytes, end)
 
 
 def _sync(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The bytes of a log segment: a run of groups, one for each sync.
+"""The bytes of a log segment: a run of groups, one for each sync, and perhaps padding.
 
     group:      header, directory, bodies
     header:     magic, format version, record count, bodies' length, directory's CRC32C, header's CRC32C
@@ -15,6 +15,7 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from tabletdb.storage.formats import FORMAT_VERSION, check_version
+from tabletdb.storage.store import PADDING
 
 _MAGIC = b"TBLG"
 _FIELDS = struct.Struct("<4sIIQI")
@@ -59,6 +60,8 @@ def decode_groups(data: bytes, path: str) -> Iterator[Group]:
     offset = 0
     while offset < len(data):
         if not _is_header(data, path, offset):
+            if len(data.rstrip(PADDING)) <= offset:
+                return
             yield Group(offset, None)
             offset = _next_header(data, path, offset)
             continue

@@ -7,6 +7,9 @@ FileNotFoundError; any other failure is an OSError, after which the call may or 
 from pathlib import Path
 from typing import Protocol
 
+# What an appender may put after its data, to overwrite later. It is not zero, which is what damage tends to leave.
+PADDING = b"~"
+
 
 class Appender(Protocol):
     def append(self, data: bytes) -> None:
@@ -44,7 +47,10 @@ class Store(Protocol):
         """Start a new object beside an existing one."""
 
     def read_appended(self, path: str) -> bytes:
-        """Everything acknowledged to the object's appender, which may be dead or may still hold it open."""
+        """Everything acknowledged to the object's appender, which may be dead or may still hold it open.
+
+        Unless the appender was closed, `PADDING` may follow.
+        """
 
     def free_bytes(self) -> int | None:
         """None where there is no practical limit."""

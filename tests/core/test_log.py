@@ -1,7 +1,9 @@
 """The commit log on a real directory: group commit, fencing, and what recovery makes of every kind of damage."""
 
 import asyncio
+import contextlib
 import threading
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +19,7 @@ from tabletdb.storage.log import CommitLog
 from tabletdb.storage.logformat import Record, decode_groups, encode_group
 from tabletdb.storage.permit import Fenced, new_permit, revoke
 from tabletdb.storage.replay import LogSorter
+from tests.power_loss.disk import Disk
 
 GROUPS = [[Record(1, 1, 1, b"one"), Record(2, 1, 1, b"uno")], [Record(1, 1, 2, b"two")], [Record(2, 1, 2, b"dos")]]
 GROUPS.append([Record(1, 1, 3, b"three")])
@@ -190,3 +193,32 @@ def test_a_log_of_a_newer_format_is_refused(store, tmp_path, monkeypatch):
     monkeypatch.setattr(logformat, "FORMAT_VERSION", 2)
     with pytest.raises(FailedPrecondition, match="format 2"):
         recover(store, tmp_path, {0: encoded(0, GROUPS)})
+
+
+def test_small_appends_overwrite_padding_that_was_synced_first_and_is_gone_once_closed(store, tmp_path):
+    store.create(marker_path("s"), b"")
+    path, synced, data = segment_path("s", 0), [], b""
+    with contextlib.closing(Disk(tmp_path)) as disk, disk.traced(lambda: synced.append(store.read(path))):
+        appender = store.open_appender(path)
+        for sequence in range(1, 41):
+            group = encode_group([Record(1, 1, sequence, b"~" * 10_000)], path, len(data))
+            appender.append(group)
+            data += group
+            assert [len(each.records) for each in decode_groups(store.read(path), path)] == [1] * sequence
+        appender.close()
+    assert store.read(path) == data
+    growths = [(before, after) for before, after in pairwise(synced[8:]) if len(after) > len(before)]
+    assert len(growths) == 2
+    assert all(after == before.ljust(len(after), b"~") for before, after in growths)
+
+
+@pytest.mark.parametrize("sectors_written", [(), (0,), (1,), (0, 2), (1, 2), (0, 1, 2)])
+def test_a_group_that_is_torn_over_padding_is_dropped_and_reported(store, tmp_path, caplog, sectors_written):
+    whole = encoded(0, GROUPS)
+    last = encode_group([Record(1, 1, 4, b"x" * 1400)], segment_path("s", 0), len(whole))
+    sectors = [last[at : at + 512] for at in range(0, len(last), 512)]
+    torn = b"".join(sector if n in sectors_written else b"~" * len(sector) for n, sector in enumerate(sectors))
+    first, second = recover(store, tmp_path, {0: whole + torn + b"~" * 5000})
+    assert first == [b"one", b"two", b"three"] + [b"x" * 1400] * (torn == last)
+    assert second == [b"uno", b"dos"]
+    assert ("dropped the torn" in caplog.text) == (0 < len(sectors_written) < 3)

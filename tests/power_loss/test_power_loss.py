@@ -160,10 +160,10 @@ def without_sync_in(caller):
 
 
 def without_fdatasync():
-    return mock.patch.object(directory_module, "os", mock.Mock(wraps=os, **_OPEN_FLAGS, fdatasync=lambda _: None))
+    return mock.patch.object(directory_module, "os", mock.Mock(wraps=os, **_FLAGS, fdatasync=lambda _: None))
 
 
-_OPEN_FLAGS = {name: getattr(os, name) for name in dir(os) if name.startswith("O_")}
+_FLAGS = {name: getattr(os, name) for name in dir(os) if name.startswith(("O_", "POSIX_FADV_"))}
 
 
 @pytest.mark.parametrize(
