@@ -190,6 +190,10 @@ class WorkingCopy:
         self._raise_if_failed()
 
     async def destroy(self) -> None:
+        """Goes on if its caller is cancelled, as a tablet's task is when the master's answer overtakes it."""
+        await to_the_end(self._destroy())
+
+    async def _destroy(self) -> None:
         await self._await_unused()
         self._count_unflushed(-self.unflushed_bytes)
         # Closing holds the GIL until this database's queued compaction has had its turn, behind every other
