@@ -43,8 +43,9 @@ def run(options):
         bare = Meter(figures, "bare", len(cells), options.seconds)
         for number in range(options.rounds):
             progress(f"round {number + 1} of {options.rounds}")
-            _measure_bare(bare, options.directory / f"bare-{number}", cells, copy_cells)
-            _measure_ours(ours, db, rows)
+            # The two take turns at each kind of work, so that a change in the machine's speed reaches both.
+            steps = _measure_bare(bare, options.directory / f"bare-{number}", cells, copy_cells)
+            list(zip(steps, _measure_ours(ours, db, rows), strict=True))
 
     def share(work):
         return 100 * figures.median(work, "tabletdb") / figures.median(work, "bare")
@@ -106,8 +107,10 @@ def _measure_bare(meter, directory, cells, copy_cells):
     with closing(plyvel.DB(str(directory), create_if_missing=True, **settings)) as db:
         meter.time("write", write, once=True)
         db.compact_range(start=b"", stop=keys.KEY_SPACE_END)
+        yield
         if meter.time("rows", lambda: list(db.iterator(verify_checksums=True))) != ordered:
             raise WrongResult("bare plyvel's scan did not return what was written")
+        yield
         with closing(db.raw_iterator(verify_checksums=True)) as iterator:
             if meter.time("arrow", lambda: copy_cells(iterator, copied)) != len(joined) or copied != joined:
                 raise WrongResult("the compiled loop did not copy what was written")
@@ -121,8 +124,10 @@ def _measure_ours(meter, db, rows):
         db.compact(table.name)
         # The first conversion imports pyarrow.
         table.scan(limit=1).to_arrow()
+        yield
         scanned = meter.time("rows", lambda: list(driver.scan(ordered[0][0], ordered[-1][0] + b"\0")))
         check(list(map(driver.plain, scanned)), ordered)
         del scanned
+        yield
         arrow = meter.time("arrow", lambda: table.scan().to_arrow())
     check([(row.pop("key"), row) for row in arrow.to_pylist()], ordered)
