@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Un
 
 from tabletdb.client import batch, database, scan, table
 from tabletdb.client.credentials import Credentials, chosen_credentials
+from tabletdb.client.pages import Page
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.session import BlockingSession
 from tabletdb.client.values import Text, Values
-from tabletdb.protocol import tabletdb_pb2 as pb
 
 if TYPE_CHECKING:
     from tabletdb.client.arrow_reads import Layout
@@ -186,7 +186,7 @@ class ArrowStream:
         return self._layout
 
 
-def _pages(inner: scan.Scan, _keep_open: _Owner) -> Iterator[pb.Page]:
+def _pages(inner: scan.Scan, _keep_open: _Owner) -> Iterator[Page]:
     pages = _finish(inner.pages)
     while (page := _finish(pages.next)) is not None:
         yield page

@@ -5,6 +5,7 @@ is a plain socket (TLS where the cluster has it) that carries one call at a time
 
     client: the ticket of a LineOffer        server: the offer's proof
     then for each call, each after its length as 4 bytes, big-endian:    client: Call    server: Reply
+    and after the Reply to a scan:                                        server: the responses that it says will follow
 
 The offer comes over gRPC, so the token never travels here, and a stranger at that port is found out at once.
 """
@@ -13,6 +14,8 @@ import contextlib
 import socket
 import ssl
 from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import NamedTuple
 
 from tabletdb.client.credentials import Credentials
 from tabletdb.client.network import checked
@@ -20,9 +23,18 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Unavailable
 
 LONGEST_WAIT_SECONDS = 1.0
+# How long a server may hold a call, so that its refusal still arrives within that wait.
+HOLD_MS = 900
 LENGTH_BYTES = 4
 
 _CONNECT_SECONDS = 0.25
+
+
+class Arrival(NamedTuple):
+    page: pb.Page
+    responses: list[bytes]
+    # The line is still borrowed, for the next page.
+    has_more: bool
 
 
 class Lines:
@@ -65,13 +77,30 @@ class Lines:
     def reply(self, line: "Line") -> pb.Reply:
         """As from `Network.call`, waiting `LONGEST_WAIT_SECONDS` at most for the server to say anything."""
         try:
-            reply = pb.Reply.FromString(line.receive(int.from_bytes(line.receive(LENGTH_BYTES))))
+            reply = line.receive_reply()
         except BaseException as error:
             raise line.broken_by(error) from None
+        self._give_back(line)
+        return checked(reply)
+
+    def page(self, line: "Line", call_after: Callable[[pb.Page], pb.Call | None]) -> "Arrival":
+        """As `reply`, to a scan's call. The server begins on the next while this page's rows are on their way."""
+        try:
+            reply = line.receive_reply()
+            if call := None if self._closed else call_after(reply.page):
+                call.timeout_ms = HOLD_MS
+                line.connection.sendall(framed(call.SerializeToString()))
+            responses = [*reply.page.responses, *map(line.receive, reply.page.following)]
+        except BaseException as error:
+            raise line.broken_by(error) from None
+        if not call:
+            self._give_back(line)
+        return Arrival(checked(reply).page, responses, call is not None)
+
+    def _give_back(self, line: "Line") -> None:
         self._idle[line.address].append(line)
         if self._closed:
             self.close()
-        return checked(reply)
 
     def close(self) -> None:
         self._closed = True
@@ -93,6 +122,9 @@ class Line:
     def broken_by(self, error: BaseException) -> BaseException:
         self.close()
         return Unavailable(f"{self.address} is unavailable ({error})") if isinstance(error, OSError) else error
+
+    def receive_reply(self) -> pb.Reply:
+        return pb.Reply.FromString(self.receive(int.from_bytes(self.receive(LENGTH_BYTES))))
 
     def receive(self, size: int) -> bytes:
         if len(data := self._incoming.read(size)) < size:

@@ -1,16 +1,21 @@
 """One pass of a read of many rows."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
 
 from tabletdb.client.reading import Reading
 from tabletdb.client.retry import Attempts
-from tabletdb.client.session import Session
-from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.client.router import Router
+from tabletdb.client.session import ReceivePage, Session
 from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.errors import TabletDBError, Unavailable
 
-_Coming = Callable[[], Awaitable[pb.Page]]
+
+class Page(NamedTuple):
+    rows: int
+    # Serialized ReadRowsResponses.
+    responses: Sequence[bytes]
 
 
 class Pages:
@@ -19,38 +24,48 @@ class Pages:
     def __init__(self, session: Session, table: str, request: Message | None) -> None:
         self._session = session
         self._reading = None if request is None else Reading(table, request)
-        self._coming: _Coming | None = None
+        # At most one of these is set.
+        self._on_line: ReceivePage | None = None
+        self._in_router: Callable[[], Awaitable[Page]] | None = None
         # A line gives up on a slow answer, which is then asked for again. That should happen once at most.
         self._uses_lines = True
 
-    async def next(self) -> pb.Page | None:
-        if (reading := self._reading) is None or (reading.finished and self._coming is None):
+    async def next(self) -> Page | None:
+        if (reading := self._reading) is None:
             return None
-        coming, self._coming = self._coming or await self._ask(reading), None
-        page = await coming()
-        if not reading.finished:
-            self._coming = await self._ask(reading)
+        await self._ask(reading)
+        on_line, in_router = self._on_line, self._in_router
+        self._on_line = self._in_router = None
+        page = await self._receive(reading, on_line) if on_line else await in_router() if in_router else None
+        await self._ask(reading)
         return page
 
-    async def _ask(self, reading: Reading) -> _Coming:
-        tablets = self._session.router.locator.cached.get(reading.table)
-        # Whatever is wrong, the router finds it out again, and either gets past it or raises it in its turn.
-        with contextlib.suppress(TabletDBError):
-            if (
-                tablets
-                and self._uses_lines
-                and (reply := await self._session.send_on_line(*reading.next_call(tablets)))
-            ):
-                return lambda: self._receive(reading, reply)
-        return await self._session.start(self._session.router.read_page(reading, self._attempts()))
+    async def _ask(self, reading: Reading) -> None:
+        if self._on_line or self._in_router or reading.finished:
+            return
+        session = self._session
+        if self._uses_lines and (tablets := session.router.locator.cached.get(reading.table)):
+            # Whatever is wrong, the router finds it out again, and either gets past it or raises it in its turn.
+            with contextlib.suppress(TabletDBError):
+                self._on_line = await session.send_on_line(*reading.next_call(tablets))
+        if not self._on_line:
+            self._in_router = await session.start(_through_router(session.router, reading, self._attempts()))
 
-    async def _receive(self, reading: Reading, reply: Callable[[], pb.Reply]) -> pb.Page:
+    async def _receive(self, reading: Reading, receive: ReceivePage) -> Page:
         attempts = self._attempts()
         try:
-            return reading.advance(reply().page)
+            page, responses, has_more = receive(reading.call_after)
         except TabletDBError as error:
             self._uses_lines = not isinstance(error, Unavailable)
-        return await self._session.run(self._session.router.read_page(reading, attempts))
+            return await self._session.run(_through_router(self._session.router, reading, attempts))
+        reading.advance(page)
+        self._on_line = receive if has_more else None
+        return Page(page.rows, responses)
 
     def _attempts(self) -> Attempts:
         return Attempts(self._session.router.clock, self._session.timeout, patient=True)
+
+
+async def _through_router(router: Router, reading: Reading, attempts: Attempts) -> Page:
+    page = await router.read_page(reading, attempts)
+    return Page(page.rows, page.responses)

@@ -3,11 +3,13 @@
 It keeps its place as a row key, which means the same under any arrangement of tablets.
 """
 
+import copy
+
 from tabletdb.client.keyspace import Cursor, Tablet, TabletMap, check_same_table, row_set_of
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument
-from tabletdb.protocol.ranges import RowRange
+from tabletdb.protocol.ranges import RowRange, successor
 from tabletdb.protocol.schema import parse
 
 
@@ -24,6 +26,8 @@ class Reading:
         self._repeat_key_inside_values = repeat_key_inside_values
         self._table_id: int | None = None
         self._asked: tuple[int | None, list[RowRange]] = None, []
+        self._asked_early: list[RowRange] = []
+        self._tablet_id = 0
         self.finished = self._cursor.finished
 
     def next_call(self, tablets: TabletMap) -> tuple[Tablet, pb.Call]:
@@ -31,18 +35,35 @@ class Reading:
         check_same_table(self.table, self._table_id, tablets)
         tablet, stretch = self._cursor.next_stretch(tablets)
         self._asked = tablets.table_id, stretch
-        self._part.rows.CopyFrom(row_set_of(stretch[::-1] if self._part.reversed else stretch))
-        request = self._part.SerializeToString()
-        return tablet, pb.Call(request=request, repeat_key_inside_values=self._repeat_key_inside_values)
+        self._asked_early = []
+        return tablet, self._call_for(tablet.id, stretch, self._part)
+
+    def call_after(self, page: pb.Page) -> pb.Call | None:
+        """The call for more of the same stretch, which can be sent before `page` has arrived whole."""
+        limit, (_, stretch) = self._part.rows_limit, self._asked
+        if not page.resume_after or 0 < limit <= page.rows:
+            return None
+        unread = RowRange(end=page.resume_after) if self._part.reversed else RowRange(successor(page.resume_after))
+        self._asked_early = [inside for rows in stretch if (inside := rows.intersect(unread))]
+        part = copy.copy(self._part)
+        part.rows_limit = max(limit - page.rows, 0)
+        return self._call_for(self._tablet_id, self._asked_early, part) if self._asked_early else None
 
     def advance(self, page: pb.Page) -> pb.Page:
-        """Take the answer to the latest call."""
+        """Take the answer to the earliest call that has had none."""
         self._table_id, stretch = self._asked
         self._cursor.advance(stretch, page.resume_after)
+        self._asked, self._asked_early = (self._table_id, self._asked_early), []
         limit = self._part.rows_limit
         self.finished = self._cursor.finished or 0 < limit <= page.rows
         self._part.rows_limit = max(limit - page.rows, 0)
         return page
+
+    def _call_for(self, tablet_id: int, stretch: list[RowRange], part: Message) -> pb.Call:
+        self._tablet_id = tablet_id
+        part.rows.CopyFrom(row_set_of(stretch[::-1] if part.reversed else stretch))
+        repeat_key = self._repeat_key_inside_values
+        return pb.Call(tablet=tablet_id, request=part.SerializeToString(), repeat_key_inside_values=repeat_key)
 
 
 def is_scan(call: pb.Call) -> bool:

@@ -17,7 +17,7 @@ import uvloop
 
 from tabletdb.client.credentials import Credentials
 from tabletdb.client.keyspace import Tablet
-from tabletdb.client.lines import LONGEST_WAIT_SECONDS, Line, Lines
+from tabletdb.client.lines import HOLD_MS, LONGEST_WAIT_SECONDS, Arrival, Line, Lines
 from tabletdb.client.network import SMALL_REQUEST_BYTES, GrpcNetwork
 from tabletdb.client.retry import Attempts
 from tabletdb.client.router import Router
@@ -27,6 +27,8 @@ from tabletdb.protocol.errors import FailedPrecondition, TabletDBError
 from tabletdb.protocol.schema import Schema
 
 T = TypeVar("T")
+
+ReceivePage = Callable[[Callable[[pb.Page], pb.Call | None]], Arrival]
 
 _MOST_HELD_LINES = 8
 
@@ -60,8 +62,8 @@ class Session:
         await asyncio.sleep(0)
         return lambda: self.result(task)
 
-    async def send_on_line(self, tablet: Tablet, call: pb.Call) -> Callable[[], pb.Reply] | None:
-        """Gives a function that waits for the reply, or None if there is no line and so nothing was sent."""
+    async def send_on_line(self, tablet: Tablet, call: pb.Call) -> ReceivePage | None:
+        """Ask for a page. Gives `Lines.page` for that line, or None if there is no line and so nothing was sent."""
         return None
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -121,7 +123,7 @@ class Session:
     def _aim(self, call: pb.Call, tablet: Tablet) -> bool:
         """Address the call to the tablet's owner, if it can go there directly."""
         call.tablet = tablet.id
-        call.timeout_ms = int(LONGEST_WAIT_SECONDS * 900)
+        call.timeout_ms = HOLD_MS
         return (
             bool(tablet.address)
             and len(call.request) <= SMALL_REQUEST_BYTES
@@ -164,20 +166,22 @@ class BlockingSession(Session):
 
         return result
 
-    async def send_on_line(self, tablet: Tablet, call: pb.Call) -> Callable[[], pb.Reply] | None:
+    async def send_on_line(self, tablet: Tablet, call: pb.Call) -> ReceivePage | None:
         may_hold_one = len(self._held_lines) < _MOST_HELD_LINES
         if not (may_hold_one and self._aim(call, tablet) and (line := await self._line_to(tablet.address))):
             return None
         self._lines.send(line, call)
         self._held_lines.add(line)
 
-        def reply() -> pb.Reply:
+        def receive(call_after: Callable[[pb.Page], pb.Call | None]) -> Arrival:
             if _PROCESS.is_forked:
                 raise _forked()
             self._held_lines.discard(line)
-            return self._lines.reply(line)
+            if (arrival := self._lines.page(line, call_after)).has_more:
+                self._held_lines.add(line)
+            return arrival
 
-        return reply
+        return receive
 
     async def close(self) -> None:
         if closing := self.begin_closing():

@@ -169,7 +169,7 @@ class EntryFailure(_message.Message):
     def __init__(self, index: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class Page(_message.Message):
-    __slots__ = ("responses", "rows", "resume_after", "cells", "rows_seen", "cells_seen", "last_row")
+    __slots__ = ("responses", "rows", "resume_after", "cells", "rows_seen", "cells_seen", "last_row", "following")
     RESPONSES_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     RESUME_AFTER_FIELD_NUMBER: _ClassVar[int]
@@ -177,6 +177,7 @@ class Page(_message.Message):
     ROWS_SEEN_FIELD_NUMBER: _ClassVar[int]
     CELLS_SEEN_FIELD_NUMBER: _ClassVar[int]
     LAST_ROW_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWING_FIELD_NUMBER: _ClassVar[int]
     responses: _containers.RepeatedScalarFieldContainer[bytes]
     rows: int
     resume_after: bytes
@@ -184,7 +185,8 @@ class Page(_message.Message):
     rows_seen: int
     cells_seen: int
     last_row: bytes
-    def __init__(self, responses: _Optional[_Iterable[bytes]] = ..., rows: _Optional[int] = ..., resume_after: _Optional[bytes] = ..., cells: _Optional[int] = ..., rows_seen: _Optional[int] = ..., cells_seen: _Optional[int] = ..., last_row: _Optional[bytes] = ...) -> None: ...
+    following: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, responses: _Optional[_Iterable[bytes]] = ..., rows: _Optional[int] = ..., resume_after: _Optional[bytes] = ..., cells: _Optional[int] = ..., rows_seen: _Optional[int] = ..., cells_seen: _Optional[int] = ..., last_row: _Optional[bytes] = ..., following: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("id", "error", "response", "page", "failures")

@@ -73,17 +73,23 @@ async def _answer_calls(
 ) -> None:
     while (size := int.from_bytes(await reader.readexactly(LENGTH_BYTES))) <= 2 * SMALL_REQUEST_BYTES:
         call = parse(pb.Call, await reader.readexactly(size), "a call")
-        if is_scan(call):
-            # By then the client has hung up, and asked again another way.
-            async with asyncio.timeout(LONGEST_WAIT_SECONDS):
-                reply = (await answer(call)).SerializeToString()
-        else:
-            reply = (await answer(call)).SerializeToString()
+        parts = await _parts_of_page(answer(call)) if is_scan(call) else [(await answer(call)).SerializeToString()]
         if writer.is_closing():
             return
-        writer.writelines([len(reply).to_bytes(LENGTH_BYTES), reply])
-        size, reply = len(reply), b""
+        writer.writelines([len(parts[0]).to_bytes(LENGTH_BYTES), *parts])
+        size = sum(map(len, parts))
+        del parts
         await (_drain_as_scan(writer, size, scans) if size > SMALL_REQUEST_BYTES else writer.drain())
+
+
+async def _parts_of_page(answer: Awaitable[pb.Reply]) -> list[bytes]:
+    # By then the client has hung up, and asked again another way.
+    async with asyncio.timeout(LONGEST_WAIT_SECONDS):
+        reply = await answer
+    if responses := list(reply.page.responses):
+        reply.page.ClearField("responses")
+        reply.page.following.extend(map(len, responses))
+    return [reply.SerializeToString(), *responses]
 
 
 async def _drain_as_scan(writer: asyncio.StreamWriter, size: int, scans: Quota) -> None:

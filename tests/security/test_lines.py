@@ -11,6 +11,8 @@ from tabletdb.client import lines
 from tabletdb.client.credentials import Credentials
 from tabletdb.protocol import tabletdb_pb2 as pb
 
+LARGE_KEYS = [b"%02d" % number for number in range(30)]
+
 
 def offer_for(secured, address, token):
     with secured.channel(address, token) as channel:
@@ -19,7 +21,7 @@ def offer_for(secured, address, token):
 
 def call(pool, line, request):
     pool.send(line, request)
-    return pool.reply(line)
+    return pool.page(line, lambda page: None)
 
 
 def test_a_line_needs_a_fresh_ticket_and_tls_and_has_its_tokens_rights(secured, table_id):
@@ -69,17 +71,46 @@ def test_a_client_that_cannot_reach_the_port_uses_grpc_and_rarely_tries_again(se
     assert 1 <= len(attempts) <= 3
 
 
-def test_dropped_and_paused_scans_hold_few_lines_and_answer_no_other_call(db, table_id):
-    table = db.create_table(table_id, ["f"])
+@pytest.fixture(scope="module")
+def large_rows(db):
+    table = db.create_table("rows-on-lines", ["f"])
     with table.batch() as batch:
-        for number in range(30):
-            batch.put(b"%02d" % number, {"f:": bytes(100_000)})
+        for key in LARGE_KEYS:
+            batch.put(key, {"f:": bytes(100_000)})
+    return table
+
+
+def test_dropped_and_paused_scans_hold_few_lines_and_answer_no_other_call(large_rows):
+    table = large_rows
     descriptors = psutil.Process().num_fds()
-    for number in range(30):
-        key = b"%02d" % number
+    for key in LARGE_KEYS:
         assert next(iter(table.scan(start=key))).key == key
         assert table.get(key).key == key
     paused = [iter(table.scan()) for _ in range(40)]
     assert {next(scan).key for scan in paused} == {b"00"}
     assert psutil.Process().num_fds() < descriptors + 20
     assert {sum(1 for _ in scan) for scan in paused} == {29}
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"reverse": True}, {"limit": 25}, {"limit": 20, "reverse": True, "start": "07"}]
+)
+@pytest.mark.parametrize("lost", [None, 1, 2, 3])
+def test_a_scan_is_whole_though_a_page_is_lost_after_the_next_was_asked_for(large_rows, monkeypatch, options, lost):
+    receive, pages = lines.Line.receive, []
+
+    def losing(line, size):
+        data = receive(line, size)
+        if size > 50_000:
+            pages.append(size)
+            if len(pages) == lost:
+                raise ConnectionResetError
+        return data
+
+    monkeypatch.setattr(lines.Line, "receive", losing)
+    keys = [key for key in LARGE_KEYS if key >= options.get("start", "").encode()]
+    expected = (keys[::-1] if "reverse" in options else keys)[: options.get("limit")]
+    assert [row.key for row in large_rows.scan(**options)] == expected
+    assert len(pages) >= min(lost or 2, 2), "the pages came on a line"
+    pages.clear()
+    assert [row.key for row in large_rows.get_many(expected[::2])] == expected[::2]
