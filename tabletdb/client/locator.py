@@ -5,17 +5,15 @@ import contextlib
 from collections.abc import Sequence
 
 from tabletdb.client.keyspace import TabletMap
-from tabletdb.client.retry import Attempts
+from tabletdb.client.retry import PASSING, Attempts
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import (
     DeadlineExceeded,
     NotFound,
-    NotServed,
     Overloaded,
     Refused,
     ResourceExhausted,
     TabletDBError,
-    Unavailable,
 )
 from tabletdb.protocol.network import Network
 
@@ -103,7 +101,7 @@ class Locator:
                     for task in [task for task in asking if task.done()]:
                         asking.remove(task)
                         found = task.result()
-                        if not isinstance(found, NotServed | Unavailable | DeadlineExceeded | Overloaded):
+                        if not isinstance(found, (*PASSING, Overloaded)):
                             return found
                         if failure is None or isinstance(failure, Refused):
                             failure = found
@@ -117,7 +115,7 @@ class Locator:
     async def _ask(self, address: str, table: str, timeout: float) -> TabletMap | TabletDBError:
         try:
             locations = await self._network.request(address, "Locate", pb.LocateRequest(table=table), timeout)
-        except (NotServed, Unavailable, DeadlineExceeded) as error:
+        except PASSING as error:
             return error
         except ResourceExhausted as error:
             self.has_connected = True

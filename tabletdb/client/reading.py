@@ -35,8 +35,8 @@ class Reading:
         check_same_table(self.table, self._table_id, tablets)
         tablet, stretch = self._cursor.next_stretch(tablets)
         self._asked = tablets.table_id, stretch
-        self._asked_early = []
-        return tablet, self._call_for(tablet.id, stretch, self._part)
+        self._tablet_id, self._asked_early = tablet.id, []
+        return tablet, self._call_for(stretch, self._part)
 
     def call_after(self, page: pb.Page) -> pb.Call | None:
         """The call for more of the same stretch, which can be sent before `page` has arrived whole."""
@@ -47,7 +47,7 @@ class Reading:
         self._asked_early = [inside for rows in stretch if (inside := rows.intersect(unread))]
         part = copy.copy(self._part)
         part.rows_limit = max(limit - page.rows, 0)
-        return self._call_for(self._tablet_id, self._asked_early, part) if self._asked_early else None
+        return self._call_for(self._asked_early, part) if self._asked_early else None
 
     def advance(self, page: pb.Page) -> pb.Page:
         """Take the answer to the earliest call that has had none."""
@@ -59,11 +59,10 @@ class Reading:
         self._part.rows_limit = max(limit - page.rows, 0)
         return page
 
-    def _call_for(self, tablet_id: int, stretch: list[RowRange], part: Message) -> pb.Call:
-        self._tablet_id = tablet_id
+    def _call_for(self, stretch: list[RowRange], part: Message) -> pb.Call:
         part.rows.CopyFrom(row_set_of(stretch[::-1] if part.reversed else stretch))
         repeat_key = self._repeat_key_inside_values
-        return pb.Call(tablet=tablet_id, request=part.SerializeToString(), repeat_key_inside_values=repeat_key)
+        return pb.Call(tablet=self._tablet_id, request=part.SerializeToString(), repeat_key_inside_values=repeat_key)
 
 
 def is_scan(call: pb.Call) -> bool:

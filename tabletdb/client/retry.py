@@ -28,7 +28,8 @@ T = TypeVar("T")
 # How long a silent server is trusted before we look for its successor, and how often we look.
 PATIENCE_SECONDS = 0.5
 
-_PASSING = (NotServed, Unavailable, DeadlineExceeded)
+# Another try, or another server, may get past these.
+PASSING = (NotServed, Unavailable, DeadlineExceeded)
 # Given in answer to a resend, these speak for the earlier attempts too.
 _VERDICTS = (InvalidArgument, NotFound, AlreadyExists, FailedPrecondition)
 
@@ -65,7 +66,7 @@ class Attempts:
 
     def failed(self, error: TabletDBError, *, sent: bool = True) -> None:
         """Note a failure that another try may get past, and raise any other. `sent` is false for a failed look-up."""
-        if not isinstance(error, _PASSING) and not (self._patient and isinstance(error, Overloaded)):
+        if not isinstance(error, PASSING) and not (self._patient and isinstance(error, Overloaded)):
             if self.in_doubt and not isinstance(error, _VERDICTS):
                 raise OutcomeUnknown(f"the write may or may not have been applied: {error}") from error
             raise error

@@ -57,11 +57,10 @@ def encode_group(records: Sequence[Record], path: str, offset: int) -> bytes:
 
 def decode_groups(data: bytes, path: str) -> Iterator[Group]:
     view = memoryview(data)
-    offset = 0
-    while offset < len(data):
+    # A last group may itself end in such bytes, so they only say where no further group can begin.
+    offset, unpadded = 0, len(data.rstrip(PADDING))
+    while offset < unpadded:
         if not _is_header(data, path, offset):
-            if len(data.rstrip(PADDING)) <= offset:
-                return
             yield Group(offset, None)
             offset = _next_header(data, path, offset)
             continue

@@ -41,6 +41,6 @@ class Admission:
         self._bytes.used += size
 
     def leave(self, size: int, scans: int = 0) -> None:
-        self.requests.used -= 1
-        self._bytes.used -= size
-        self.scans.used -= scans
+        self.requests.give_back()
+        self._bytes.give_back(size)
+        self.scans.give_back(scans)

@@ -82,11 +82,10 @@ class Data:
         entry = batch.entries.add(row_key=request.row_key, mutations=request.mutations)
         if request.HasField("idempotency"):
             entry.idempotency.CopyFrom(request.idempotency)
-        table, row, write = _table_of(request), request.row_key, batch.SerializeToString()
-        for failure in (
-            await self._router.write_row(table, row, pb.Call.MUTATE_ROWS, write, exchange.timeout)
-        ).failures:
-            raise error_from(failure.error.code, failure.error.message)
+        table, write = _table_of(request), batch.SerializeToString()
+        reply = await self._router.write_row(table, request.row_key, pb.Call.MUTATE_ROWS, write, exchange.timeout)
+        if reply.failures:
+            raise error_from(reply.failures[0].error.code, reply.failures[0].error.message)
         return b""
 
     @rpc(v2.MutateRowsRequest, v2.MutateRowsResponse, rules.writer, streams=True)
