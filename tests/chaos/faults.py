@@ -6,7 +6,7 @@ import shutil
 import time
 from collections import Counter
 
-from tests.chaos.workload import Workload
+from tests.chaos.workload import RESHAPES, Workload
 from tests.support.cluster import Cluster
 
 SESSION_SECONDS = 2
@@ -80,11 +80,15 @@ def fault_names(store_service):
 
 
 def run_chaos(directory, zookeeper, store_service, count, seed):
-    """Return a summary if the cluster kept its promises. Each kind of fault takes its turn."""
+    """Return a summary if the cluster kept its promises. Each kind of fault takes its turn.
+
+    Past `count`, faults go on for up to one more round, until every kind of reshaping has succeeded among them.
+    """
     choices = random.Random(seed)
     names = fault_names(store_service)
     rounds = (choices.sample(names, len(names)) for _ in itertools.count())
-    schedule = list(itertools.islice(itertools.chain.from_iterable(rounds), count))
+    schedule = list(itertools.islice(itertools.chain.from_iterable(rounds), count + len(names)))
+    struck = Counter()
     cluster = Cluster.on(
         store_service,
         directory,
@@ -98,6 +102,9 @@ def run_chaos(directory, zookeeper, store_service, count, seed):
         faults = Faults(cluster, store_service, seed)
         with Workload(cluster, seed=seed, reshape=True) as workload:
             for name in schedule:
+                if struck.total() >= count and len(workload.reshapes) == len(RESHAPES):
+                    break
+                struck[name] += 1
                 print(time.strftime("%H:%M:%S"), name, file=log)
                 getattr(faults, name)()
                 # One fault in three strikes during the recovery from the last.
@@ -108,7 +115,7 @@ def run_chaos(directory, zookeeper, store_service, count, seed):
             workload.wait_for_every_row()
         workload.check()
     return {
-        "faults": dict(Counter(schedule)),
+        "faults": dict(struck),
         "operations": dict(Counter(operation.kind for operation in workload.operations)),
         "of unknown outcome": sum(operation.result is None for operation in workload.operations),
         "ballast rows": workload.ballast_rows,

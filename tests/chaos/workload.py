@@ -22,6 +22,7 @@ TABLE = "chaos"
 COLUMN = "f:n"
 ROWS = [f"{number:02}" for number in range(12)]
 TIMEOUT = 60
+RESHAPES = ("split", "move", "merge")
 _CLIENTS = 2
 _KINDS = {"get": 8, "increment": 6, "put": 2, "swap": 3, "delete": 1}
 
@@ -151,18 +152,20 @@ class Workload:
                 self.failures += [cause for _, cause in error.failures]
 
     async def _keep_reshaping(self, db):
-        while await self._carry_on(0.2):
-            # One fails when its server or tablet has gone meanwhile. `reshapes` counts the rest.
-            with suppress(TabletDBError, TimeoutError):
-                async with asyncio.timeout(10):
-                    row = self._random.choice(ROWS[1:])
-                    if self._random.random() < 0.4:
-                        change = "move"
-                        await db.move(TABLE, row, self._random.choice(self._cluster.servers).address)
-                    else:
-                        change = "merge" if row.encode() in {t.start for t in await db.tablets(TABLE)} else "split"
-                        await getattr(db, change)(TABLE, row)
-                    self.reshapes[change] += 1
+        """The kind that has succeeded least goes next: faults leave time for only a few in a short run."""
+        with (self._cluster.directory / "reshapes.log").open("w", buffering=1) as log:
+            while await self._carry_on(0.2):
+                try:
+                    async with asyncio.timeout(10):
+                        possible = _possible_reshapes(await db.tablets(TABLE), self._cluster.servers)
+                        kind = min(filter(possible.get, RESHAPES), key=self.reshapes.__getitem__)
+                        arguments = self._random.choice(possible[kind])
+                        print(time.strftime("%H:%M:%S"), kind, *arguments, file=log)
+                        await getattr(db, kind)(TABLE, *arguments)
+                    self.reshapes[kind] += 1
+                except (TabletDBError, TimeoutError) as error:
+                    # Its server, master or tablet may have gone meanwhile.
+                    print(time.strftime("%H:%M:%S"), "failed:", repr(error), file=log)
 
     async def _remember_tablets(self, network, address, tablets):
         request = pb.LocateRequest(table=f"projects/local/instances/local/tables/{TABLE}")
@@ -203,6 +206,15 @@ class Workload:
             assert not reply.failures, reply
             self._record(row, kind, began, _number(next(iter(rows_of(reply.page.responses)), None)), value)
             self.stubborn_answers[address] += 1
+
+
+def _possible_reshapes(tablets, servers):
+    boundaries = [tablet.start for tablet in tablets[1:]]
+    return {
+        "split": [(row,) for row in ROWS[1:] if row.encode() not in boundaries],
+        "move": [(t.start, server.address) for t in tablets for server in servers if server.address != t.server],
+        "merge": [(key,) for key in boundaries],
+    }
 
 
 async def _perform(table, row, kind, value, expected):
