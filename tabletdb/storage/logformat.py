@@ -55,10 +55,11 @@ def encode_group(records: Sequence[Record], path: str, offset: int) -> bytes:
     return b"".join([fields, _header_checksum(fields, path, offset), directory, *bodies])
 
 
-def decode_groups(data: bytes, path: str) -> Iterator[Group]:
+def decode_groups(data: bytes, path: str, *, is_newest: bool = True) -> Iterator[Group]:
+    """Only a log's newest segment may be padded: in any other, padding is where a write was lost."""
     view = memoryview(data)
     # A last group may itself end in such bytes, so they only say where no further group can begin.
-    offset, unpadded = 0, len(data.rstrip(PADDING))
+    offset, unpadded = 0, len(data.rstrip(PADDING) if is_newest else data)
     while offset < unpadded:
         if not _is_header(data, path, offset):
             yield Group(offset, None)

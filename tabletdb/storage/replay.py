@@ -112,20 +112,26 @@ class LogSorter:
         for start in range(0, len(segments), window):
             batch = segments[start : start + window]
             contents = await asyncio.gather(
-                *(asyncio.to_thread(self._read, server, segment, salvaging) for segment in batch)
+                *(asyncio.to_thread(self._read, server, segment, newest, salvaging) for segment in batch)
             )
             for segment, data in zip(batch, contents, strict=True):
                 await asyncio.to_thread(sorter.feed, segment, data)
 
-    def _read(self, server: str, segment: int, salvaging: bool) -> bytes | None:
+    def _read(self, server: str, segment: int, newest: int, salvaging: bool) -> bytes | None:
+        path = segment_path(server, segment)
         try:
-            return self._store.read_appended(segment_path(server, segment))
+            data = self._store.read_appended(path)
+            groups = list(decode_groups(data, path)) if segment == newest else []
+            if all(group.records is not None for group in groups[:-1]):
+                return data
+            # A live writer may have overtaken the reading, within padding. It has finished all but the last of these.
+            return self._store.read_appended(path)[: groups[-1].offset] + data[groups[-1].offset :]
         except FileNotFoundError:
             return b""  # If it was the newest, its writer crashed before syncing it.
         except OSError as error:
             if salvaging and error.errno == errno.EIO:
                 return None
-            raise OSError(f"cannot read {self._store.url}/{segment_path(server, segment)}: {error}") from error
+            raise OSError(f"cannot read {self._store.url}/{path}: {error}") from error
 
 
 class _Pass:
@@ -141,7 +147,7 @@ class _Pass:
     def feed(self, segment: int, data: bytes | None) -> None:
         path = segment_path(self._server, segment)
         file = f"{self._url}/{path}"
-        groups = list(decode_groups(data or b"", path))
+        groups = list(decode_groups(data or b"", path, is_newest=segment == self._newest))
         if data is None:
             self._suspect(segment, f"{file} cannot be read")
         elif segment == self._newest:

@@ -222,3 +222,25 @@ def test_a_group_that_is_torn_over_padding_is_dropped_and_reported(store, tmp_pa
     assert first == [b"one", b"two", b"three"] + [b"x" * 1400] * (torn == last)
     assert second == [b"uno", b"dos"]
     assert ("dropped the torn" in caplog.text) == (0 < len(sectors_written) < 3)
+
+
+def test_padding_in_place_of_an_older_segments_last_group_is_damage(store, tmp_path):
+    lost = encoded(0, GROUPS[:-1]).ljust(len(encoded(0, GROUPS)), b"~")
+    first, second = recover(store, tmp_path, {0: lost, 1: encoded(1, [[Record(2, 1, 3, b"tres")]])})
+    assert "000000000000 is damaged at byte" in str(first)
+    assert second == [b"uno", b"dos", b"tres"]
+
+
+def test_a_live_writer_that_overtakes_the_reader_is_not_taken_for_damage(store, tmp_path, monkeypatch):
+    written = list(GROUPS)
+
+    def read_while_writing(path):
+        """The reader passes a group's place before it is written, and the next one's after."""
+        ends = [len(encoded(0, written))]
+        for _ in range(2):
+            written.append([Record(3, 1, len(written), b"another tablet's")])
+            ends.append(len(data := encoded(0, written)))
+        return data[: ends[0]].ljust(ends[1], b"~") + data[ends[1] :] + b"~" * 500
+
+    monkeypatch.setattr(store, "read_appended", read_while_writing)
+    assert recover(store, tmp_path, {0: b""}) == [[b"one", b"two", b"three"], [b"uno", b"dos"]]

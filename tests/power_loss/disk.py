@@ -67,8 +67,7 @@ class Disk:
             if is_directory:
                 yield from self._walk(inode, f"{prefix}{name}/", kept)
             elif kept == NAMES:
-                data = self._present(inode)
-                yield prefix + name, data[: (len(self._synced.get(inode, b"")) + len(data)) // 2]
+                yield prefix + name, _half_written(self._synced.get(inode, b""), self._present(inode))
             else:
                 yield prefix + name, self._synced.get(inode, b"")
 
@@ -86,3 +85,11 @@ class Disk:
         if (inode := os.stat(path).st_ino) not in self._descriptors:
             self._descriptors[inode] = os.open(path, os.O_RDONLY)
         return inode
+
+
+def _half_written(synced, present):
+    changed = [at for at in range(len(present)) if present[at : at + 1] != synced[at : at + 1]]
+    if not changed:
+        return present
+    middle = (changed[0] + changed[-1] + 1) // 2
+    return present[:middle] + synced[middle:]

@@ -149,6 +149,17 @@ def test_what_was_acknowledged_survives_power_loss_at_every_step(kept):
         recover(files, promises)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kept", [NOTHING, NAMES])
+def test_so_it_does_where_the_logs_are_padded(kept):
+    with mock.patch.multiple(directory_module, _RUN_OF_APPENDS=0, _PADDING_BYTES=1000):
+        states = outages(kept)
+    padded = [promises for files, promises in states if any(data.endswith(b"~" * 100) for data in files.values())]
+    assert {promises.doing for promises in padded} >= {"write", "checkpoint", "split", "trim"}
+    for files, promises in states:
+        recover(files, promises)
+
+
 def without_sync_in(caller):
     sync = directory_module._sync
 
