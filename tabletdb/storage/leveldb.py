@@ -37,6 +37,7 @@ BLOCK_CACHE_BYTES = 64 * KIB
 _ENTRY_OVERHEAD_BYTES = 32
 # With one more file at level 0, LevelDB makes every write sleep.
 _LEVEL_0_LIMIT = 7
+_LOG_NAMES_AHEAD = 3
 _SLICE_EDITS = 2000
 _BELOW_ALL_KEYS = b"\x00\x00"
 # These threads only wait for LevelDB's one background thread; transfers must not queue behind them.
@@ -154,7 +155,10 @@ class WorkingCopy:
         while int(self._db.get_property(b"leveldb.num-files-at-level0")) >= _LEVEL_0_LIMIT:
             self._raise_if_failed()
             await asyncio.sleep(0.01)
-        current_log = max(int(name[:-4]) for name in os.listdir(self.directory) if name.endswith(".log"))
+        # No flush is under way, so the MANIFEST names the log in use.
+        self.manifest.refresh()
+        current_log = self.manifest.log_number
+        self._discard_next_log()
         flushing_bytes = self.unflushed_bytes
         # LevelDB reports no failure, and may skip a flush that races a write, so the MANIFEST is the judge.
         for _ in range(5):
@@ -169,6 +173,17 @@ class WorkingCopy:
                     measures.totals.flushes += 1
                     return call
         raise OSError(f"LevelDB does not flush {self.directory}")
+
+    def _discard_next_log(self) -> None:
+        """LevelDB's log cannot be turned off, and is never read. So the names that it may take next lead nowhere.
+
+        LevelDB deletes the spare links in time. Should a compaction take all their numbers, the log is a real file.
+        """
+        tables = (int(name[:-4]) + 1 for name in os.listdir(self.directory) if name.endswith(".ldb"))
+        first = max([self.manifest.next_file_number, *tables])
+        for number in range(first, first + _LOG_NAMES_AHEAD):
+            with contextlib.suppress(OSError):
+                (self.directory / f"{number:06d}.log").symlink_to(os.devnull)
 
     async def flush_if_large(self) -> None:
         """For bulk work on a copy, between slices."""

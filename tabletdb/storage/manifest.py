@@ -23,6 +23,7 @@ class Manifest:
         self.files: dict[int, pb.LevelFile] = {}
         # Writes logged under a lower number are all in table files.
         self.log_number = 0
+        self.next_file_number = 0
         self.last_sequence = 0
         self.length = 0
         self._path = directory / (directory / "CURRENT").read_text().strip()
@@ -55,6 +56,8 @@ class Manifest:
                 edit.read(first)
             elif tag == _LOG_NUMBER:
                 self.log_number = first
+            elif tag == _NEXT_FILE:
+                self.next_file_number = first
             elif tag == _LAST_SEQUENCE:
                 self.last_sequence = first
             elif tag == _COMPACT_POINTER:
