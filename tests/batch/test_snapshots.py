@@ -1,6 +1,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from glob import glob
 
 import pytest
 
@@ -105,7 +106,8 @@ def test_the_commands(server, db, table_id):
 def test_files_are_shared_outlive_the_table_and_go_with_the_snapshot(tmp_path):
     def files():
         """LevelDB's data files in the store, but for those of METADATA."""
-        return {path for path in tmp_path.glob("tablets/*/*.ldb") if path.parent.name != "0"}
+        # Unlike Path.glob, this passes over a folder that the collector removes meanwhile.
+        return {path for path in glob("tablets/*/*.ldb", root_dir=tmp_path) if not path.startswith("tablets/0/")}
 
     with Serve(tmp_path) as server, tabletdb.connect(server.address) as db:
         before = contents(fill(db, "kept"))

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.slow
 
 @contextmanager
 def busy_cluster(directory, zookeeper, store_service=None, allow_timeouts=False, **options):
-    with Cluster.on(store_service, directory, zookeeper=zookeeper, session_timeout=2, **options) as cluster:
+    options.setdefault("session_timeout", 2)
+    with Cluster.on(store_service, directory, zookeeper=zookeeper, **options) as cluster:
         with Workload(cluster) as workload:
             yield cluster, workload
             workload.wait_for_every_row()
@@ -53,7 +54,9 @@ def test_a_paused_master_is_replaced_and_returns_as_a_standby(tmp_path, zookeepe
 
 
 def test_servers_join_and_leave_and_everything_restarts_in_turn(tmp_path, zookeeper):
-    with busy_cluster(tmp_path, zookeeper, masters=2) as (cluster, workload), cluster.connect() as db:
+    # No session is meant to expire here, not even while a starting process takes the cores.
+    busy = busy_cluster(tmp_path, zookeeper, masters=2, session_timeout=6)
+    with busy as (cluster, workload), cluster.connect() as db:
         newcomer = cluster.add("tabletserver")
         wait_until(lambda: newcomer.address in cluster.owners(TABLE))
         for daemon in cluster.daemons:

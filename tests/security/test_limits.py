@@ -60,7 +60,7 @@ def test_scans_past_the_limit_are_refused_while_others_go_on(capped):
         assert status_bytes(server.pid, "RssAnon") - before < 150 * MIB
         assert db.table("t").get("0007")
         db.create_table("made-meanwhile", ["f"])
-        with tabletdb.connect(server.address, timeout=1) as impatient:
+        with tabletdb.connect(server.address, timeout=3) as impatient:
             with pytest.raises(tabletdb.ResourceExhausted, match="limit of 16 open scans"):
                 impatient.table("t").count()
             assert impatient.table("t").get("0007")

@@ -77,7 +77,17 @@ def large_rows(db):
     with table.batch() as batch:
         for key in LARGE_KEYS:
             batch.put(key, {"f:": bytes(100_000)})
+    db.move(table.name, "", db.tablets(table.name)[0].server)  # Pins it.
     return table
+
+
+@pytest.fixture
+def on_lines(server, large_rows, monkeypatch):
+    """That table, for a client that knows where it is and has had no trouble with lines."""
+    monkeypatch.setattr(lines, "_CONNECT_SECONDS", 30)
+    with tabletdb.connect(server.address) as db:
+        db.table(large_rows.name).locations()
+        yield db.table(large_rows.name)
 
 
 def test_dropped_and_paused_scans_hold_few_lines_and_answer_no_other_call(large_rows):
@@ -96,7 +106,7 @@ def test_dropped_and_paused_scans_hold_few_lines_and_answer_no_other_call(large_
     "options", [{}, {"reverse": True}, {"limit": 25}, {"limit": 20, "reverse": True, "start": "07"}]
 )
 @pytest.mark.parametrize("lost", [None, 1, 2, 3])
-def test_a_scan_is_whole_though_a_page_is_lost_after_the_next_was_asked_for(large_rows, monkeypatch, options, lost):
+def test_a_scan_is_whole_though_a_page_is_lost_after_the_next_was_asked_for(on_lines, monkeypatch, options, lost):
     receive, pages = lines.Line.receive, []
 
     def losing(line, size):
@@ -110,7 +120,7 @@ def test_a_scan_is_whole_though_a_page_is_lost_after_the_next_was_asked_for(larg
     monkeypatch.setattr(lines.Line, "receive", losing)
     keys = [key for key in LARGE_KEYS if key >= options.get("start", "").encode()]
     expected = (keys[::-1] if "reverse" in options else keys)[: options.get("limit")]
-    assert [row.key for row in large_rows.scan(**options)] == expected
+    assert [row.key for row in on_lines.scan(**options)] == expected
     assert len(pages) >= min(lost or 2, 2), "the pages came on a line"
     pages.clear()
-    assert [row.key for row in large_rows.get_many(expected[::2])] == expected[::2]
+    assert [row.key for row in on_lines.get_many(expected[::2])] == expected[::2]
