@@ -1,6 +1,7 @@
 """When to try again, what to say on giving up, and the ids that make a resent write take effect once."""
 
 import asyncio
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
@@ -27,6 +28,7 @@ T = TypeVar("T")
 
 # How long a silent server is trusted before we look for its successor, and how often we look.
 PATIENCE_SECONDS = 0.5
+_SHORTEST_TRY_SECONDS = 0.05
 
 # Another try, or another server, may get past these.
 PASSING = (NotServed, Unavailable, DeadlineExceeded)
@@ -45,6 +47,7 @@ class Attempts:
         self._patient = patient
         self._deadline = clock.monotonic() + timeout
         self._first_failure: float | None = None
+        self._last_failure = -math.inf
         self._last_error: TabletDBError | None = None
         # Some attempt at a write got no answer, so it may have been applied.
         self.in_doubt = False
@@ -70,7 +73,9 @@ class Attempts:
             if self.in_doubt and not isinstance(error, _VERDICTS):
                 raise OutcomeUnknown(f"the write may or may not have been applied: {error}") from error
             raise error
-        self._last_error = error
+        # A try that had only a moment left says less than the one before it.
+        if not (isinstance(error, DeadlineExceeded) and self._deadline - self._last_failure < PATIENCE_SECONDS):
+            self._last_error, self._last_failure = error, self._clock.monotonic()
         if sent and self._writes and not isinstance(error, NotServed | Refused | Overloaded):
             self.in_doubt = True
 
@@ -79,8 +84,12 @@ class Attempts:
         now = self._clock.monotonic()
         if self._first_failure is None:
             self._first_failure = now
-        else:
-            await asyncio.sleep(min(max((now - self._first_failure) / 8, 0.005), 0.2, self.remaining()))
+            return
+        seconds, remaining = min(max((now - self._first_failure) / 8, 0.005), 0.2), self.remaining()
+        if remaining - seconds < min(_SHORTEST_TRY_SECONDS, self._timeout / 10):
+            # A try that the deadline cut off would leave in doubt a write that has only been refused.
+            seconds, self._deadline = remaining, now
+        await asyncio.sleep(seconds)
 
 
 class WriteIds:
@@ -91,6 +100,10 @@ class WriteIds:
         self._lock = threading.Lock()
         self._last = 0
         self._unfinished: OrderedDict[int, None] = OrderedDict()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unfinished
 
     def begin(self) -> pb.WriteId:
         with self._lock:

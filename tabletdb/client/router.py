@@ -93,15 +93,8 @@ class Router:
         finally:
             self.write_ids.finish(write)
 
-    async def mutate_rows(self, table: str, request: bytes, timeout: float) -> list[pb.EntryFailure]:
-        """Apply a serialized MutateRowsRequest. An error is raised only if it befell every entry's call."""
-        return [
-            pb.EntryFailure(index=entry, error=pb.Error(code=error.code, message=str(error)))
-            for entry, error in await self.mutate(table, request, timeout)
-        ]
-
     async def mutate(self, table: str, request: bytes, timeout: float, *, patient: bool = False) -> list[Failure]:
-        """As `mutate_rows`, with each failure as an exception."""
+        """Apply a serialized MutateRowsRequest. An error is raised only if it befell every entry's call."""
         attempts = Attempts.at_write(self.clock, timeout, patient=patient)
         tablets = await self.locator.tablets(table, attempts)
         return await self._mutate_divided(table, tablets, request, attempts, None, ())

@@ -16,14 +16,16 @@ from weakref import WeakSet
 import uvloop
 
 from tabletdb.client.credentials import Credentials
-from tabletdb.client.keyspace import Tablet
+from tabletdb.client.keyspace import Tablet, TabletMap
 from tabletdb.client.lines import HOLD_MS, LONGEST_WAIT_SECONDS, Arrival, Line, Lines
 from tabletdb.client.network import SMALL_REQUEST_BYTES, GrpcNetwork
 from tabletdb.client.retry import Attempts
 from tabletdb.client.router import Router
+from tabletdb.client.sharing import MOST_SHARED_BYTES, SharedWrite
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import SystemClock
 from tabletdb.protocol.errors import FailedPrecondition, TabletDBError
+from tabletdb.protocol.limits import MAX_RESEND_SECONDS
 from tabletdb.protocol.schema import Schema
 
 T = TypeVar("T")
@@ -40,6 +42,7 @@ class Session:
         _PROCESS.has_connected = True
         self._network = GrpcNetwork(credentials)
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._gathering: dict[Tablet, SharedWrite] = {}
         self.router = Router(self._network, addresses, SystemClock())
         self.timeout = timeout
         self.closed = False
@@ -93,6 +96,22 @@ class Session:
         finally:
             self.router.write_ids.finish(write)
 
+    async def mutate_row(self, table: str, row: bytes, request: bytes) -> pb.Reply:
+        """As `write_row`. While other writes are under way, those of one turn of the loop share a call."""
+        tablets = self.router.locator.cached.get(table)
+        if not (tablets and (shared := self._write_to_share(tablets.holding(row), len(request)))):
+            return await self.write_row(table, row, pb.Call.MUTATE_ROWS, request)
+        attempts, place = Attempts.at_write(self.router.clock, self.timeout), shared.join(request)
+        try:
+            try:
+                if reply := await shared.reply(place):
+                    return reply
+            except TabletDBError as error:
+                attempts.failed(error)
+            return await self._call_through_router(table, row, shared.call_for(place), attempts, tablets)
+        finally:
+            shared.leave()
+
     async def check_families(self, table: str, families: Iterable[str]) -> None:
         """A read of a misspelt family would otherwise just find nothing."""
         for family in families:
@@ -111,29 +130,50 @@ class Session:
 
     async def _call_row(self, table: str, row: bytes, call: pb.Call, attempts: Attempts) -> pb.Reply:
         """The first attempt goes around the router, whose watch for a server's successor costs as much as the rest."""
-        if (tablets := self.router.locator.cached.get(table)) and self._aim(call, tablet := tablets.holding(row)):
+        tablets = self.router.locator.cached.get(table)
+        if tablets and self._is_direct(tablet := tablets.holding(row), len(call.request)):
             try:
-                if reply := await self._call_directly(tablet, call, attempts):
+                if reply := await self._call_directly(tablet, _aimed(call, tablet), attempts.remaining()):
                     return reply
             except TabletDBError as error:
                 attempts.failed(error)
-        table_id = tablets.table_id if tablets and attempts.in_doubt else None
+        return await self._call_through_router(table, row, call, attempts, tablets)
+
+    async def _call_through_router(
+        self, table: str, row: bytes, call: pb.Call, attempts: Attempts, tried: TabletMap | None
+    ) -> pb.Reply:
+        table_id = tried.table_id if tried and attempts.in_doubt else None
         return await self.run(self.router.call_row(table, row, call, attempts, table_id))
 
-    def _aim(self, call: pb.Call, tablet: Tablet) -> bool:
-        """Address the call to the tablet's owner, if it can go there directly."""
-        call.tablet = tablet.id
-        call.timeout_ms = HOLD_MS
+    def _is_direct(self, tablet: Tablet, request_bytes: int) -> bool:
+        """Whether a first attempt can go straight to the tablet's owner."""
         return (
             bool(tablet.address)
-            and len(call.request) <= SMALL_REQUEST_BYTES
+            and request_bytes <= SMALL_REQUEST_BYTES
             and self.timeout >= LONGEST_WAIT_SECONDS
             and not self.closed
             and not _PROCESS.is_forked
         )
 
-    async def _call_directly(self, tablet: Tablet, call: pb.Call, attempts: Attempts) -> pb.Reply | None:
-        return await self._network.call_on_stream(tablet.address, call, attempts.remaining(), LONGEST_WAIT_SECONDS)
+    async def _call_directly(self, tablet: Tablet, call: pb.Call, timeout: float) -> pb.Reply | None:
+        return await self._network.call_on_stream(tablet.address, call, timeout, LONGEST_WAIT_SECONDS)
+
+    def _write_to_share(self, tablet: Tablet, request_bytes: int) -> SharedWrite | None:
+        if self.router.write_ids.is_idle or request_bytes > MOST_SHARED_BYTES or not self._is_direct(tablet, 0):
+            return None
+        if (gathering := self._gathering.get(tablet)) and gathering.room >= request_bytes:
+            return gathering
+        shared = self._gathering[tablet] = SharedWrite(self.router.write_ids)
+
+        async def deliver(call: pb.Call) -> pb.Reply:
+            self._gathering.pop(tablet, None)
+            timeout = min(self.timeout, MAX_RESEND_SECONDS)
+            return await self._network.call_on_stream(
+                tablet.address, _aimed(call, tablet), timeout, LONGEST_WAIT_SECONDS
+            )
+
+        self.spawn(shared.send(deliver)).add_done_callback(lambda _: shared.end())
+        return shared
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
@@ -168,9 +208,10 @@ class BlockingSession(Session):
 
     async def send_on_line(self, tablet: Tablet, call: pb.Call) -> ReceivePage | None:
         may_hold_one = len(self._held_lines) < _MOST_HELD_LINES
-        if not (may_hold_one and self._aim(call, tablet) and (line := await self._line_to(tablet.address))):
+        is_direct = self._is_direct(tablet, len(call.request))
+        if not (may_hold_one and is_direct and (line := await self._line_to(tablet.address))):
             return None
-        self._lines.send(line, call)
+        self._lines.send(line, _aimed(call, tablet))
         self._held_lines.add(line)
 
         def receive(call_after: Callable[[pb.Page], pb.Call | None]) -> Arrival:
@@ -194,7 +235,10 @@ class BlockingSession(Session):
         self._lines.close()
         return asyncio.run_coroutine_threadsafe(super().close(), self._loop)
 
-    async def _call_directly(self, tablet: Tablet, call: pb.Call, attempts: Attempts) -> pb.Reply | None:
+    def _write_to_share(self, tablet: Tablet, request_bytes: int) -> None:
+        """Each thread has a line of its own."""
+
+    async def _call_directly(self, tablet: Tablet, call: pb.Call, timeout: float) -> pb.Reply | None:
         if not (line := await self._line_to(tablet.address)):
             return None
         self._lines.send(line, call)
@@ -246,6 +290,11 @@ class _Process:
 
 
 _PROCESS = _Process()
+
+
+def _aimed(call: pb.Call, tablet: Tablet) -> pb.Call:
+    call.tablet, call.timeout_ms = tablet.id, HOLD_MS
+    return call
 
 
 def _wait(future: concurrent.futures.Future[T]) -> T:

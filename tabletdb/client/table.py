@@ -202,7 +202,7 @@ class Table:
         return Sample(list(samples.keys), samples.bytes)
 
     async def _mutate(self, row: bytes, request: bytes) -> None:
-        reply = await self._session.write_row(self._full_name, row, pb.Call.MUTATE_ROWS, request)
+        reply = await self._session.mutate_row(self._full_name, row, request)
         if reply.failures:
             raise error_from(reply.failures[0].error.code, reply.failures[0].error.message)
 

@@ -107,7 +107,8 @@ class TabletCalls:
             pending = tablet.submit(head, resolved.edits, resolved.rows, blind=resolved.blind)
         measures.totals.written_rows += len(resolved.rows)
         measures.totals.written_bytes += len(resolved.edits)
-        self._small_calls.count += len(resolved.rows) == 1 and not slices
+        if not slices and (call.shared or len(resolved.rows) == 1):
+            self._small_calls.count += len(resolved.rows)
         hosted.written_at = now
         hosted.traffic.writes += len(resolved.rows)
         hosted.traffic.sample(next(iter(resolved.rows), b""), now)

@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,8 @@ from hypothesis import strategies as st
 from tabletdb.client._encode import Encoder, row_keys
 from tabletdb.client.batch import Batch
 from tabletdb.client.credentials import Credentials
+from tabletdb.client.reading import Reading
+from tabletdb.client.retry import Attempts
 from tabletdb.client.router import Router
 from tabletdb.client.session import Session
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -24,9 +28,11 @@ from tabletdb.protocol.errors import (
     Overloaded,
     Refused,
     ResourceExhausted,
+    TabletDBError,
     Unavailable,
 )
 from tabletdb.protocol.ranges import RowRange
+from tests.simulation.loop import VirtualLoop
 
 TABLE = "projects/p/instances/i/tables/t"
 ALL_KEYS = sorted(bytes(key) for size in (1, 2) for key in itertools.product(b"\x00a\xff", repeat=size))
@@ -155,10 +161,10 @@ def test_a_read_has_no_gap_or_repeat(row_keys, ranges, reverse, limit, script):
 @given(st.lists(st.tuples(keys, st.sampled_from("fffx")), min_size=1, max_size=20), faults)
 def test_each_entry_is_applied_once_and_in_its_rows_order(entries, script):
     network = Scripted(script)
-    failures = asyncio.run(router_on(network).mutate_rows(TABLE, puts(entries), 10))
+    failures = asyncio.run(router_on(network).mutate(TABLE, puts(entries), 10))
     good = [(key, b"%d" % index) for index, (key, family) in enumerate(entries) if family == "f"]
     assert sorted(network.applied, key=lambda write: write[0]) == sorted(good, key=lambda write: write[0])
-    assert [failure.index for failure in failures] == [i for i, (_, family) in enumerate(entries) if family == "x"]
+    assert [failure.entry for failure in failures] == [i for i, (_, family) in enumerate(entries) if family == "x"]
 
 
 @quick
@@ -184,7 +190,7 @@ def test_a_range_delete_takes_exactly_its_rows(ends, is_open, script):
 )
 def test_a_failed_write_says_whether_it_may_have_been_applied(errors, raised):
     with pytest.raises(raised) as caught:
-        asyncio.run(router_on(Scripted(errors=errors)).mutate_rows(TABLE, puts([(b"a", "f")]), 0.2))
+        asyncio.run(router_on(Scripted(errors=errors)).mutate(TABLE, puts([(b"a", "f")]), 0.2))
     assert type(caught.value) is raised
 
 
@@ -220,6 +226,25 @@ def test_only_a_patient_write_waits_for_an_overloaded_server():
         write(itertools.repeat(Overloaded("busy")), timeout=0.2, patient=True)
     with pytest.raises(OutcomeUnknown):
         write(itertools.chain([Unavailable("reset")], itertools.repeat(Overloaded("busy"))), timeout=0.2, patient=True)
+
+
+@pytest.mark.parametrize(("answer_seconds", "write_error"), [(0.02, Overloaded), (0.15, Overloaded | OutcomeUnknown)])
+def test_giving_up_on_an_overloaded_server_says_so_wherever_the_deadline_falls(answer_seconds, write_error):
+    class Busy(Scripted):
+        async def call(self, address, call, timeout):
+            await asyncio.sleep(min(answer_seconds, timeout))
+            raise Overloaded("busy") if answer_seconds < timeout else DeadlineExceeded("no answer in time")
+
+    async def give_up(loop, seconds):
+        router = Router(Busy(), ["s:1"], SimpleNamespace(monotonic=loop.time))
+        with pytest.raises(Overloaded, match="busy"):
+            await router.read_page(Reading(TABLE, v2.ReadRowsRequest()), Attempts(router.clock, seconds, patient=True))
+        with pytest.raises(TabletDBError, match="busy") as caught:
+            await router.mutate(TABLE, puts([(b"a", "f")]), seconds, patient=True)
+        assert isinstance(caught.value, write_error)
+
+    for step in range(1, 100):
+        (loop := VirtualLoop(Random(0))).run(give_up(loop, 0.2 + 0.0137 * step))
 
 
 @pytest.mark.parametrize(

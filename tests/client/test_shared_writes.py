@@ -1,0 +1,151 @@
+"""Writes that asyncio callers make at once share a call, and yet each ends as it would have alone."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import pytest
+
+import tabletdb
+from tabletdb.client._encode import row_keys
+from tabletdb.client.network import GrpcNetwork
+from tabletdb.protocol.errors import Unavailable
+
+KEYS = [b"%02d" % number for number in range(40)]
+NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
+FAMILIES = {"f": tabletdb.Family(), "sum": tabletdb.Family(aggregate="sum")}
+
+
+@pytest.fixture
+def shared_calls(monkeypatch):
+    """The rows of each shared call. `then` is awaited once the server has answered one."""
+
+    class Calls(list):
+        async def then(self):
+            pass
+
+    async def watched(network, address, call, *limits):
+        if call.shared:
+            calls.append(row_keys(call.request))
+        reply = await call_on_stream(network, address, call, *limits)
+        if call.shared:
+            await calls.then()
+        return reply
+
+    calls, call_on_stream = Calls(), GrpcNetwork.call_on_stream
+    monkeypatch.setattr(GrpcNetwork, "call_on_stream", watched)
+    return calls
+
+
+def run(server, table_id, work, **options):
+    async def main():
+        async with tabletdb.aio.connect(server.address) as db:
+            table = await db.create_table(table_id, FAMILIES, **options)
+            for tablet in await db.tablets(table_id):
+                await db.move(table_id, tablet.start, tablet.server)  # Pins it.
+            await table.locations()
+            return await work(db, table)
+
+    return asyncio.run(main())
+
+
+def test_each_tablet_gets_its_own_call_and_each_put_its_own_version(server, db, table_id, shared_calls):
+    async def work(_, table):
+        await asyncio.gather(*(table.put(key, {"f:": value}) for value in "abc" for key in KEYS))
+
+    run(server, table_id, work, splits=["20"])
+    assert shared_calls == [KEYS[1:20] + 2 * KEYS[:20], 3 * KEYS[20:]]
+    versions = {row.key: sorted(cell.value for cell in row.cells()) for row in db.table(table_id).scan(versions="all")}
+    assert versions == {key: [b"a", b"b", b"c"] for key in KEYS}
+
+
+def test_a_lone_or_large_write_goes_alone(server, db, table_id, shared_calls):
+    async def work(_, table):
+        await table.put("lone", {"f:": "x"})
+        await asyncio.gather(*(table.put(key, {"f:": bytes(40_000)}) for key in KEYS))
+        assert not shared_calls
+        await asyncio.gather(*(table.put(key, {"f:": bytes(10_000)}) for key in KEYS))
+
+    run(server, table_id, work)
+    assert list(map(len, shared_calls)) == [3] * 13
+    assert [len(row.cells()) for row in db.table(table_id).scan(stop="l", versions="all")] == [2] * len(KEYS)
+
+
+def test_a_wrong_write_fails_alone(server, db, table_id, shared_calls):
+    async def work(_, table):
+        writes = [table.put(key, {"none:" if key == b"07" else "f:": "x"}) for key in KEYS[:10]]
+        return await asyncio.gather(*writes, return_exceptions=True)
+
+    outcomes = run(server, table_id, work)
+    assert shared_calls == [KEYS[1:10]]
+    assert isinstance(outcomes.pop(7), tabletdb.NotFound)
+    assert outcomes == [None] * 9
+    assert [row.key for row in db.table(table_id).scan()] == KEYS[:7] + KEYS[8:10]
+
+
+@pytest.mark.parametrize("refusal", [tabletdb.InvalidArgument, tabletdb.PermissionDenied])
+def test_a_refusal_of_the_whole_call_reaches_only_the_write_that_caused_it(server, db, table_id, monkeypatch, refusal):
+    async def refusing(network, address, call, *limits):
+        if b"07" in row_keys(call.request):
+            raise refusal("not this row")
+        return await call_on_stream(network, address, call, *limits)
+
+    async def work(_, table):
+        return await asyncio.gather(*(table.put(key, {"f:": "x"}) for key in KEYS[:10]), return_exceptions=True)
+
+    call_on_stream = GrpcNetwork.call_on_stream
+    monkeypatch.setattr(GrpcNetwork, "call_on_stream", refusing)
+    outcomes = run(server, table_id, work)
+    assert isinstance(outcomes.pop(7), refusal)
+    assert outcomes == [None] * 9
+    assert [row.key for row in db.table(table_id).scan()] == KEYS[:7] + KEYS[8:10]
+
+
+@pytest.mark.parametrize("splits", [False, True])
+def test_each_takes_effect_once_though_the_reply_is_lost(server, db, table_id, shared_calls, splits):
+    async def work(client, table):
+        async def lose():
+            if splits:
+                await client.split(table_id, "20")
+            raise Unavailable("the reply was lost")
+
+        shared_calls.then = lose
+        await asyncio.gather(*(table.add(key, "sum:n", 5, timestamp=NOON) for key in KEYS))
+        await asyncio.gather(*(table.put(key, {"f:": "x"}) for key in KEYS))
+
+    run(server, table_id, work)
+    assert shared_calls[0] == KEYS[1:]
+    rows = db.table(table_id).scan(versions="all")
+    assert [(row.counter("sum:n"), len(row.cells())) for row in rows] == [(5, 2)] * len(KEYS)
+
+
+def test_a_cancelled_write_is_not_sent_again_and_takes_no_other_with_it(server, db, table_id, monkeypatch):
+    async def dropping(network, address, call, *limits):
+        if not call.shared:
+            return await call_on_stream(network, address, call, *limits)
+        writes[1].cancel()
+        raise Unavailable("the call was lost")
+
+    async def work(client, table):
+        writes.extend(asyncio.create_task(table.put(key, {"f:": "x"})) for key in KEYS[:10])
+        await asyncio.wait(writes)
+        assert client._session.router.write_ids.is_idle
+
+    writes, call_on_stream = [], GrpcNetwork.call_on_stream
+    monkeypatch.setattr(GrpcNetwork, "call_on_stream", dropping)
+    run(server, table_id, work)
+    assert [row.key for row in db.table(table_id).scan()] == KEYS[:1] + KEYS[2:10]
+
+
+def test_closing_the_client_ends_them(server, table_id, shared_calls):
+    async def work(client, table):
+        async def hang():
+            answered.set()
+            await asyncio.Future()
+
+        answered, shared_calls.then = asyncio.Event(), hang
+        writes = [asyncio.create_task(table.put(key, {"f:": "x"})) for key in KEYS]
+        await answered.wait()
+        await client.close()
+        return await asyncio.gather(*writes, return_exceptions=True)
+
+    assert {str(error) for error in run(server, table_id, work)[1:]} == {"the client is closed"}
