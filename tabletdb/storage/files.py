@@ -30,6 +30,8 @@ class FileCache:
         self._verified: set[str] = set()
         self._fetching: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._transfers = asyncio.Semaphore(_PARALLEL_TRANSFERS)
+        # New files are still in memory, so threads that read several at once would only take the event loop's core.
+        self._measuring = asyncio.Lock()
 
     async def fetch(self, file: pb.StoredFile) -> Path:
         """A verified local copy, to link to."""
@@ -42,9 +44,11 @@ class FileCache:
         return local
 
     async def store(self, source: Path, path: str) -> pb.StoredFile:
+        async with self._measuring:
+            file = await asyncio.to_thread(_measure, source, path)
         # A store's client may wait for ever on a connection that has died. The next try has another path.
         async with self._transfers, asyncio.timeout(_UPLOAD_SECONDS):
-            file = await asyncio.to_thread(self._upload, source, path)
+            await asyncio.to_thread(self._upload, source, file)
         self._verified.add(self._local(file).name)
         return file
 
@@ -92,13 +96,11 @@ class FileCache:
             local.unlink(missing_ok=True)
             _download(self._store, file, local)
 
-    def _upload(self, source: Path, path: str) -> pb.StoredFile:
-        file = _measure(source, path)
-        self._store.upload(source, path)
+    def _upload(self, source: Path, file: pb.StoredFile) -> None:
+        self._store.upload(source, file.path)
         self._directory.mkdir(parents=True, exist_ok=True)
         self._local(file).unlink(missing_ok=True)
         os.link(source, self._local(file))
-        return file
 
 
 def files_of(checkpoint: pb.Checkpoint) -> list[pb.StoredFile]:
@@ -131,9 +133,10 @@ def _matches(local: Path, file: pb.StoredFile) -> bool:
 
 def _measure(local: Path, path: str) -> pb.StoredFile:
     measured = pb.StoredFile(path=path)
+    # Large, since each call has to win back the GIL from a busy event loop; and reused, since new pages cost most.
+    piece = memoryview(bytearray(min(local.stat().st_size, MIB) or 1))
     with local.open("rb", buffering=0) as file:
-        # Large pieces, since each call has to win back the GIL from a busy event loop.
-        while piece := file.read(4 * MIB):
-            measured.size += len(piece)
-            measured.crc32c = crc32c(piece, measured.crc32c)
+        while size := file.readinto(piece):
+            measured.size += size
+            measured.crc32c = crc32c(piece[:size], measured.crc32c)
     return measured
