@@ -6,16 +6,20 @@ from libc.string cimport memcmp
 
 cdef enum:
     TIMESTAMP_BYTES = 8
+    # Stepping over a value costs as much as checksumming it. Among small ones, only a few are asked for their size.
+    KEYS_PER_SMALL_VALUE_SEEN = 8
+    VALUE_BYTES_PER_STEP = 1000
 
 
-def find_dead(iterator, bytes position not None, bytes end not None, dict families not None, now_us, size_t slice_keys):
+def find_dead(iterator, bytes position not None, bytes end not None, dict families not None, now_us, size_t most_steps):
     """The dead keys of one slice, how many keys it met, and where the next begins: None at the end.
 
-    That is always a column's first key, since versions are counted from there.
+    That is always a column's first key, since versions are counted from there. A key is a step, and so is each
+    KB of values.
     """
     cdef list dead = []
     cdef bytes key, previous = b""
-    cdef size_t newer = 0, seen = 0
+    cdef size_t newer = 0, seen = 0, steps = 0, value_steps = 0
     cdef uint64_t family_id, known_id = INT64_MAX
     # No version with fewer newer ones than this is hidden.
     cdef uint64_t first_suspect = 0
@@ -27,7 +31,7 @@ def find_dead(iterator, bytes position not None, bytes end not None, dict famili
         if key >= end:
             break
         if len(key) != len(previous) or memcmp(<char*>key, <char*>previous, len(key) - TIMESTAMP_BYTES):
-            if seen >= slice_keys:
+            if steps >= most_steps:
                 return dead, seen, key[:-TIMESTAMP_BYTES]
             previous, newer, family_id = key, 0, _family_id(key)
             if family_id != known_id:
@@ -37,9 +41,12 @@ def find_dead(iterator, bytes position not None, bytes end not None, dict famili
             family is None or family.hides(newer, INT64_MAX - _number(key, len(key) - TIMESTAMP_BYTES, 8), now_us)
         ):
             dead.append(key)
-            if <size_t>len(dead) >= 25 * slice_keys:
+            if <size_t>len(dead) >= 25 * most_steps:
                 return dead, seen, key[:-TIMESTAMP_BYTES]
         newer += 1
+        if value_steps > 1 or seen % KEYS_PER_SMALL_VALUE_SEEN == 0:
+            value_steps = <size_t>len(iterator.value()) // VALUE_BYTES_PER_STEP
+        steps += 1 + value_steps
         seen += 1
         advance()
     return dead, seen, None

@@ -7,6 +7,7 @@ a family's rule changes only after all that the old rule hides is gone.
 import asyncio
 
 from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.schema import TOKEN_FAMILY, Schema
 from tabletdb.storage._edits import encode_edits
 from tabletdb.storage._sweep import find_dead
@@ -14,7 +15,8 @@ from tabletdb.storage.keys import KEY_SPACE_END, key_span
 from tabletdb.storage.leveldb import WorkingCopy
 from tabletdb.storage.tablet import Tablet
 
-_SLICE_KEYS = 2000
+_SLICE_STEPS = 2000
+_SHED_SLICE_KEYS = 1000
 
 
 def may_hide(schema: Schema) -> bool:
@@ -93,7 +95,7 @@ class _Sweep:
         families = tablet.contents.schema.by_id | {TOKEN_FAMILY.id: TOKEN_FAMILY}
         with tablet.contents.copy.iterator() as iterator:
             start = self.position or self._end
-            dead, seen, self.position = find_dead(iterator, start, self._end, families, tablet.now_us(), _SLICE_KEYS)
+            dead, seen, self.position = find_dead(iterator, start, self._end, families, tablet.now_us(), _SLICE_STEPS)
         self.seen += seen
         self.dead += len(dead)
         if dead:
@@ -102,7 +104,7 @@ class _Sweep:
 
     async def catch_up(self) -> None:
         """Wait for the deletions when they are many, as they are before a column is entered again, and at the end."""
-        if self.position is None or self.dead - self._dead_when_settled >= 25 * _SLICE_KEYS:
+        if self.position is None or self.dead - self._dead_when_settled >= 25 * _SLICE_STEPS:
             self._dead_when_settled = self.dead
             await self._tablet.settle()
             await self._tablet.contents.copy.flush_if_large()
@@ -114,8 +116,10 @@ async def _delete_span(copy: WorkingCopy, start: bytes, end: bytes, pause_second
         iterator.seek(start)
         while True:
             keys: list[bytes] = []
-            while len(keys) < _SLICE_KEYS and iterator.valid() and (key := iterator.key()) < end:
+            size = 0
+            while len(keys) < _SHED_SLICE_KEYS and size < MIB and iterator.valid() and (key := iterator.key()) < end:
                 keys.append(key)
+                size += len(iterator.value())
                 iterator.next()
             if not keys:
                 return deleted

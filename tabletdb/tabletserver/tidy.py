@@ -11,8 +11,8 @@ from tabletdb.protocol.tasks import Signal
 from tabletdb.storage.purge import may_hide, purge, shed
 from tabletdb.storage.tablet import Tablet
 
-# Between slices of about 2 ms, so that tidying takes at most a third of the event loop.
-_PAUSE_SECONDS = 0.004
+# Between slices of about 1 ms, so that tidying takes about a third of the event loop.
+_PAUSE_SECONDS = 0.002
 # What repeated passes over an unchanged or lightly changed tablet may cost, on average.
 _REVISIT_BYTES_PER_SECOND = 50 * KIB
 _MUCH_WRITTEN_BYTES = 32 * MIB

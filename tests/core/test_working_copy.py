@@ -1,4 +1,4 @@
-"""What we assume of LevelDB's flushes and its log, held against the real one."""
+"""A working copy on the real LevelDB: its flushes, its log, and the slices of a pass over it."""
 
 import asyncio
 import os
@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from tabletdb.storage import keys as cell_keys
 from tabletdb.storage._edits import encode_edits
+from tabletdb.storage._sweep import find_dead
 from tabletdb.storage.leveldb import MemoryMeter, WorkingCopy
 from tabletdb.storage.manifest import table_name, write_manifest
 
@@ -58,3 +60,20 @@ def test_each_flush_holds_all_that_came_before_and_few_logs_reach_the_disk(tmp_p
         monkeypatch.setattr(Path, "symlink_to", refuse)
     assert asyncio.run(main()) == (1 if has_links else ROUNDS)
     assert Path(os.devnull).is_char_device()
+
+
+@pytest.mark.parametrize(("value_bytes", "keys_per_slice"), [(10, 100), (1000, 50), (24_000, 4), (200_000, 1)])
+def test_a_slice_of_a_purge_is_shorter_among_large_values(tmp_path, value_bytes, keys_per_slice):
+    async def main():
+        copy = WorkingCopy(tmp_path / "copy", MemoryMeter(), 1 << 20)
+        keys = [cell_keys.cell_key(cell_keys.column_prefix(b"%03d" % row, 1, b""), 0) for row in range(KEYS)]
+        copy.apply(encode_edits((key, bytes(value_bytes)) for key in keys))
+        slices, position = [], b""
+        with copy.iterator() as iterator:
+            while position is not None:
+                dead, _, position = find_dead(iterator, position, cell_keys.KEY_SPACE_END, {}, 0, 100)
+                slices.append(dead)
+        await copy.destroy()
+        assert slices == [keys[at : at + keys_per_slice] for at in range(0, KEYS, keys_per_slice)]
+
+    asyncio.run(main())
