@@ -9,6 +9,7 @@ import contextlib
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -51,6 +52,13 @@ class MemoryMeter:
 
     unflushed_bytes: int = 0
     copies: set["WorkingCopy"] = field(default_factory=set)
+
+
+def start_background_thread(scratch: Path) -> None:
+    """Blocks, while it flushes an empty database somewhere under `scratch`."""
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch) as directory, plyvel.DB(directory, create_if_missing=True) as db:
+        db.compact_range()
 
 
 class WorkingCopy:

@@ -2,14 +2,11 @@
 
 import asyncio
 import contextlib
-import ctypes
 import fcntl
-import gc
 import itertools
 import logging
 import os
 import re
-import resource
 import shutil
 import signal
 import socket
@@ -35,7 +32,6 @@ from tabletdb.monitoring.port import HttpPort
 from tabletdb.monitoring.site import Site
 from tabletdb.protocol.clock import SystemClock
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, TabletDBError
-from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.network import METHODS
 from tabletdb.protocol.tasks import run_together
 from tabletdb.storage.identity import create_cluster_id, read_cluster_id
@@ -44,6 +40,7 @@ from tabletdb.storage.store import Store
 from tabletdb.storage.urls import open_store
 from tabletdb.tools.output import report_failure
 from tabletdb.tools.tls_folder import TlsFolder
+from tabletdb.tools.tuning import lower_leveldb_priority, tune_process
 
 if TYPE_CHECKING:
     from tabletdb.master.settings import Settings as MasterSettings
@@ -124,6 +121,7 @@ def run_tabletserver(
         lines = LinePort(bind(placement.host, line_port, "--line-port"), joined.tls)
         if not (permit := await _unless_stopped(new_permit(joined.store, clock), joined.stop)):
             return
+        await asyncio.to_thread(lower_leveldb_priority, joined.cache)
         server = TabletServer(
             cluster=joined.cluster,
             address=joined.address,
@@ -153,18 +151,9 @@ def _run(
         )
     log_to_stderr(role, placement.log_json)
     os.umask(0o077)
-    # LevelDB reads the limit once, and each tablet holds several descriptors.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    tune_process()
     if exit_with_stdin:
         threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
-    # A thread that has finished a sync should not wait long for a busy event loop.
-    sys.setswitchinterval(0.001)
-    _tune_allocator()
-    gc.freeze()
-    # By default the objects of a few dozen calls in hand set off a collection, which then finds them all alive.
-    gc.set_threshold(20_000)
     uvloop.run(_main(role, placement, body))
     raise AssertionError("_main exits the process")
 
@@ -283,16 +272,6 @@ async def _unless_stopped(work: Coroutine[Any, Any, _T], stop: asyncio.Event) ->
 
     result: _T | None = await run_together(work, until_stopped())
     return result
-
-
-def _tune_allocator() -> None:
-    """glibc would otherwise keep, for good, the memory of the largest burst of large requests."""
-    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(mmap_threshold, 4 * MIB)
-        mallopt(trim_threshold, 16 * MIB)
-        mallopt(arena_max, 2)
-    threading.stack_size(2 * MIB)
 
 
 def _exit_when_stdin_closes() -> None:

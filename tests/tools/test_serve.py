@@ -89,3 +89,17 @@ def test_it(tabletdb_client, tabletdb_emulator, again):
     environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     finished = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert "2 passed" in finished.stdout, finished.stdout + finished.stderr
+
+
+def test_only_leveldbs_thread_runs_at_a_lower_priority(db):
+    own = os.getpriority(os.PRIO_PROCESS, 0)
+    for server in db.servers():
+        threads = map(int, os.listdir(f"/proc/{server.pid}/task"))
+        assert [nice for thread in threads if (nice := niceness(thread, own)) != own] == [min(own + 5, 19)]
+
+
+def niceness(thread, if_ended):
+    try:
+        return os.getpriority(os.PRIO_PROCESS, thread)
+    except ProcessLookupError:
+        return if_ended
