@@ -30,7 +30,7 @@ async def run_tablet_server(
 ) -> None:
     """Returns after `stop`. Raises Fenced if it must be started again."""
     service = Service(server, lines, clock)
-    google = google_handlers(service.router, server.handle_for_caller, clock, server.admission.scans)
+    google = google_handlers(service.router, server, clock)
     listener.add_generic_rpc_handlers([Door([*service.handlers(), *google], server)])
     await lines.serve(partial(admit_and_answer, server), server.admission.scans)
     await listener.start()

@@ -19,7 +19,7 @@ from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.tasks import Signal, run_together
 from tabletdb.storage.load import Loader
 from tabletdb.storage.log import CommitLog
-from tabletdb.storage.permit import Permit
+from tabletdb.storage.permit import LEASE_SECONDS, Permit
 from tabletdb.storage.store import Store
 from tabletdb.tabletserver.admission import Admission
 from tabletdb.tabletserver.calls import TabletCalls
@@ -118,6 +118,11 @@ class TabletServer:
             if not self.hosted and (self._leaving_reported or silent_seconds > 1):
                 return
             await self._assigned.wait(0.1)
+
+    def can_read_at_once(self, tablet: int) -> bool:
+        """Only a forecast: a read checks the lease for itself."""
+        hosted = self.hosted.get(tablet)
+        return hosted is not None and hosted.serving and self._permit.age_seconds < LEASE_SECONDS / 2
 
     async def call(self, call: pb.Call) -> pb.Reply:
         """With the rights of `access.caller`. Raises the error that the reply is to carry."""

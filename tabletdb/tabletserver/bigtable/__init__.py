@@ -4,26 +4,27 @@ import grpc
 
 from tabletdb.client.router import Router
 from tabletdb.protocol.clock import Clock
-from tabletdb.tabletserver.admission import Quota
 from tabletdb.tabletserver.bigtable.backups import Backups
 from tabletdb.tabletserver.bigtable.data import Data
 from tabletdb.tabletserver.bigtable.discovery import discovery_handlers
 from tabletdb.tabletserver.bigtable.instances import Instances
 from tabletdb.tabletserver.bigtable.operations import Operations
-from tabletdb.tabletserver.bigtable.records import AskMaster, Records
+from tabletdb.tabletserver.bigtable.records import Records
 from tabletdb.tabletserver.bigtable.rpc import methods_of, service_handler
 from tabletdb.tabletserver.bigtable.tables import Tables
+from tabletdb.tabletserver.server import TabletServer
 
 
-def google_handlers(router: Router, ask_master: AskMaster, clock: Clock, scans: Quota) -> list[grpc.GenericRpcHandler]:
+def google_handlers(router: Router, server: TabletServer, clock: Clock) -> list[grpc.GenericRpcHandler]:
     """gRPC itself answers UNIMPLEMENTED to every method that these leave out."""
+    ask_master, scans = server.handle_for_caller, server.admission.scans
     records = Records(ask_master)
     operations = Operations(records, clock)
     instances = Instances(ask_master, records, operations, clock)
     tables = Tables(router, ask_master, instances, operations, clock)
     backups = Backups(ask_master, instances, operations, clock)
     services = {
-        "google.bigtable.v2.Bigtable": methods_of(Data(router)),
+        "google.bigtable.v2.Bigtable": methods_of(Data(router, server)),
         "google.bigtable.admin.v2.BigtableTableAdmin": methods_of(tables) + methods_of(backups),
         "google.bigtable.admin.v2.BigtableInstanceAdmin": methods_of(instances),
         "google.longrunning.Operations": methods_of(operations),

@@ -1,15 +1,16 @@
 """The service google.bigtable.v2.Bigtable."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import lru_cache
 
 from google.protobuf.duration_pb2 import Duration
 
 from tabletdb.client.keyspace import ranges_of
+from tabletdb.client.retry import Attempts
 from tabletdb.client.router import Router
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
-from tabletdb.protocol.errors import InvalidArgument, TabletDBError, Unimplemented, error_from
+from tabletdb.protocol.errors import InvalidArgument, NotServed, TabletDBError, Unimplemented, error_from
 from tabletdb.protocol.limits import check_mutation_count, check_row_key
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.ranges import RowRange
@@ -17,6 +18,7 @@ from tabletdb.protocol.text import brief
 from tabletdb.tabletserver.bigtable import rules
 from tabletdb.tabletserver.bigtable.fields import INSTANCE, parts_of
 from tabletdb.tabletserver.bigtable.rpc import Exchange, rpc, status_of
+from tabletdb.tabletserver.server import TabletServer
 
 # With every entry failed, a response still fits the 4 MiB that clients accept.
 _ENTRIES_PER_RESPONSE = 1000
@@ -24,39 +26,40 @@ _UNKNOWN = 2
 
 
 class Data:
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, server: TabletServer) -> None:
         self._router = router
+        self._server = server
 
     @rpc(v2.ReadRowsRequest, v2.ReadRowsResponse, rules.reader, streams=True)
     async def read_rows(self, request: Message, exchange: Exchange) -> Message | bytes:
         wants_stats = request.request_stats_view == request.REQUEST_STATS_FULL
         stats = _ReadStats(self._router) if wants_stats else None
         rows = request.rows
-        most_rows = 1 if len(rows.row_keys) == 1 and not rows.row_ranges else request.rows_limit
+        is_get = len(rows.row_keys) == 1 and not rows.row_ranges
         # Google's Python data client needs the key repeated inside a value, and the other clients refuse that.
         repeat_key = "-data" in exchange.header("x-goog-api-client")
+        if is_get and not stats:
+            call = pb.Call(request=exchange.raw_request, repeat_key_inside_values=repeat_key)
+            page = (await self._get(_table_of(request), rows.row_keys[0], call, exchange)).page
+            *responses, last = _responses_of(page, exchange) or [b""]
+            await _send_all(responses, exchange)
+            return last
         pages = self._router.read_pages(
             _table_of(request), request, exchange.timeout, repeat_key_inside_values=repeat_key
         )
         rows_sent, last = 0, b""
         async with aclosing(pages):
             async for page in pages:
-                responses = list(page.responses)
-                if len(responses) > 1 and "grpc-go" in exchange.header("user-agent"):
-                    # Google's Go client fails if a response ends inside a row. Only a page's last row can span several.
-                    start = 1 if page.rows > 1 else 0
-                    responses[start:] = [b"".join(responses[start:])]
+                responses = _responses_of(page, exchange)
                 rows_sent += page.rows
                 if stats:
                     stats.count(page)
-                elif responses and rows_sent == most_rows:
+                elif responses and rows_sent == request.rows_limit:
                     last = responses.pop()
                 # In a response of its own, since clients apply it before a response's chunks.
                 if page.resume_after and page.resume_after != page.last_row:
                     responses.append(v2.ReadRowsResponse(last_scanned_row_key=page.resume_after).SerializeToString())
-                for response in responses:
-                    exchange.count_as_scan()
-                    await exchange.send(response)
+                await _send_all(responses, exchange)
         return stats.response() if stats else last
 
     @rpc(v2.SampleRowKeysRequest, v2.SampleRowKeysResponse, rules.reader, streams=True)
@@ -121,6 +124,15 @@ class Data:
         parts_of(request.name, INSTANCE, "name")
         return b""
 
+    async def _get(self, table: str, row: bytes, call: pb.Call, exchange: Exchange) -> pb.Reply:
+        """It goes around the router where it can: watching for a server's successor costs as much as the read."""
+        tablets = self._router.locator.cached.get(table)
+        if tablets and self._server.can_read_at_once(tablet := tablets.holding(row).id):
+            call.tablet = tablet
+            with suppress(NotServed):
+                return await self._server.call(call)
+        return await self._router.call_row(table, row, call, Attempts(self._router.clock, exchange.timeout))
+
     async def _write_row(self, method: "pb.Call.Method", request: Message, exchange: Exchange) -> bytes:
         table, row = _table_of(request), request.row_key
         return (await self._router.write_row(table, row, method, exchange.raw_request, exchange.timeout)).response
@@ -143,6 +155,21 @@ class _ReadStats:
         latency.FromNanoseconds(int((self._clock.monotonic() - self._started) * 1e9))
         view = {"read_iteration_stats": self._counts, "request_latency_stats": {"frontend_server_latency": latency}}
         return v2.ReadRowsResponse(request_stats={"full_read_stats_view": view})
+
+
+def _responses_of(page: pb.Page, exchange: Exchange) -> list[bytes]:
+    responses = list(page.responses)
+    if len(responses) > 1 and "grpc-go" in exchange.header("user-agent"):
+        # Google's Go client fails if a response ends inside a row. Only a page's last row can span several.
+        start = 1 if page.rows > 1 else 0
+        responses[start:] = [b"".join(responses[start:])]
+    return responses
+
+
+async def _send_all(responses: list[bytes], exchange: Exchange) -> None:
+    for response in responses:
+        exchange.count_as_scan()
+        await exchange.send(response)
 
 
 def _table_of(request: Message) -> str:
