@@ -5,6 +5,7 @@ a family's rule changes only after all that the old rule hides is gone.
 """
 
 import asyncio
+from collections.abc import Callable
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.limits import MIB
@@ -15,6 +16,9 @@ from tabletdb.storage.keys import KEY_SPACE_END, key_span
 from tabletdb.storage.leveldb import WorkingCopy
 from tabletdb.storage.tablet import Tablet
 
+# How long to rest after a slice.
+Pause = Callable[[], float]
+
 _SLICE_STEPS = 2000
 _SHED_SLICE_KEYS = 1000
 
@@ -24,7 +28,7 @@ def may_hide(schema: Schema) -> bool:
     return has_dropped_family or any(family.expiries or family.aggregate for family in schema.by_id.values())
 
 
-async def purge(tablet: Tablet, pause_seconds: float = 0) -> float:
+async def purge(tablet: Tablet, pause_seconds: Pause = lambda: 0) -> float:
     """One pass, while reads and writes go on. Gives the share of the cells that were dead."""
     sweep = _Sweep(tablet)
     while sweep.position is not None:
@@ -34,7 +38,7 @@ async def purge(tablet: Tablet, pause_seconds: float = 0) -> float:
             found_dead = sweep.advance()
         await sweep.catch_up()
         # Where there is garbage the pass must outrun the writers who make it.
-        await asyncio.sleep(0 if found_dead else pause_seconds)
+        await asyncio.sleep(0 if found_dead else pause_seconds())
     return sweep.dead / max(sweep.seen, 1)
 
 
@@ -55,7 +59,7 @@ async def adopt(tablet: Tablet, schema: Schema, as_of_us: int | None = None) -> 
             tablet.frozen_us = None
 
 
-async def shed(tablet: Tablet, pause_seconds: float = 0) -> None:
+async def shed(tablet: Tablet, pause_seconds: Pause = lambda: 0) -> None:
     """Delete the rows outside the bounds. No reader looks at them, so the log need not know."""
     copy = tablet.contents.copy
     start, end = key_span(tablet.bounds)
@@ -110,7 +114,7 @@ class _Sweep:
             await self._tablet.contents.copy.flush_if_large()
 
 
-async def _delete_span(copy: WorkingCopy, start: bytes, end: bytes, pause_seconds: float) -> bool:
+async def _delete_span(copy: WorkingCopy, start: bytes, end: bytes, pause_seconds: Pause) -> bool:
     deleted = False
     with copy.iterator() as iterator:
         iterator.seek(start)
@@ -127,4 +131,4 @@ async def _delete_span(copy: WorkingCopy, start: bytes, end: bytes, pause_second
             copy.deletes_since_compaction -= len(keys)  # The caller compacts these itself.
             deleted = True
             await copy.flush_if_large()
-            await asyncio.sleep(pause_seconds)
+            await asyncio.sleep(pause_seconds())

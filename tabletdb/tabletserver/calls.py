@@ -25,11 +25,11 @@ _MAX_PIECES = 1024
 
 
 class TabletCalls:
-    def __init__(self, permit: Permit, upkeep: Upkeep, clock: Clock) -> None:
+    def __init__(self, permit: Permit, upkeep: Upkeep, clock: Clock, small_calls: CallRate) -> None:
         self._permit = permit
         self._upkeep = upkeep
         self._clock = clock
-        self._small_calls = CallRate(clock.monotonic())
+        self._small_calls = small_calls
         self._scans = Pacer(clock, self._small_calls)
         self._loads = Pacer(clock, self._small_calls)
 

@@ -22,6 +22,7 @@ from tabletdb.storage.log import CommitLog
 from tabletdb.storage.purge import adopt
 from tabletdb.storage.tablet import Tablet
 from tabletdb.tabletserver.master_link import MasterLink
+from tabletdb.tabletserver.pacer import CallRate
 from tabletdb.tabletserver.settings import Settings
 from tabletdb.tabletserver.tidy import Tidier
 from tabletdb.tabletserver.traffic import Traffic
@@ -42,6 +43,7 @@ class Host:
     settings: Settings
     checkpoint_slots: asyncio.Semaphore
     tidy_slot: asyncio.Lock
+    small_calls: CallRate
 
 
 class Hosted:
@@ -60,7 +62,7 @@ class Hosted:
         self.checkpointing = False
         self.written_at = host.clock.monotonic()
         self.traffic = Traffic(self.written_at)
-        self.tidier = Tidier(host.clock, host.settings.idle_seconds, host.tidy_slot)
+        self.tidier = Tidier(host.clock, host.settings.idle_seconds, host.tidy_slot, host.small_calls)
         self.changed = Signal()
         self._host = host
         self._checkpoint_wanted = asyncio.Event()

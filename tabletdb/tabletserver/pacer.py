@@ -13,6 +13,7 @@ _WRITE_SLICE_BYTES = 48 * KIB
 # Up to this size, a write to one row is taken to have a caller waiting for it.
 _LONE_ROW_BYTES = 512 * KIB
 _WINDOW_SECONDS = 0.1
+_CALLS_IN_A_RISE = 8
 # The pause for each slice, which is reached at this many single-row calls a second.
 _LONGEST_PAUSE_SECONDS = 0.002
 _BUSY_RATE = 400
@@ -60,6 +61,9 @@ class CallRate:
         self._per_second = 0.0
 
     def per_second(self, now: float) -> float:
-        if (elapsed := now - self._counted_from) >= _WINDOW_SECONDS:
+        elapsed = now - self._counted_from
+        # A rise is noticed early, since those calls are waiting meanwhile.
+        has_risen = elapsed > 0 and self.count >= _CALLS_IN_A_RISE and self.count > elapsed * self._per_second
+        if has_risen or elapsed >= _WINDOW_SECONDS:
             self._per_second, self.count, self._counted_from = self.count / elapsed, 0, now
         return self._per_second

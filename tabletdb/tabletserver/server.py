@@ -28,6 +28,7 @@ from tabletdb.tabletserver.locator import Locator
 from tabletdb.tabletserver.maintenance import maintain_files, maintain_tablet
 from tabletdb.tabletserver.master_link import MasterLink
 from tabletdb.tabletserver.metadata_view import metadata_view
+from tabletdb.tabletserver.pacer import CallRate
 from tabletdb.tabletserver.permissions import handle_for, permit_call
 from tabletdb.tabletserver.reads import read_page
 from tabletdb.tabletserver.reports import Reporter
@@ -69,9 +70,10 @@ class TabletServer:
         log = CommitLog(store, permit, settings.segment_bytes, settings.quick_sync_seconds)
         loader = Loader(store, log, cache, clock)
         slots = asyncio.Semaphore(_PARALLEL_CHECKPOINTS)
-        self._host = Host(log, loader, self.master, clock, settings, slots, asyncio.Lock())
+        small_calls = CallRate(clock.monotonic())
+        self._host = Host(log, loader, self.master, clock, settings, slots, asyncio.Lock(), small_calls)
         self._upkeep = Upkeep(store, self._host, self.hosted)
-        self._calls = TabletCalls(permit, self._upkeep, clock)
+        self._calls = TabletCalls(permit, self._upkeep, clock, small_calls)
         self._locator = Locator(address, self.master, self.local_network, clock)
         self._reporter = Reporter(clock)
         self._version = self._peers_version = (0, 0)

@@ -8,10 +8,12 @@ from tabletdb.protocol.errors import NotServed
 from tabletdb.protocol.limits import KIB, MIB
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.tasks import Signal
-from tabletdb.storage.purge import may_hide, purge, shed
+from tabletdb.storage.purge import Pause, may_hide, purge, shed
 from tabletdb.storage.tablet import Tablet
+from tabletdb.tabletserver import pacer
+from tabletdb.tabletserver.pacer import CallRate
 
-# Between slices of about 1 ms, so that tidying takes about a third of the event loop.
+# Between slices of about 1 ms, so that tidying takes about a third of the event loop; less beside single-row calls.
 _PAUSE_SECONDS = 0.002
 # What repeated passes over an unchanged or lightly changed tablet may cost, on average.
 _REVISIT_BYTES_PER_SECOND = 50 * KIB
@@ -24,7 +26,8 @@ _DAY_SECONDS = 24 * 3600
 
 
 class Tidier:
-    def __init__(self, clock: Clock, idle_seconds: float, slot: asyncio.Lock) -> None:
+    def __init__(self, clock: Clock, idle_seconds: float, slot: asyncio.Lock, small_calls: CallRate) -> None:
+        self._small_calls = small_calls
         self._clock = clock
         self._idle_seconds = idle_seconds
         self._slot = slot
@@ -86,6 +89,9 @@ class Tidier:
             if may_hide(tablet.contents.schema) and self._has_doubled(tablet, _MUCH_WRITTEN_BYTES):
                 return
 
+    def _pause_seconds(self) -> float:
+        return _PAUSE_SECONDS + pacer.pause_seconds(self._small_calls.per_second(self._clock.monotonic()), 2)
+
     def _has_doubled(self, tablet: Tablet, least_bytes: int = 0) -> bool:
         written = tablet.written_bytes - self._written_at_purge
         return written > least_bytes and written > tablet.stored_bytes / 2
@@ -93,13 +99,13 @@ class Tidier:
     async def _tidy_all(self, tablet: Tablet) -> None:
         await shed(tablet)
         self._has_shed = True
-        await self._purge(tablet, 0)
+        await self._purge(tablet, lambda: 0)
         await self._compact(tablet)
 
     async def _tidy_what_is_due(self, tablet: Tablet, idle: bool) -> None:
         if not self._has_shed:
             async with self._slot:
-                await shed(tablet, _PAUSE_SECONDS)
+                await shed(tablet, self._pause_seconds)
             self._has_shed = True
         if self._purge_is_due(tablet):
             async with self._slot:
@@ -111,7 +117,7 @@ class Tidier:
 
     async def _reclaim(self, tablet: Tablet) -> None:
         self._reclaiming, size = True, tablet.stored_bytes
-        dead_share = await self._purge(tablet, _PAUSE_SECONDS)
+        dead_share = await self._purge(tablet, self._pause_seconds)
         self._live_bytes = size * (1 - dead_share) if dead_share > _WASTEFUL_SHARE else None
         if self._live_bytes is not None:
             await self._compact(tablet)  # LevelDB would take its time over so much garbage.
@@ -131,7 +137,7 @@ class Tidier:
     def _has_rested(self, tablet: Tablet, since: float) -> bool:
         return self._clock.monotonic() - since > tablet.stored_bytes / _REVISIT_BYTES_PER_SECOND
 
-    async def _purge(self, tablet: Tablet, pause_seconds: float) -> float:
+    async def _purge(self, tablet: Tablet, pause_seconds: Pause) -> float:
         self._purged_at, self._purged_schema = self._clock.monotonic(), tablet.contents.schema
         self._written_at_purge = tablet.written_bytes
         return await purge(tablet, pause_seconds) if may_hide(tablet.contents.schema) else 0

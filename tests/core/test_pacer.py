@@ -34,14 +34,16 @@ def paused_seconds(monkeypatch, calls_per_slice, slices=1):
 def test_the_pause_grows_with_the_small_calls_up_to_a_limit(monkeypatch):
     assert paused_seconds(monkeypatch, 0) == 0
     assert paused_seconds(monkeypatch, 0.01) == pytest.approx(0.043, rel=0.1), "ten calls a second cost 5% at most"
-    assert paused_seconds(monkeypatch, 2) == paused_seconds(monkeypatch, 200) == pytest.approx(1.8, rel=0.01)
+    assert [paused_seconds(monkeypatch, calls) for calls in (2, 200)] == pytest.approx([2, 2], rel=0.01)
     assert paused_seconds(monkeypatch, 200, slices=5000) < 1000 * 0.13
 
 
-def test_the_rate_falls_once_the_small_calls_stop():
-    rate = CallRate(0)
-    rate.count += 100
-    assert [rate.per_second(now) for now in (0.05, 0.25, 0.3, 0.5)] == [0, 400, 400, 0]
+def test_the_rate_rises_within_a_few_calls_and_falls_only_after_a_whole_window():
+    rate, seen = CallRate(0), []
+    for now, calls in ((0.01, 7), (0.02, 1), (0.06, 8), (0.145, 2), (0.2, 0), (0.25, 0)):
+        rate.count += calls
+        seen.append(rate.per_second(now))
+    assert seen == pytest.approx([0, 400, 400, 80, 80, 0])
 
 
 def test_a_turn_of_the_event_loop_runs_one_slice_however_many_scans_there_are():
