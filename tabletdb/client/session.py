@@ -218,6 +218,9 @@ class BlockingSession(Session):
             if _PROCESS.is_forked:
                 raise _forked()
             self._held_lines.discard(line)
+            if self.closed:
+                line.close()
+                raise _closed()
             if (arrival := self._lines.page(line, call_after)).has_more:
                 self._held_lines.add(line)
             return arrival
@@ -233,6 +236,9 @@ class BlockingSession(Session):
             return None
         self.closed = True
         self._lines.close()
+        with contextlib.suppress(KeyError):
+            while True:
+                self._held_lines.pop().close()
         return asyncio.run_coroutine_threadsafe(super().close(), self._loop)
 
     def _write_to_share(self, tablet: Tablet, request_bytes: int) -> None:

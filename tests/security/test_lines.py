@@ -102,6 +102,22 @@ def test_dropped_and_paused_scans_hold_few_lines_and_answer_no_other_call(large_
     assert {sum(1 for _ in scan) for scan in paused} == {29}
 
 
+def test_closing_a_client_closes_the_lines_of_its_paused_scans(server, large_rows, monkeypatch):
+    def note(line, *arguments):
+        opened.append(line)
+        initialize(line, *arguments)
+
+    opened, initialize = [], lines.Line.__init__
+    monkeypatch.setattr(lines.Line, "__init__", note)
+    monkeypatch.setattr(lines, "_CONNECT_SECONDS", 30)
+    with tabletdb.connect(server.address) as db:
+        scan = iter(db.table(large_rows.name).scan())
+        assert next(scan).key == b"00"
+    assert {line.connection.fileno() for line in opened} == {-1}
+    with pytest.raises(tabletdb.FailedPrecondition, match="the client is closed"):
+        list(scan)
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"reverse": True}, {"limit": 25}, {"limit": 20, "reverse": True, "start": "07"}]
 )
