@@ -165,14 +165,22 @@ class Session:
             return gathering
         shared = self._gathering[tablet] = SharedWrite(self.router.write_ids)
 
+        def stop_gathering() -> None:
+            if self._gathering.get(tablet) is shared:
+                del self._gathering[tablet]
+
+        def end(_: object) -> None:
+            stop_gathering()
+            shared.end()
+
         async def deliver(call: pb.Call) -> pb.Reply:
-            self._gathering.pop(tablet, None)
+            stop_gathering()
             timeout = min(self.timeout, MAX_RESEND_SECONDS)
             return await self._network.call_on_stream(
                 tablet.address, _aimed(call, tablet), timeout, LONGEST_WAIT_SECONDS
             )
 
-        self.spawn(shared.send(deliver)).add_done_callback(lambda _: shared.end())
+        self.spawn(shared.send(deliver)).add_done_callback(end)
         return shared
 
     def _forget(self, task: asyncio.Task[Any]) -> None:

@@ -6,8 +6,7 @@ from libc.string cimport memcmp
 
 cdef enum:
     TIMESTAMP_BYTES = 8
-    # Stepping over a value costs as much as checksumming it. Among small ones, only a few are asked for their size.
-    KEYS_PER_SMALL_VALUE_SEEN = 8
+    # Stepping over a value costs as much as checksumming it.
     VALUE_BYTES_PER_STEP = 1000
 
 
@@ -19,12 +18,12 @@ def find_dead(iterator, bytes position not None, bytes end not None, dict famili
     """
     cdef list dead = []
     cdef bytes key, previous = b""
-    cdef size_t newer = 0, seen = 0, steps = 0, value_steps = 0
+    cdef size_t newer = 0, seen = 0, steps = 0
     cdef uint64_t family_id, known_id = INT64_MAX
     # No version with fewer newer ones than this is hidden.
     cdef uint64_t first_suspect = 0
     family = None
-    valid, current_key, advance = iterator.valid, iterator.key, iterator.next
+    valid, current_key, current_value, advance = iterator.valid, iterator.key, iterator.value, iterator.next
     iterator.seek(position)
     while valid():
         key = current_key()
@@ -44,9 +43,7 @@ def find_dead(iterator, bytes position not None, bytes end not None, dict famili
             if <size_t>len(dead) >= 25 * most_steps:
                 return dead, seen, key[:-TIMESTAMP_BYTES]
         newer += 1
-        if value_steps > 1 or seen % KEYS_PER_SMALL_VALUE_SEEN == 0:
-            value_steps = <size_t>len(iterator.value()) // VALUE_BYTES_PER_STEP
-        steps += 1 + value_steps
+        steps += 1 + <size_t>len(current_value()) // VALUE_BYTES_PER_STEP
         seen += 1
         advance()
     return dead, seen, None

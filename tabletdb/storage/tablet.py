@@ -15,6 +15,7 @@ from tabletdb.protocol.ranges import RowRange
 from tabletdb.storage.checkpoint import Checkpointer
 from tabletdb.storage.contents import Contents, record_body
 from tabletdb.storage.keys import key_span
+from tabletdb.storage.ledger import bits_of
 from tabletdb.storage.leveldb import BROKEN, LevelDBError
 from tabletdb.storage.log import CommitLog
 from tabletdb.storage.logformat import Record
@@ -28,6 +29,8 @@ class PendingWrite:
 
     record: Record
     write: tuple[bytes, int]
+    # Which of that write's entries it holds, as bits. Empty for a write that has none.
+    entries: bytes
     rows: Set[bytes]
     # It only puts cells, whatever the rows held.
     blind: bool
@@ -57,7 +60,7 @@ class Tablet:
         self._log = log
         self._submitted = contents.sequence
         self._pending: deque[PendingWrite] = deque()
-        self._pending_by_write: dict[tuple[bytes, int], PendingWrite] = {}
+        self._latest_by_write: dict[tuple[bytes, int], PendingWrite] = {}
         # How many of the pending writes are durable, and the task that is applying the first of them.
         self._durable = 0
         self._applying: asyncio.Task[None] | None = None
@@ -91,10 +94,11 @@ class Tablet:
         head.timestamp_us = self._timestamp_us
         self._submitted += 1
         record = Record(self.id, self.epoch, self._submitted, record_body(head, edits))
-        pending = PendingWrite(record, (head.write.client, head.write.number), rows, blind, self._log.unsettled_segment)
+        write = head.write.client, head.write.number
+        pending = PendingWrite(record, write, head.outcome.entries, rows, blind, self._log.unsettled_segment)
         self._pending.append(pending)
         self.pending_bytes += len(record.body)
-        self._pending_by_write[pending.write] = pending
+        self._latest_by_write[write] = pending
         self._log.append(record, self._on_durable)
         return pending
 
@@ -111,9 +115,9 @@ class Tablet:
         return None
 
     async def settle_write(self, write: pb.WriteId) -> None:
-        """Wait for earlier copies of a write, so that the ledger has their outcome."""
-        if pending := self._pending_by_write.get((write.client, write.number)):
-            await self.applied(pending)
+        """Wait for earlier copies of a write, so that the ledger has their outcome; but not for its other entries."""
+        if (key := (write.client, write.number)) in self._latest_by_write:
+            await self.settle(lambda pending: pending.write == key and _overlap(pending.entries, write.entries))
 
     async def drain(self) -> None:
         """Wait until the log has every submitted write, applied or not."""
@@ -170,8 +174,14 @@ class Tablet:
     def _settle_oldest(self) -> None:
         pending = self._pending.popleft()
         self._durable -= 1
-        self._pending_by_write.pop(pending.write, None)
+        if self._latest_by_write[pending.write] is pending:
+            del self._latest_by_write[pending.write]
         self.pending_bytes -= len(pending.record.body)
         self.written_bytes += len(pending.record.body)
         self.checkpointer.note_applied(pending.record.body)
         pending.settled.set()
+
+
+def _overlap(entries: bytes, others: bytes) -> bool:
+    """No bits at all stand for the whole write."""
+    return not entries or not others or bool(bits_of(entries) & bits_of(others))

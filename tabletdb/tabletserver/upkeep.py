@@ -102,7 +102,7 @@ class Upkeep:
                 f"writes are refused: the store is down to its reserve of {self._settings.reserve_bytes:,} bytes "
                 "(--reserve); free some space or drop a table"
             )
-        # A write is stored in our log, in LevelDB's and then in a table file.
+        # A write is stored in our log, in a table file and, before its tablet's first flush, in LevelDB's log.
         self._admitted_bytes += 3 * size
 
     def _is_short_of_space(self, size: int = 0) -> bool:

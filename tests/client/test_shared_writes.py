@@ -23,10 +23,10 @@ def shared_calls(monkeypatch):
         async def then(self):
             pass
 
-    async def watched(network, address, call, *limits):
+    async def watched(network, address, call, timeout, _):
         if call.shared:
             calls.append(row_keys(call.request))
-        reply = await call_on_stream(network, address, call, *limits)
+        reply = await call_on_stream(network, address, call, timeout, timeout)
         if call.shared:
             await calls.then()
         return reply

@@ -1,6 +1,8 @@
 """A write that is sent again takes effect once, whatever has become of its tablet."""
 
+import asyncio
 import os
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -9,6 +11,8 @@ import tabletdb
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import NotServed
+from tabletdb.protocol.ranges import RowRange
+from tabletdb.storage.tablet import Tablet
 from tests.support.serve import wait_until
 
 
@@ -56,6 +60,37 @@ def test_parts_of_a_batch_that_meet_again_in_a_merged_tablet_each_apply_once(db,
     send(db, table_id, b"z", pb.Call.MUTATE_ROWS, puts(b"z"), upper)
     send(db, table_id, b"a", pb.Call.MUTATE_ROWS, puts(b"a", b"z"), whole)
     assert [(row.key, len(row.cells())) for row in table.scan(versions="all")] == [(b"a", 1), (b"z", 1)]
+
+
+def test_entries_that_are_each_sent_twice_at_once_apply_once(db, table_id, client):
+    table, rows = db.create_table(table_id, ["f"]), [b"%d" % number for number in range(8)]
+    db.move(table_id, "", db.tablets(table_id)[0].server)  # Pins it.
+    [tablet], message = db.tablets(table_id), pb.Calls()
+    for place in 2 * [*range(len(rows))]:
+        write = pb.WriteId(client=client, number=1, entries=bytes([1 << place]))
+        request = puts(rows[place]).SerializeToString()
+        message.calls.add(method=pb.Call.MUTATE_ROWS, tablet=tablet.id, request=request, write=write)
+    with grpc.insecure_channel(tablet.server) as channel:
+        answers = channel.stream_stream("/tabletdb.v1.Data/Stream")(iter([message.SerializeToString()]))
+        assert [reply for answer in answers for reply in pb.Replies.FromString(answer).replies] == [pb.Reply()] * 16
+    assert [(row.key, len(row.cells())) for row in table.scan(versions="all")] == [(row, 1) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("number", "entries", "waits"),
+    [(1, b"", True), (1, b"\x01", True), (1, b"\x06", True), (1, b"\x08", False), (2, b"", False)],
+)
+def test_a_resend_waits_for_the_sync_of_its_own_entries_alone(number, entries, waits):
+    async def main():
+        log = SimpleNamespace(unsettled_segment=0, append=lambda *_: None)
+        tablet = Tablet(1, 1, RowRange(), SimpleNamespace(sequence=0, last_timestamp_us=0), None, log)
+        for pending in (b"\x01", b"\x02"):
+            tablet.submit(pb.RecordHead(write={"client": b"c", "number": 1}, outcome={"entries": pending}), b"", set())
+        resend = asyncio.create_task(tablet.settle_write(pb.WriteId(client=b"c", number=number, entries=entries)))
+        await asyncio.sleep(0)
+        return not resend.done()
+
+    assert asyncio.run(main()) == waits
 
 
 def test_a_late_copy_of_a_condition_that_failed_does_not_succeed(db, table_id, client):

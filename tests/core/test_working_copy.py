@@ -1,6 +1,7 @@
 """A working copy on the real LevelDB: its flushes, its log, and the slices of a pass over it."""
 
 import asyncio
+import itertools
 import os
 from pathlib import Path
 
@@ -62,12 +63,41 @@ def test_each_flush_holds_all_that_came_before_and_few_logs_reach_the_disk(tmp_p
     assert Path(os.devnull).is_char_device()
 
 
-@pytest.mark.parametrize(("value_bytes", "keys_per_slice"), [(10, 100), (1000, 50), (24_000, 4), (200_000, 1)])
-def test_a_slice_of_a_purge_is_shorter_among_large_values(tmp_path, value_bytes, keys_per_slice):
+def test_flushes_that_overlap_writes_and_compactions_each_hold_what_came_before(tmp_path):
+    async def main():
+        copy, written = WorkingCopy(tmp_path / "copy", MemoryMeter(), 1 << 20), set()
+
+        def write():
+            written.add(key := b"k%06d" % len(written))
+            copy.apply(encode_edits([(key, os.urandom(100))]))
+
+        async def flush_and_check(name):
+            for number in range(ROUNDS // 2):
+                write()
+                before = set(written)
+                await copy.flush()
+                other, stored = keys_in_table_files(copy, tmp_path / f"{name}{number}")
+                await other.destroy()
+                assert stored >= before
+
+        checks = asyncio.gather(flush_and_check("a"), flush_and_check("b"), copy.compact(), copy.compact())
+        while not checks.done():
+            write()
+            await asyncio.wait([checks], timeout=0.001)
+        await checks
+        await copy.destroy()
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    ("sizes", "keys_per_slice"), [([10], 100), ([1000], 50), ([200_000], 1), ([1, 1, 1, 46_000], 8)]
+)
+def test_a_slice_of_a_purge_is_shorter_among_large_values(tmp_path, sizes, keys_per_slice):
     async def main():
         copy = WorkingCopy(tmp_path / "copy", MemoryMeter(), 1 << 20)
         keys = [cell_keys.cell_key(cell_keys.column_prefix(b"%03d" % row, 1, b""), 0) for row in range(KEYS)]
-        copy.apply(encode_edits((key, bytes(value_bytes)) for key in keys))
+        copy.apply(encode_edits(zip(keys, map(bytes, itertools.cycle(sizes)), strict=False)))
         slices, position = [], b""
         with copy.iterator() as iterator:
             while position is not None:

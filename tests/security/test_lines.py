@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import tabletdb
-from tabletdb.client import lines
+from tabletdb.client import lines, session
 from tabletdb.client.credentials import Credentials
 from tabletdb.protocol import tabletdb_pb2 as pb
 
@@ -82,9 +82,19 @@ def large_rows(db):
 
 
 @pytest.fixture
-def on_lines(server, large_rows, monkeypatch):
+def patient_lines(monkeypatch):
+    """A slow moment would otherwise send a client to gRPC."""
+    for module, name in (
+        (lines, "_CONNECT_SECONDS"),
+        (lines, "LONGEST_WAIT_SECONDS"),
+        (session, "LONGEST_WAIT_SECONDS"),
+    ):
+        monkeypatch.setattr(module, name, 20)
+
+
+@pytest.fixture
+def on_lines(server, large_rows, patient_lines):
     """That table, for a client that knows where it is and has had no trouble with lines."""
-    monkeypatch.setattr(lines, "_CONNECT_SECONDS", 30)
     with tabletdb.connect(server.address) as db:
         db.table(large_rows.name).locations()
         yield db.table(large_rows.name)
@@ -102,14 +112,13 @@ def test_dropped_and_paused_scans_hold_few_lines_and_answer_no_other_call(large_
     assert {sum(1 for _ in scan) for scan in paused} == {29}
 
 
-def test_closing_a_client_closes_the_lines_of_its_paused_scans(server, large_rows, monkeypatch):
+def test_closing_a_client_closes_the_lines_of_its_paused_scans(server, large_rows, patient_lines, monkeypatch):
     def note(line, *arguments):
         opened.append(line)
         initialize(line, *arguments)
 
     opened, initialize = [], lines.Line.__init__
     monkeypatch.setattr(lines.Line, "__init__", note)
-    monkeypatch.setattr(lines, "_CONNECT_SECONDS", 30)
     with tabletdb.connect(server.address) as db:
         scan = iter(db.table(large_rows.name).scan())
         assert next(scan).key == b"00"

@@ -95,7 +95,7 @@ def test_only_leveldbs_thread_runs_at_a_lower_priority(db):
     own = os.getpriority(os.PRIO_PROCESS, 0)
     for server in db.servers():
         threads = map(int, os.listdir(f"/proc/{server.pid}/task"))
-        assert [nice for thread in threads if (nice := niceness(thread, own)) != own] == [min(own + 5, 19)]
+        assert [nice for thread in threads if (nice := niceness(thread, own)) != own] == [min(own + 5, 19)] * (own < 19)
 
 
 def niceness(thread, if_ended):
