@@ -119,6 +119,7 @@ def run_chaos(directory, zookeeper, store_service, count, seed):
         "operations": dict(Counter(operation.kind for operation in workload.operations)),
         "of unknown outcome": sum(operation.result is None for operation in workload.operations),
         "ballast rows": workload.ballast_rows,
+        "additions to sums": workload.added.total(),
         "reshapes": dict(workload.reshapes),
         "process starts": sum(daemon.starts for daemon in cluster.daemons),
     }

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
+from datetime import UTC, datetime
 
 import tabletdb
 from tabletdb.client.mutation import encode_put
@@ -24,6 +25,8 @@ ROWS = [f"{number:02}" for number in range(12)]
 TIMEOUT = 60
 RESHAPES = ("split", "move", "merge")
 _CLIENTS = 2
+_SUMS = [f"{row}-sum" for row in ROWS]
+_SUM_TIME = datetime(2026, 1, 1, tzinfo=UTC)
 _KINDS = {"get": 8, "increment": 6, "put": 2, "swap": 3, "delete": 1}
 
 
@@ -31,6 +34,7 @@ class Workload:
     """`with Workload(cluster) as workload:` runs the clients; `check` afterwards judges what they saw.
 
     Ordinary clients contend for a few rows, while a batch writer adds ballast that makes tablets flush and split.
+    A crowd adds to sums all at once, so that its writes share calls.
     Stubborn clients keep calling a server that once had a row, as a client cut off from the rest of the cluster would.
     """
 
@@ -40,6 +44,7 @@ class Workload:
         self.reshapes = Counter()
         self.stubborn_answers = Counter()
         self.ballast_rows = self._ballast_sent = 0
+        self.added, self._perhaps_added = Counter(), Counter()
         self._cluster = cluster
         self._random = random.Random(seed)
         self._reshape, self._stubborn = reshape, stubborn
@@ -52,7 +57,8 @@ class Workload:
 
     def __enter__(self):
         with self._cluster.connect(timeout=TIMEOUT) as db:
-            db.create_table(TABLE, ["f"], splits=ROWS[2::2], max_versions=1)
+            families = {"f": tabletdb.Family(max_versions=1), "sum": tabletdb.Family(aggregate="sum")}
+            db.create_table(TABLE, families, splits=ROWS[2::2])
         self._thread.start()
         self.wait_for_every_row()
         return self
@@ -84,6 +90,8 @@ class Workload:
         assert rows_not_linearizable(self.operations, self._cluster.directory) == {}, where
         allowed = tabletdb.DeadlineExceeded if allow_timeouts else ()
         assert [error for error in self.failures if not isinstance(error, allowed)] == [], where
+        sums = {key: found.pop(key).counter("sum:") if key in found else 0 for key in _SUMS}
+        assert [key for key in _SUMS if not 0 <= sums[key] - self.added[key] <= self._perhaps_added[key]] == [], where
         for key, _ in map(_ballast, range(self.ballast_rows, self._ballast_sent)):
             found.pop(key, None)  # Never acknowledged, so it may be there or not.
         expected = dict(map(_ballast, range(self.ballast_rows)))
@@ -109,6 +117,7 @@ class Workload:
                 for number, (db, row) in enumerate(itertools.product(clients, ROWS), 1):
                     tasks.create_task(self._contend(db.table(TABLE), row, number))
                 tasks.create_task(self._add_ballast(clients[0].table(TABLE)))
+                tasks.create_task(self._add_in_a_crowd(clients[1].table(TABLE)))
                 if self._reshape:
                     tasks.create_task(self._keep_reshaping(clients[1]))
                 for server in self._cluster.servers if self._stubborn else ():
@@ -150,6 +159,18 @@ class Workload:
                 self.ballast_rows = self._ballast_sent
             except tabletdb.BatchError as error:
                 self.failures += [cause for _, cause in error.failures]
+
+    async def _add_in_a_crowd(self, table):
+        async def add(key):
+            try:
+                await table.add(key, "sum:", 1, timestamp=_SUM_TIME)
+                self.added[key] += 1
+            except TabletDBError as error:
+                self.failures.append(error)
+                self._perhaps_added[key] += isinstance(error, tabletdb.OutcomeUnknown)
+
+        while await self._carry_on(0.1):
+            await asyncio.gather(*map(add, 2 * _SUMS))
 
     async def _keep_reshaping(self, db):
         """The kind that has succeeded least goes next: faults leave time for only a few in a short run."""
