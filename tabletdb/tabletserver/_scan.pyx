@@ -387,7 +387,7 @@ cdef class Scanner:
         if self.value.at == self.value.end or self.value.at[0] != 0:
             damaged(self.key)
         self.value.at += 1
-        self.steps_left -= span_size(self.value) >> 9
+        self.steps_left -= span_size(self.value) >> 8
         return 0
 
     cdef int skip_past(self, Span prefix) except -1:
