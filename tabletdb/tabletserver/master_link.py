@@ -18,6 +18,7 @@ _logger = logging.getLogger(__name__)
 
 class MasterLink:
     def __init__(self, server: str, network: Network, clock: Clock) -> None:
+        self.committed_at = -math.inf
         self._server = server
         self._network = network
         self._clock = clock
@@ -69,6 +70,7 @@ class MasterLink:
         self._proposals.append((proposal, committed))
         self._proposed.notify()
         await committed
+        self.committed_at = self._clock.monotonic()
 
     async def send_commits(self) -> None:
         while True:

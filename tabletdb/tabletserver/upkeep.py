@@ -70,13 +70,17 @@ class Upkeep:
         )
 
     def _awaits_checkpoints(self, log_bytes: int) -> bool:
-        """A burst that reaches the cap waits for the checkpoints under way. Only if they do not come is it refused."""
+        """A burst that reaches the cap waits for the checkpoints under way. Only if they stop coming is it refused.
+
+        The log shortens only once every tablet has had one, which takes long where there are many.
+        """
         if log_bytes <= self._settings.log_cap_bytes:
             self._capped_at = math.inf
             return False
         now = self._host.clock.monotonic()
         self._capped_at = min(self._capped_at, now)
-        return now - self._capped_at < _CAP_PATIENCE_SECONDS and self._host.master.silent_seconds < 2
+        master = self._host.master
+        return now - max(self._capped_at, master.committed_at) < _CAP_PATIENCE_SECONDS and master.silent_seconds < 2
 
     async def await_room(self, hosted: Hosted, tablet: Tablet, deadline: float) -> None:
         begun = self._host.clock.monotonic()
