@@ -20,6 +20,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import SystemClock
 from tabletdb.protocol.errors import Refused
 from tabletdb.protocol.limits import MIB
+from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import Signal, run_together
 from tabletdb.storage.directory import DirectoryStore
 from tabletdb.storage.layout import FileOrigin, permit_path
@@ -153,7 +154,7 @@ async def _measure(options, servers, tablets):
 async def _populate(store, cache, members, count):
     """As an earlier master, which then dies."""
     root = pb.RootRecord(cluster=_CLUSTER, address="master:8084")
-    metadata = Metadata(store, await new_permit(store, SystemClock()), cache, SystemClock(), root)
+    metadata = Metadata(store, await new_permit(store, SystemClock()), cache, SteadyClock(SystemClock()), root)
     await metadata.take_over()
     table = pb.Table(id=1, name=_TABLE, version=1, families=[pb.Family(id=1, name="f")], next_family_id=2)
     bounds = list(pairwise([b"", *(b"com.example.%012d/index.html" % n for n in range(1, count)), b""]))

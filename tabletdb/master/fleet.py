@@ -11,9 +11,9 @@ from tabletdb.master.metadata import Metadata
 from tabletdb.master.settings import Settings
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import NotFound
 from tabletdb.protocol.network import Network
+from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import Signal
 from tabletdb.storage.permit import fence
 from tabletdb.storage.store import Store
@@ -23,7 +23,13 @@ _logger = logging.getLogger(__name__)
 
 class Fleet:
     def __init__(
-        self, metadata: Metadata, store: Store, locks: LockService, network: Network, clock: Clock, settings: Settings
+        self,
+        metadata: Metadata,
+        store: Store,
+        locks: LockService,
+        network: Network,
+        clock: SteadyClock,
+        settings: Settings,
     ) -> None:
         # Every server that METADATA does not record as fenced.
         self.links: dict[str, Link] = {}
@@ -155,6 +161,7 @@ class Fleet:
             master_address=metadata.root.address,
             generation=metadata.generation,
             version=self._version,
+            clock=self._clock.reading(),
         )
         if link.peers_version < self._peers_version:
             assignment.peers.extend(self.peers)

@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable
 
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import Refused, TabletDBError, Unavailable
 from tabletdb.protocol.network import Network
+from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import Signal, run_together, wait_for_event
 from tabletdb.storage.permit import LEASE_SECONDS
 
@@ -17,7 +17,9 @@ _MAINTAIN_SECONDS = 24 * 3600.0
 
 
 class Link:
-    def __init__(self, server: pb.Server, network: Network, clock: Clock, reported: Signal, patience: float) -> None:
+    def __init__(
+        self, server: pb.Server, network: Network, clock: SteadyClock, reported: Signal, patience: float
+    ) -> None:
         """`patience` is how many seconds of silence the server is allowed."""
         self.id = server.id
         self.address = server.address
@@ -90,6 +92,8 @@ class Link:
                 continue
             if report.another_server:
                 return "another server has started at its address"
+            if report.clock.has_lasted:
+                self._clock.compare(report.clock, "a tablet server's")
             self.report, self._tablets = report, None
             self.answered_at, self.silent_seconds, self.refused = begun, 0.0, False
             self.version = report.version if report.generation == assignment.generation else 0

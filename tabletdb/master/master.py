@@ -11,6 +11,7 @@ from tabletdb.master import views
 from tabletdb.master.admin import Admin
 from tabletdb.master.backups import Backups
 from tabletdb.master.catalog import Catalog, Change
+from tabletdb.master.clock_record import record_clock
 from tabletdb.master.collector import Collector
 from tabletdb.master.fleet import Fleet
 from tabletdb.master.metadata import Metadata
@@ -20,9 +21,9 @@ from tabletdb.master.steward import Steward
 from tabletdb.master.transitions import Commits
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import AlreadyExists, DeadlineExceeded, NotFound, TabletDBError
 from tabletdb.protocol.network import Network
+from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import run_together
 from tabletdb.storage.permit import Fenced, Permit
 from tabletdb.storage.store import Store
@@ -41,7 +42,7 @@ class Master:
         cache: Path,
         locks: LockService,
         network: Network,
-        clock: Clock,
+        clock: SteadyClock,
         settings: Settings,
     ) -> None:
         root = pb.RootRecord(cluster=cluster, address=address)
@@ -61,6 +62,8 @@ class Master:
     async def take_over(self) -> None:
         """With the master lock held. Raises Fenced if another master got there first."""
         await self.metadata.take_over()
+        if lasted_us := self.catalog.cluster.lasted_us:
+            self._clock.resume_from(lasted_us)
 
     async def run(self) -> None:
         """Raises Fenced when the term is over."""
@@ -90,7 +93,9 @@ class Master:
     async def _govern(self) -> None:
         if predecessor := self.metadata.predecessor:
             await self.metadata.update(lambda _: Change([pb.Server(id=predecessor, fenced=True)]))
-        await run_together(self.fleet.run(), self._steward.run(), self.collector.run())
+        await run_together(
+            self.fleet.run(), self._steward.run(), self.collector.run(), record_clock(self.metadata, self._clock)
+        )
 
     async def _until_deposed(self) -> None:
         while self._locks.holds_master() is not False:

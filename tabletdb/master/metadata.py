@@ -13,11 +13,11 @@ from pathlib import Path
 from tabletdb.master.catalog import Catalog, Change, Record, record_from, row_key
 from tabletdb.master.roots import newest_number, publish_root, read_root
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import Damaged, FailedPrecondition
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.names import METADATA, METADATA_TABLET, TableName
 from tabletdb.protocol.schema import Schema, metadata_table
+from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import Signal, run_together, to_the_end
 from tabletdb.storage import keys
 from tabletdb.storage._edits import encode_edits
@@ -41,7 +41,13 @@ Listener = Callable[[Change, list[pb.Tablet]], None]
 
 class Metadata:
     def __init__(
-        self, store: Store, permit: Permit, cache: Path, clock: Clock, root: pb.RootRecord, segment_bytes: int = MIB
+        self,
+        store: Store,
+        permit: Permit,
+        cache: Path,
+        clock: SteadyClock,
+        root: pb.RootRecord,
+        segment_bytes: int = MIB,
     ) -> None:
         """`root` gives the cluster and this master's address."""
         self.catalog = Catalog()

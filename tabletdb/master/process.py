@@ -17,6 +17,7 @@ from tabletdb.protocol.access import Keyring
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import FailedPrecondition, NotServed, TabletDBError, Unavailable
 from tabletdb.protocol.network import Network
+from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import run_together
 from tabletdb.storage.checkpoint import StoreFailed
 from tabletdb.storage.leveldb import LevelDBError
@@ -49,7 +50,7 @@ class MasterProcess:
         self._cache = cache
         self._locks = locks
         self._network = network
-        self._clock = clock
+        self._clock = SteadyClock(clock)
         self._settings = settings
         self._term_ended = asyncio.Event()
 

@@ -16,9 +16,9 @@ from tabletdb.master.fleet import Fleet
 from tabletdb.master.metadata import Metadata
 from tabletdb.master.operations import Operations
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import TabletDBError
 from tabletdb.protocol.names import TableName
+from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import gather_all, in_slices, run_together
 
 _OPERATIONS_PER_SERVER = 8
@@ -30,7 +30,7 @@ _logger = logging.getLogger(__name__)
 
 
 class Steward:
-    def __init__(self, metadata: Metadata, fleet: Fleet, operations: Operations, clock: Clock) -> None:
+    def __init__(self, metadata: Metadata, fleet: Fleet, operations: Operations, clock: SteadyClock) -> None:
         self._metadata = metadata
         self._catalog = metadata.catalog
         self._fleet = fleet
@@ -193,7 +193,7 @@ class Steward:
             self._settled_at = self._clock.monotonic() + _SETTLE_SECONDS
 
     async def _expire_snapshots(self) -> None:
-        now_us = self._clock.now_us()
+        now_us = self._clock.lasted_us()
         self._snapshots_used_at = {t: at for t, at in self._snapshots_used_at.items() if t in self._catalog.tables}
         for table in [table for table in self._catalog.tables.values() if 0 < table.expires_us <= now_us]:
             await self._metadata.update(partial(_drop_unchanged, table))

@@ -117,7 +117,7 @@ class WriteId(_message.Message):
     def __init__(self, client: _Optional[bytes] = ..., number: _Optional[int] = ..., finished_below: _Optional[int] = ..., entries: _Optional[bytes] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("id", "method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of", "shared")
+    __slots__ = ("id", "method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of", "shared", "cursor")
     class Method(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         READ_ROWS: _ClassVar[Call.Method]
@@ -141,6 +141,7 @@ class Call(_message.Message):
     REPEAT_KEY_INSIDE_VALUES_FIELD_NUMBER: _ClassVar[int]
     ON_BEHALF_OF_FIELD_NUMBER: _ClassVar[int]
     SHARED_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
     id: int
     method: Call.Method
     tablet: int
@@ -150,17 +151,20 @@ class Call(_message.Message):
     repeat_key_inside_values: bool
     on_behalf_of: bytes
     shared: bool
-    def __init__(self, id: _Optional[int] = ..., method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ..., shared: _Optional[bool] = ...) -> None: ...
+    cursor: bytes
+    def __init__(self, id: _Optional[int] = ..., method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ..., shared: _Optional[bool] = ..., cursor: _Optional[bytes] = ...) -> None: ...
 
 class Error(_message.Message):
-    __slots__ = ("code", "message", "overloaded")
+    __slots__ = ("code", "message", "overloaded", "settled")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     OVERLOADED_FIELD_NUMBER: _ClassVar[int]
+    SETTLED_FIELD_NUMBER: _ClassVar[int]
     code: int
     message: str
     overloaded: bool
-    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., overloaded: _Optional[bool] = ...) -> None: ...
+    settled: bool
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., overloaded: _Optional[bool] = ..., settled: _Optional[bool] = ...) -> None: ...
 
 class EntryFailure(_message.Message):
     __slots__ = ("index", "error")
@@ -171,7 +175,7 @@ class EntryFailure(_message.Message):
     def __init__(self, index: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class Page(_message.Message):
-    __slots__ = ("responses", "rows", "resume_after", "cells", "rows_seen", "cells_seen", "last_row", "following")
+    __slots__ = ("responses", "rows", "resume_after", "cells", "rows_seen", "cells_seen", "last_row", "following", "cursor")
     RESPONSES_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     RESUME_AFTER_FIELD_NUMBER: _ClassVar[int]
@@ -180,6 +184,7 @@ class Page(_message.Message):
     CELLS_SEEN_FIELD_NUMBER: _ClassVar[int]
     LAST_ROW_FIELD_NUMBER: _ClassVar[int]
     FOLLOWING_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
     responses: _containers.RepeatedScalarFieldContainer[bytes]
     rows: int
     resume_after: bytes
@@ -188,7 +193,8 @@ class Page(_message.Message):
     cells_seen: int
     last_row: bytes
     following: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, responses: _Optional[_Iterable[bytes]] = ..., rows: _Optional[int] = ..., resume_after: _Optional[bytes] = ..., cells: _Optional[int] = ..., rows_seen: _Optional[int] = ..., cells_seen: _Optional[int] = ..., last_row: _Optional[bytes] = ..., following: _Optional[_Iterable[int]] = ...) -> None: ...
+    cursor: bytes
+    def __init__(self, responses: _Optional[_Iterable[bytes]] = ..., rows: _Optional[int] = ..., resume_after: _Optional[bytes] = ..., cells: _Optional[int] = ..., rows_seen: _Optional[int] = ..., cells_seen: _Optional[int] = ..., last_row: _Optional[bytes] = ..., following: _Optional[_Iterable[int]] = ..., cursor: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("id", "error", "response", "page", "failures")
@@ -645,14 +651,16 @@ class Server(_message.Message):
     def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., fenced: _Optional[bool] = ...) -> None: ...
 
 class ClusterRecord(_message.Message):
-    __slots__ = ("next_id", "drained", "drop_request_ids")
+    __slots__ = ("next_id", "drained", "drop_request_ids", "lasted_us")
     NEXT_ID_FIELD_NUMBER: _ClassVar[int]
     DRAINED_FIELD_NUMBER: _ClassVar[int]
     DROP_REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
+    LASTED_US_FIELD_NUMBER: _ClassVar[int]
     next_id: int
     drained: _containers.RepeatedScalarFieldContainer[str]
     drop_request_ids: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, next_id: _Optional[int] = ..., drained: _Optional[_Iterable[str]] = ..., drop_request_ids: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    lasted_us: int
+    def __init__(self, next_id: _Optional[int] = ..., drained: _Optional[_Iterable[str]] = ..., drop_request_ids: _Optional[_Iterable[bytes]] = ..., lasted_us: _Optional[int] = ...) -> None: ...
 
 class Resource(_message.Message):
     __slots__ = ("name", "value")
@@ -717,14 +725,36 @@ class LevelFile(_message.Message):
     def __init__(self, level: _Optional[int] = ..., number: _Optional[int] = ..., size: _Optional[int] = ..., smallest: _Optional[bytes] = ..., largest: _Optional[bytes] = ...) -> None: ...
 
 class WriteOutcome(_message.Message):
-    __slots__ = ("entries", "response", "error")
+    __slots__ = ("entries", "response", "error", "failures", "cells")
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    CELLS_FIELD_NUMBER: _ClassVar[int]
     entries: bytes
     response: bytes
     error: Error
-    def __init__(self, entries: _Optional[bytes] = ..., response: _Optional[bytes] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+    failures: _containers.RepeatedCompositeFieldContainer[FailedEntries]
+    cells: _containers.RepeatedCompositeFieldContainer[ResultCell]
+    def __init__(self, entries: _Optional[bytes] = ..., response: _Optional[bytes] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[FailedEntries, _Mapping]]] = ..., cells: _Optional[_Iterable[_Union[ResultCell, _Mapping]]] = ...) -> None: ...
+
+class FailedEntries(_message.Message):
+    __slots__ = ("entries", "error")
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    entries: bytes
+    error: Error
+    def __init__(self, entries: _Optional[bytes] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
+class ResultCell(_message.Message):
+    __slots__ = ("timestamp_us", "size", "value_or_digest")
+    TIMESTAMP_US_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    VALUE_OR_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    timestamp_us: int
+    size: int
+    value_or_digest: bytes
+    def __init__(self, timestamp_us: _Optional[int] = ..., size: _Optional[int] = ..., value_or_digest: _Optional[bytes] = ...) -> None: ...
 
 class ClientWrites(_message.Message):
     __slots__ = ("client", "finished_below", "idle_seconds", "outcomes")
@@ -760,19 +790,31 @@ class TabletState(_message.Message):
     def __init__(self, files: _Optional[_Iterable[_Union[LevelFile, _Mapping]]] = ..., last_leveldb_sequence: _Optional[int] = ..., last_timestamp_us: _Optional[int] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., clients: _Optional[_Iterable[_Union[ClientWrites, _Mapping]]] = ...) -> None: ...
 
 class RecordHead(_message.Message):
-    __slots__ = ("timestamp_us", "write", "outcome", "table")
+    __slots__ = ("timestamp_us", "write", "outcome", "table", "erased")
     TIMESTAMP_US_FIELD_NUMBER: _ClassVar[int]
     WRITE_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    ERASED_FIELD_NUMBER: _ClassVar[int]
     timestamp_us: int
     write: WriteId
     outcome: WriteOutcome
     table: Table
-    def __init__(self, timestamp_us: _Optional[int] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., outcome: _Optional[_Union[WriteOutcome, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
+    erased: _containers.RepeatedCompositeFieldContainer[KeyRange]
+    def __init__(self, timestamp_us: _Optional[int] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., outcome: _Optional[_Union[WriteOutcome, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., erased: _Optional[_Iterable[_Union[KeyRange, _Mapping]]] = ...) -> None: ...
+
+class ClockReading(_message.Message):
+    __slots__ = ("now_us", "lasted_us", "has_lasted")
+    NOW_US_FIELD_NUMBER: _ClassVar[int]
+    LASTED_US_FIELD_NUMBER: _ClassVar[int]
+    HAS_LASTED_FIELD_NUMBER: _ClassVar[int]
+    now_us: int
+    lasted_us: int
+    has_lasted: bool
+    def __init__(self, now_us: _Optional[int] = ..., lasted_us: _Optional[int] = ..., has_lasted: _Optional[bool] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("cluster", "server", "master_address", "generation", "version", "whole", "tablets", "tables", "peers", "split_bytes", "tokens")
+    __slots__ = ("cluster", "server", "master_address", "generation", "version", "whole", "tablets", "tables", "peers", "split_bytes", "tokens", "clock")
     CLUSTER_FIELD_NUMBER: _ClassVar[int]
     SERVER_FIELD_NUMBER: _ClassVar[int]
     MASTER_ADDRESS_FIELD_NUMBER: _ClassVar[int]
@@ -784,6 +826,7 @@ class Assignment(_message.Message):
     PEERS_FIELD_NUMBER: _ClassVar[int]
     SPLIT_BYTES_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
     cluster: str
     server: str
     master_address: str
@@ -795,7 +838,8 @@ class Assignment(_message.Message):
     peers: _containers.RepeatedScalarFieldContainer[str]
     split_bytes: int
     tokens: _containers.RepeatedCompositeFieldContainer[Token]
-    def __init__(self, cluster: _Optional[str] = ..., server: _Optional[str] = ..., master_address: _Optional[str] = ..., generation: _Optional[int] = ..., version: _Optional[int] = ..., whole: _Optional[bool] = ..., tablets: _Optional[_Iterable[_Union[Tablet, _Mapping]]] = ..., tables: _Optional[_Iterable[_Union[Table, _Mapping]]] = ..., peers: _Optional[_Iterable[str]] = ..., split_bytes: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ...) -> None: ...
+    clock: ClockReading
+    def __init__(self, cluster: _Optional[str] = ..., server: _Optional[str] = ..., master_address: _Optional[str] = ..., generation: _Optional[int] = ..., version: _Optional[int] = ..., whole: _Optional[bool] = ..., tablets: _Optional[_Iterable[_Union[Tablet, _Mapping]]] = ..., tables: _Optional[_Iterable[_Union[Table, _Mapping]]] = ..., peers: _Optional[_Iterable[str]] = ..., split_bytes: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ...) -> None: ...
 
 class TabletReport(_message.Message):
     __slots__ = ("id", "epoch", "serving", "error", "schema_version", "bytes", "reads_per_second", "writes_per_second", "size_middle", "load_middle", "worn")
@@ -824,7 +868,7 @@ class TabletReport(_message.Message):
     def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., worn: _Optional[bool] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("generation", "version", "tablets", "pid", "log_floor", "log_bytes", "leaving", "another_server", "lease_age_seconds")
+    __slots__ = ("generation", "version", "tablets", "pid", "log_floor", "log_bytes", "leaving", "another_server", "lease_age_seconds", "clock")
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     TABLETS_FIELD_NUMBER: _ClassVar[int]
@@ -834,6 +878,7 @@ class Report(_message.Message):
     LEAVING_FIELD_NUMBER: _ClassVar[int]
     ANOTHER_SERVER_FIELD_NUMBER: _ClassVar[int]
     LEASE_AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
     generation: int
     version: int
     tablets: _containers.RepeatedCompositeFieldContainer[TabletReport]
@@ -843,7 +888,8 @@ class Report(_message.Message):
     leaving: bool
     another_server: bool
     lease_age_seconds: float
-    def __init__(self, generation: _Optional[int] = ..., version: _Optional[int] = ..., tablets: _Optional[_Iterable[_Union[TabletReport, _Mapping]]] = ..., pid: _Optional[int] = ..., log_floor: _Optional[int] = ..., log_bytes: _Optional[int] = ..., leaving: _Optional[bool] = ..., another_server: _Optional[bool] = ..., lease_age_seconds: _Optional[float] = ...) -> None: ...
+    clock: ClockReading
+    def __init__(self, generation: _Optional[int] = ..., version: _Optional[int] = ..., tablets: _Optional[_Iterable[_Union[TabletReport, _Mapping]]] = ..., pid: _Optional[int] = ..., log_floor: _Optional[int] = ..., log_bytes: _Optional[int] = ..., leaving: _Optional[bool] = ..., another_server: _Optional[bool] = ..., lease_age_seconds: _Optional[float] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ...) -> None: ...
 
 class MaintainRequest(_message.Message):
     __slots__ = ("task", "tablet", "files", "url", "destinations", "schema_version")

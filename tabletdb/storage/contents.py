@@ -6,8 +6,8 @@ record body: length of the head (4 bytes, little-endian), RecordHead, edits
 from dataclasses import dataclass, field
 
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.schema import Schema
+from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.storage.ledger import Ledger
 from tabletdb.storage.leveldb import WorkingCopy
 
@@ -17,7 +17,7 @@ class Contents:
     copy: WorkingCopy
     # Its rules are in force. It lags the table's until what they hide has been purged.
     schema: Schema
-    clock: Clock
+    clock: SteadyClock
     sequence: int = 0
     # No server timestamp to come is below it.
     last_timestamp_us: int = 0
@@ -33,6 +33,9 @@ class Contents:
         """Readers may see the record, whole, a moment before `sequence` counts it."""
         await self.copy.apply_gently(body, _edits_start(body))
         self._note(sequence, body)
+
+    async def replay(self, sequence: int, body: bytes) -> None:
+        self.apply(sequence, body)
 
     def _note(self, sequence: int, body: bytes) -> None:
         head = pb.RecordHead.FromString(body[4 : _edits_start(body)])

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import Damaged, FailedPrecondition
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import Schema
+from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import gather_all
 from tabletdb.storage._edits import encode_edits
 from tabletdb.storage.checkpoint import Checkpointer
@@ -38,7 +38,7 @@ _logger = logging.getLogger(__name__)
 
 
 class Loader:
-    def __init__(self, store: Store, log: CommitLog, cache: Path, clock: Clock) -> None:
+    def __init__(self, store: Store, log: CommitLog, cache: Path, clock: SteadyClock) -> None:
         """`cache` is this process's alone. What an earlier one left of its working copies is thrown away."""
         self.files = FileCache(store, cache / "files")
         self.meter = MemoryMeter()
@@ -118,7 +118,7 @@ class Loader:
         if tail_file:
             async with _destroyed_on_failure(contents):
                 for body in unseal(pb.Tail, tail_file.read_bytes(), checkpoint.tail.path).records:
-                    contents.apply(checkpoint.sequence, body)
+                    await contents.replay(checkpoint.sequence, body)
         return contents
 
     def _open_copy(self, record: pb.Tablet, tables: dict[int, Path], state: pb.TabletState | None) -> WorkingCopy:
@@ -148,7 +148,7 @@ class Loader:
     async def _replay(self, contents: Contents, replay: Replay) -> None:
         since_pause = 0
         for sequence, body in replay.records():
-            contents.apply(sequence, body)
+            await contents.replay(sequence, body)
             # Counting each record as at least a kilobyte bounds a slice of small ones too.
             if (since_pause := since_pause + len(body) + 1024) > MIB // 4:
                 since_pause = 0

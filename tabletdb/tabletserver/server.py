@@ -16,6 +16,7 @@ from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.names import METADATA_TABLET
 from tabletdb.protocol.network import METHODS, Network
 from tabletdb.protocol.schema import Schema
+from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import Signal, run_together
 from tabletdb.storage.load import Loader
 from tabletdb.storage.log import CommitLog
@@ -66,7 +67,7 @@ class TabletServer:
         self._cluster = cluster
         self._permit = permit
         self._store = store
-        self._clock = clock
+        self._clock = clock = SteadyClock(clock)
         log = CommitLog(store, permit, settings.segment_bytes, settings.quick_sync_seconds)
         loader = Loader(store, log, cache, clock)
         slots = asyncio.Semaphore(_PARALLEL_CHECKPOINTS)
@@ -178,6 +179,8 @@ class TabletServer:
             return pb.Report(another_server=True)
         if assignment.generation < self._version[0]:
             raise NotServed("a later master has spoken to this server")
+        if assignment.HasField("clock"):
+            self._clock.compare(assignment.clock, "the master's")
         if assignment.whole and (assignment.generation, assignment.version) > self._version:
             self._version = assignment.generation, assignment.version
             self._follow(assignment)
@@ -197,6 +200,7 @@ class TabletServer:
             log_bytes=self._upkeep.log_bytes(),
             leaving=self.leaving,
             lease_age_seconds=self._permit.age_seconds,
+            clock=self._clock.reading(),
         )
 
     def _follow(self, assignment: pb.Assignment) -> None:
