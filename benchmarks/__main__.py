@@ -27,6 +27,7 @@ SUITES = {
     "overwrite": 0.05,
     "spark": 1,
     "master": 1,
+    "shapes": 1,
 }
 
 

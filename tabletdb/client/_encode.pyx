@@ -24,6 +24,8 @@ cdef enum:
     QUALIFIER = 0x12
     TIMESTAMP = 0x18
     VALUE = 0x22
+    TIMESTAMP_ORIGIN = 0x38
+    USER_SPECIFIED = 1
 
 cdef size_t MAX_KEY = limits.MAX_ROW_KEY_BYTES
 cdef size_t MAX_QUALIFIER = limits.MAX_QUALIFIER_BYTES
@@ -228,9 +230,11 @@ cdef class Encoder:
         )
         if self.row.size + size > MAX_REQUEST:
             limits.check_size("the write to one row", self.row.size + size, MAX_REQUEST)
-        reserve(&self.row, delimited_size(delimited_size(size)))
+        # A server would otherwise take a whole millisecond for a clock's time, rounded down as Google's clients do.
+        cdef size_t origin_size = 2 if timestamp > 0 and timestamp % 1000 == 0 else 0
+        reserve(&self.row, delimited_size(delimited_size(size) + origin_size))
         put_byte(&self.row, MUTATION)
-        put_varint(&self.row, delimited_size(size))
+        put_varint(&self.row, delimited_size(size) + origin_size)
         put_byte(&self.row, SET_CELL)
         put_varint(&self.row, size)
         put_delimited(&self.row, FAMILY, family)
@@ -238,6 +242,9 @@ cdef class Encoder:
         put_byte(&self.row, TIMESTAMP)
         put_varint(&self.row, <uint64_t>timestamp)
         put_delimited(&self.row, VALUE, value)
+        if origin_size:
+            put_byte(&self.row, TIMESTAMP_ORIGIN)
+            put_byte(&self.row, USER_SPECIFIED)
         self.row_cells += 1
         return 0
 

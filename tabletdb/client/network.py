@@ -89,7 +89,7 @@ def _stream_error(address: str, code: grpc.StatusCode, details: str) -> TabletDB
 def checked(reply: pb.Reply) -> pb.Reply:
     if reply.HasField("error"):
         error = reply.error
-        raise Overloaded(error.message) if error.overloaded else error_from(error.code, error.message)
+        raise Overloaded(error.message) if error.overloaded else error_from(error.code, error.message, error.settled)
     return reply
 
 

@@ -28,6 +28,7 @@ class Reading:
         self._asked: tuple[int | None, list[RowRange]] = None, []
         self._asked_early: list[RowRange] = []
         self._tablet_id = 0
+        self._servers_cursor = b""
         self.finished = self._cursor.finished
 
     def next_call(self, tablets: TabletMap) -> tuple[Tablet, pb.Call]:
@@ -36,7 +37,9 @@ class Reading:
         tablet, stretch = self._cursor.next_stretch(tablets)
         self._asked = tablets.table_id, stretch
         self._tablet_id, self._asked_early = tablet.id, []
-        return tablet, self._call_for(stretch, self._part)
+        call = self._call_for(stretch, self._part)
+        call.cursor = self._servers_cursor
+        return tablet, call
 
     def call_after(self, page: pb.Page) -> pb.Call | None:
         """The call for more of the same stretch, which can be sent before `page` has arrived whole."""
@@ -52,7 +55,9 @@ class Reading:
     def advance(self, page: pb.Page) -> pb.Page:
         """Take the answer to the earliest call that has had none."""
         self._table_id, stretch = self._asked
-        self._cursor.advance(stretch, page.resume_after)
+        self._servers_cursor = page.cursor
+        if not page.cursor or page.last_row:
+            self._cursor.advance(stretch, page.last_row if page.cursor else page.resume_after)
         self._asked, self._asked_early = (self._table_id, self._asked_early), []
         limit = self._part.rows_limit
         self.finished = self._cursor.finished or 0 < limit <= page.rows

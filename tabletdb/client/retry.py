@@ -5,7 +5,7 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
@@ -32,8 +32,10 @@ _SHORTEST_TRY_SECONDS = 0.05
 
 # Another try, or another server, may get past these.
 PASSING = (NotServed, Unavailable, DeadlineExceeded)
-# Given in answer to a resend, these speak for the earlier attempts too.
-_VERDICTS = (InvalidArgument, NotFound, AlreadyExists, FailedPrecondition)
+# A write in doubt waits these out as well, since its tablet's ledger may yet be reached.
+_OBSTACLES = (FailedPrecondition, Overloaded)
+# The master remembers its recent requests, so in answer to a resend these speak for the earlier attempts too.
+_MASTERS_VERDICTS = (InvalidArgument, NotFound, AlreadyExists, FailedPrecondition)
 
 
 class Attempts:
@@ -51,10 +53,17 @@ class Attempts:
         self._last_error: TabletDBError | None = None
         # Some attempt at a write got no answer, so it may have been applied.
         self.in_doubt = False
+        self._verdicts: tuple[type[TabletDBError], ...] = ()
 
     @classmethod
     def at_write(cls, clock: Clock, timeout: float, *, patient: bool = False) -> "Attempts":
         return cls(clock, min(timeout, MAX_RESEND_SECONDS), writes=True, patient=patient)
+
+    @classmethod
+    def at_admin(cls, clock: Clock, timeout: float, *, writes: bool) -> "Attempts":
+        attempts = cls(clock, timeout, writes=writes)
+        attempts._verdicts = _MASTERS_VERDICTS
+        return attempts
 
     def remaining(self) -> float:
         """Seconds left. Raises if there are none."""
@@ -69,15 +78,24 @@ class Attempts:
 
     def failed(self, error: TabletDBError, *, sent: bool = True) -> None:
         """Note a failure that another try may get past, and raise any other. `sent` is false for a failed look-up."""
-        if not isinstance(error, PASSING) and not (self._patient and isinstance(error, Overloaded)):
-            if self.in_doubt and not isinstance(error, _VERDICTS):
-                raise OutcomeUnknown(f"the write may or may not have been applied: {error}") from error
+        if error.settled or isinstance(error, self._verdicts):
             raise error
+        is_waited_out = (
+            isinstance(error, _OBSTACLES) if self.in_doubt else self._patient and isinstance(error, Overloaded)
+        )
+        if not (is_waited_out or isinstance(error, PASSING)):
+            self.give_up(error)
         # A try that had only a moment left says less than the one before it.
         if not (isinstance(error, DeadlineExceeded) and self._deadline - self._last_failure < PATIENCE_SECONDS):
             self._last_error, self._last_failure = error, self._clock.monotonic()
         if sent and self._writes and not isinstance(error, NotServed | Refused | Overloaded):
             self.in_doubt = True
+
+    def give_up(self, error: TabletDBError) -> NoReturn:
+        """For an error that did not come from the ledger, which alone can settle a write that is in doubt."""
+        if self.in_doubt:
+            raise OutcomeUnknown(f"the write may or may not have been applied: {error}") from error
+        raise error
 
     async def pause(self) -> None:
         """Not at all after the first failure; then for an eighth of the outage so far, which is what it can add."""

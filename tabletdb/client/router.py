@@ -136,7 +136,7 @@ class Router:
         if "request_id" in fields and not request.request_id:
             # Others can read it, and must not learn the id that our writes are remembered under.
             request.request_id = hashlib.sha256(self._client_id + next(self._admin_numbers).to_bytes(8)).digest()[:16]
-        attempts = Attempts(self.clock, timeout, writes=not method.startswith(_READ_ONLY_ADMIN))
+        attempts = Attempts.at_admin(self.clock, timeout, writes=not method.startswith(_READ_ONLY_ADMIN))
         refusals = 0
         while True:
             address = self.locator.servers[0]
@@ -175,7 +175,7 @@ class Router:
     ) -> tuple[TabletMap, pb.Reply]:
         tablets = await self.locator.tablets(table, attempts)
         while True:
-            check_same_table(table, table_id, tablets)
+            _check_same_table(table, table_id, tablets, attempts)
             if (reply := await self._attempt(table, tablets.holding(row), call, attempts)) is not None:
                 return tablets, reply
             tablets = await self._relocate(table, tablets, attempts)
@@ -273,8 +273,15 @@ class Router:
         await attempts.pause()
         tablets = await self.locator.tablets(table, attempts, stale)
         if attempts.in_doubt:
-            check_same_table(table, stale.table_id, tablets)
+            _check_same_table(table, stale.table_id, tablets, attempts)
         return tablets
+
+
+def _check_same_table(table: str, table_id: int | None, tablets: TabletMap, attempts: Attempts) -> None:
+    try:
+        check_same_table(table, table_id, tablets)
+    except NotFound as error:
+        attempts.give_up(error)
 
 
 def _bit_set(positions: Sequence[int]) -> bytes:

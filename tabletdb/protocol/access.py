@@ -39,23 +39,23 @@ class Rights:
     def require(self, right: "pb.Grant.Right", table: str, family: str = WHOLE_TABLE) -> None:
         if self.families(right, table).isdisjoint((WHOLE_TABLE, family)):
             what = f"family {family[:80]!r} of" if family else "all of"
-            raise self._denial(f"{pb.Grant.Right.Name(right).lower()} on {what} table {TableName.parse(table).id}")
+            raise self.denial(f"{pb.Grant.Right.Name(right).lower()} on {what} table {TableName.parse(table).id}")
 
     def require_some(self, table: str, right: "pb.Grant.Right | None" = None) -> None:
         """A right, or any right, on at least one family."""
         if not (self.known_families(table) if right is None else self.families(right, table)):
             needed = "a grant" if right is None else pb.Grant.Right.Name(right).lower()
-            raise self._denial(f"{needed} on table {TableName.parse(table).id}")
+            raise self.denial(f"{needed} on table {TableName.parse(table).id}")
 
     def require_admin(self) -> None:
         if not self.is_admin:
-            raise self._denial("admin on '*'")
+            raise self.denial("admin on '*'")
 
     def require_cluster(self) -> None:
         if self is not CLUSTER:
             raise PermissionDenied("only the cluster's own servers may make this call")
 
-    def _denial(self, needed: str) -> PermissionDenied:
+    def denial(self, needed: str) -> PermissionDenied:
         return PermissionDenied(f"token {self.token.name} may not do this: it needs {needed}")
 
 

@@ -7,6 +7,8 @@ class TabletDBError(Exception):
     """The base of every error that tabletdb raises on purpose."""
 
     code: ClassVar[int] = 13
+    # It is a write's outcome as its tablet's ledger has it, so it holds for every attempt.
+    settled = False
 
 
 class InvalidArgument(TabletDBError, ValueError):
@@ -78,5 +80,8 @@ class Unauthenticated(TabletDBError):
 _BY_CODE = {error.code: error for error in TabletDBError.__subclasses__()}
 
 
-def error_from(code: int, message: str) -> TabletDBError:
-    return _BY_CODE.get(code, TabletDBError)(message)
+def error_from(code: int, message: str, settled: bool = False) -> TabletDBError:
+    kind = OutcomeUnknown if settled and code == OutcomeUnknown.code else _BY_CODE.get(code, TabletDBError)
+    error = kind(message)
+    error.settled = settled
+    return error

@@ -2,5 +2,11 @@ from tabletdb.protocol.schema import Family
 from tabletdb.storage.view import RawIterator
 
 def find_dead(
-    iterator: RawIterator, position: bytes, end: bytes, families: dict[int, Family], now_us: int, most_steps: int
-) -> tuple[list[bytes], int, bytes | None]: ...
+    iterator: RawIterator,
+    position: bytes,
+    newer: int,
+    end: bytes,
+    families: dict[int, Family],
+    now_us: int,
+    most_steps: int,
+) -> tuple[list[bytes], int, int, bytes | None, int]: ...

@@ -7,18 +7,20 @@ from libc.string cimport memcmp
 cdef enum:
     TIMESTAMP_BYTES = 8
     # Stepping over a value costs as much as checksumming it.
-    VALUE_BYTES_PER_STEP = 1000
+    BYTES_PER_STEP = 1000
 
 
-def find_dead(iterator, bytes position not None, bytes end not None, dict families not None, now_us, size_t most_steps):
-    """The dead keys of one slice, how many keys it met, and where the next begins: None at the end.
+def find_dead(
+    iterator, bytes position not None, size_t newer, bytes end not None, dict families not None, now_us, size_t most_steps
+):
+    """One slice: its dead keys, how many keys it met, their size with their values, and where the next begins.
 
-    That is always a column's first key, since versions are counted from there. A key is a step, and so is each
-    KB of values.
+    A place is a key, None at the end, with the number of its column's versions that come before it. A key is a step,
+    and so is each KB. Only a column that is itself longer than a slice is left halfway.
     """
     cdef list dead = []
-    cdef bytes key, previous = b""
-    cdef size_t newer = 0, seen = 0, steps = 0
+    cdef bytes key, previous = position if newer else b""
+    cdef size_t seen = 0, size = 0
     cdef uint64_t family_id, known_id = INT64_MAX
     # No version with fewer newer ones than this is hidden.
     cdef uint64_t first_suspect = 0
@@ -30,9 +32,13 @@ def find_dead(iterator, bytes position not None, bytes end not None, dict famili
         if key >= end:
             break
         if len(key) != len(previous) or memcmp(<char*>key, <char*>previous, len(key) - TIMESTAMP_BYTES):
-            if steps >= most_steps:
-                return dead, seen, key[:-TIMESTAMP_BYTES]
-            previous, newer, family_id = key, 0, _family_id(key)
+            if seen + size // BYTES_PER_STEP >= most_steps:
+                return dead, seen, size, key[:-TIMESTAMP_BYTES], 0
+            previous, newer = key, 0
+        elif seen + size // BYTES_PER_STEP >= 2 * most_steps:
+            return dead, seen, size, key, newer
+        if not newer or not seen:
+            family_id = _family_id(key)
             if family_id != known_id:
                 known_id, family = family_id, families.get(family_id)
                 first_suspect = 0 if family is None else min([e.versions for e in family.expiries], default=INT64_MAX)
@@ -40,13 +46,11 @@ def find_dead(iterator, bytes position not None, bytes end not None, dict famili
             family is None or family.hides(newer, INT64_MAX - _number(key, len(key) - TIMESTAMP_BYTES, 8), now_us)
         ):
             dead.append(key)
-            if <size_t>len(dead) >= 25 * most_steps:
-                return dead, seen, key[:-TIMESTAMP_BYTES]
         newer += 1
-        steps += 1 + <size_t>len(current_value()) // VALUE_BYTES_PER_STEP
+        size += len(key) + len(current_value())
         seen += 1
         advance()
-    return dead, seen, None
+    return dead, seen, size, None, 0
 
 
 cdef uint64_t _family_id(bytes key) except? 0:

@@ -69,11 +69,11 @@ class Checkpointer:
             and contents.stored.keys() == contents.copy.manifest.files.keys()
         )
 
-    def note_applied(self, body: bytes) -> None:
+    def note_applied(self, body: bytes, *, erases: bool) -> None:
         if self._tail is not None:
             self._tail.append(body)
             self._tail_bytes += len(body)
-            if self._tail_bytes > _MAX_TAIL_BYTES:
+            if erases or self._tail_bytes > _MAX_TAIL_BYTES:
                 self._tail = None
 
     async def first(self) -> pb.Checkpoint:
@@ -113,11 +113,13 @@ class Checkpointer:
 
     async def _store_all(self) -> pb.Checkpoint:
         contents = self._contents
-        checkpoint = pb.Checkpoint(number=self._next_number(), sequence=contents.sequence)
-        state = pb.TabletState(table=contents.schema.table, clients=contents.ledger.save(contents.clock.monotonic()))
-        await contents.copy.flush()
         async with self._staging() as staging:
-            live = self._link_new_tables(staging)
+            async with contents.whole:
+                checkpoint = pb.Checkpoint(number=self._next_number(), sequence=contents.sequence)
+                clients = contents.ledger.save(contents.clock.monotonic())
+                state = pb.TabletState(table=contents.schema.table, clients=clients)
+                await contents.copy.flush()
+                live = self._link_new_tables(staging)
             state.files.extend(live)
             state.last_leveldb_sequence = contents.copy.manifest.last_sequence
             state.last_timestamp_us = contents.last_timestamp_us

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from tabletdb.protocol.errors import Damaged, FailedPrecondition
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MAGIC = b"TBDB"
 _HEADER = struct.Struct("<4sII")

@@ -36,6 +36,11 @@ def past(prefix: bytes) -> bytes:
     return prefix[:-1] + b"\x02"
 
 
+def cells_span(row: bytes) -> tuple[bytes, bytes]:
+    """All of a row's keys but those of family 0, its idempotency tokens."""
+    return family_prefix(row, 1), past(row_prefix(row))
+
+
 def row_of(key: bytes) -> bytes:
     return key[: key.index(_END)].replace(b"\x00\xff", b"\x00")
 

@@ -12,6 +12,8 @@ from tabletdb.protocol.errors import FailedPrecondition
 from tabletdb.protocol.limits import MAX_RESEND_SECONDS
 
 _MEMORY_SECONDS = MAX_RESEND_SECONDS + 300
+# What Python needs to hold them.
+_CLIENT_BYTES, _OUTCOME_BYTES = 400, 100
 
 
 @dataclass(slots=True)
@@ -24,12 +26,18 @@ class _Client:
     def remember(self, number: int, outcome: pb.WriteOutcome) -> None:
         if number < self.finished_below:
             return
-        if earlier := self.outcomes.get(number):
+        if kept := self.outcomes.get(number):
+            earlier = pb.WriteOutcome.FromString(kept)
             # Parts of one batch, divided by a split and perhaps brought together by a merge.
             outcome = pb.WriteOutcome(
-                entries=bits_to_bytes(bits_of(pb.WriteOutcome.FromString(earlier).entries) | bits_of(outcome.entries)),
+                entries=bits_to_bytes(bits_of(earlier.entries) | bits_of(outcome.entries)),
                 response=outcome.response,
                 error=outcome.error if outcome.HasField("error") else None,
+                failures=[
+                    *earlier.failures,
+                    *(failed for failed in outcome.failures if failed not in earlier.failures),
+                ],
+                cells=outcome.cells,
             )
         self.outcomes[number] = outcome.SerializeToString()
 
@@ -46,6 +54,14 @@ class _Client:
 class Ledger:
     def __init__(self) -> None:
         self._clients: dict[bytes, _Client] = {}
+
+    def __contains__(self, client: bytes) -> bool:
+        return client in self._clients
+
+    def measure(self) -> int:
+        """Roughly, in bytes."""
+        outcomes = (outcome for client in self._clients.values() for outcome in client.outcomes.values())
+        return len(self._clients) * _CLIENT_BYTES + sum(len(outcome) + _OUTCOME_BYTES for outcome in outcomes)
 
     def outcome(self, write: pb.WriteId) -> pb.WriteOutcome | None:
         if (client := self._clients.get(write.client)) is None:

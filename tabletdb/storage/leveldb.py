@@ -33,7 +33,6 @@ LevelDBError: type[Exception] = plyvel.Error
 # What a working copy raises once it is of no more use.
 BROKEN = (LevelDBError, OSError)
 
-BLOCK_CACHE_BYTES = 64 * KIB
 # A memtable's own bytes for each entry: tag, lengths and skip list node.
 _ENTRY_OVERHEAD_BYTES = 32
 # With one more file at level 0, LevelDB makes every write sleep.
@@ -78,7 +77,6 @@ class WorkingCopy:
             max_file_size=file_bytes,
             max_open_files=74,
             block_size=8 * KIB,
-            lru_cache_size=BLOCK_CACHE_BYTES,
             compression="snappy",
         )
         self.manifest = Manifest(directory)
@@ -95,8 +93,11 @@ class WorkingCopy:
         self._count_applied(len(data) - start, puts, deletes)
 
     async def apply_gently(self, data: bytes, start: int) -> None:
-        """As `apply`, for many edits: the event loop runs meanwhile. Never cancel it."""
+        """As `apply`, for many edits: the event loop runs meanwhile. It goes on if its caller is cancelled."""
         self._users += 1
+        await to_the_end(self._apply_gently(data, start))
+
+    async def _apply_gently(self, data: bytes, start: int) -> None:
         try:
             batch = self._db.write_batch()
             position, puts, deletes = start, 0, 0
@@ -112,13 +113,22 @@ class WorkingCopy:
 
     def open_iterator(self) -> RawIterator:
         # Only the raw iterator reports a damaged block; plyvel's other one just ends early.
-        iterator: RawIterator = self._db.raw_iterator(verify_checksums=True)
+        # Each copy has its own block cache, which keeps 16 blocks however large they are: so none is put there.
+        iterator: RawIterator = self._db.raw_iterator(verify_checksums=True, fill_cache=False)
         self._users += 1
         return iterator
 
     def close_iterator(self, iterator: RawIterator) -> None:
         iterator.close()
         self._leave()
+
+    @contextlib.contextmanager
+    def kept_open(self) -> Iterator[None]:
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._leave()
 
     @contextlib.contextmanager
     def iterator(self) -> Iterator[RawIterator]:

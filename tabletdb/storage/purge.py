@@ -5,22 +5,17 @@ a family's rule changes only after all that the old rule hides is gone.
 """
 
 import asyncio
-from collections.abc import Callable
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.schema import TOKEN_FAMILY, Schema
 from tabletdb.storage._edits import encode_edits
 from tabletdb.storage._sweep import find_dead
-from tabletdb.storage.keys import KEY_SPACE_END, key_span
-from tabletdb.storage.leveldb import WorkingCopy
+from tabletdb.storage.erase import DeletedRun, Pause, erase
+from tabletdb.storage.keys import KEY_SPACE_END, key_span, row_of
 from tabletdb.storage.tablet import Tablet
 
-# How long to rest after a slice.
-Pause = Callable[[], float]
-
 _SLICE_STEPS = 2000
-_SHED_SLICE_KEYS = 1000
 
 
 def may_hide(schema: Schema) -> bool:
@@ -28,7 +23,7 @@ def may_hide(schema: Schema) -> bool:
     return has_dropped_family or any(family.expiries or family.aggregate for family in schema.by_id.values())
 
 
-async def purge(tablet: Tablet, pause_seconds: Pause = lambda: 0) -> float:
+async def purge(tablet: Tablet, pause_seconds: Pause) -> float:
     """One pass, while reads and writes go on. Gives the share of the cells that were dead."""
     sweep = _Sweep(tablet)
     while sweep.position is not None:
@@ -70,9 +65,11 @@ async def shed(tablet: Tablet, pause_seconds: Pause = lambda: 0) -> None:
         below = iterator.key() if iterator.valid() else None
         iterator.seek(end)
         above = iterator.key() if iterator.valid() else None
-    if below and await _delete_span(copy, b"", below, pause_seconds):
+    if below and (count := await erase(copy, [(b"", below)], pause_seconds)):
+        copy.deletes_since_compaction -= count
         await copy.compact(end=start)
-    if above and await _delete_span(copy, above + b"\x00", KEY_SPACE_END, pause_seconds):
+    if above and (count := await erase(copy, [(above + b"\x00", KEY_SPACE_END)], pause_seconds)):
+        copy.deletes_since_compaction -= count
         await copy.compact(start=end)
 
 
@@ -91,44 +88,36 @@ class _Sweep:
         start, self._end = key_span(tablet.bounds)
         self.position: bytes | None = start
         self.seen = self.dead = 0
+        self._newer = 0
         self._dead_when_settled = 0
+        self._run = DeletedRun()
 
     def advance(self) -> bool:
         """Submit the deletion of one slice's dead cells, if it has any. The caller holds the gate."""
-        tablet = self._tablet
+        tablet, start = self._tablet, self.position or self._end
         families = tablet.contents.schema.by_id | {TOKEN_FAMILY.id: TOKEN_FAMILY}
+        # If versions that were counted may have gone, counting begins again. Too low a count only purges less.
+        newer = self._newer if self._newer and tablet.purging_row == row_of(start) else 0
+        now_us = tablet.frozen_us or tablet.contents.clock.lasted_us()
         with tablet.contents.copy.iterator() as iterator:
-            start = self.position or self._end
-            dead, seen, self.position = find_dead(iterator, start, self._end, families, tablet.now_us(), _SLICE_STEPS)
+            found = find_dead(iterator, start, newer, self._end, families, now_us, _SLICE_STEPS)
+        dead, seen, size, self.position, self._newer = found
+        tablet.purging_row = row_of(self.position) if self.position and self._newer else None
         self.seen += seen
         self.dead += len(dead)
         if dead:
             tablet.submit(pb.RecordHead(), encode_edits((key, None) for key in dead), frozenset(), blind=True)
+        if dead and len(dead) == seen:
+            self._run.extend(dead, size)
+        else:
+            self._run.end()
         return bool(dead)
 
     async def catch_up(self) -> None:
-        """Wait for the deletions when they are many, as they are before a column is entered again, and at the end."""
-        if self.position is None or self.dead - self._dead_when_settled >= 25 * _SLICE_STEPS:
+        """Wait for the deletions when they are many, and at the end."""
+        tablet, is_many = self._tablet, self.dead - self._dead_when_settled >= 25 * _SLICE_STEPS
+        if self.position is None or is_many or self._run.is_long or tablet.pending_bytes > 4 * MIB:
             self._dead_when_settled = self.dead
-            await self._tablet.settle()
-            await self._tablet.contents.copy.flush_if_large()
-
-
-async def _delete_span(copy: WorkingCopy, start: bytes, end: bytes, pause_seconds: Pause) -> bool:
-    deleted = False
-    with copy.iterator() as iterator:
-        iterator.seek(start)
-        while True:
-            keys: list[bytes] = []
-            size = 0
-            while len(keys) < _SHED_SLICE_KEYS and size < MIB and iterator.valid() and (key := iterator.key()) < end:
-                keys.append(key)
-                size += len(iterator.value())
-                iterator.next()
-            if not keys:
-                return deleted
-            copy.apply(encode_edits((key, None) for key in keys))
-            copy.deletes_since_compaction -= len(keys)  # The caller compacts these itself.
-            deleted = True
-            await copy.flush_if_large()
-            await asyncio.sleep(pause_seconds())
+            await tablet.settle()
+            copy = tablet.contents.copy
+            await (self._run.compact(copy) if self._run.is_long else copy.flush_if_large())

@@ -7,20 +7,20 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Unavailable
-from tabletdb.protocol.limits import KIB
-from tabletdb.protocol.ranges import RowRange
+from tabletdb.protocol.ranges import RowRange, successor
 from tabletdb.storage.checkpoint import Checkpointer
-from tabletdb.storage.contents import Contents, record_body
-from tabletdb.storage.keys import key_span
+from tabletdb.storage.contents import LARGE_RECORD_BYTES, Contents, record_body
+from tabletdb.storage.erase import DeletedRun
+from tabletdb.storage.keys import key_span, row_of
 from tabletdb.storage.ledger import bits_of
 from tabletdb.storage.leveldb import BROKEN, LevelDBError
 from tabletdb.storage.log import CommitLog
 from tabletdb.storage.logformat import Record
-
-_LARGE_RECORD_BYTES = 128 * KIB
+from tabletdb.storage.timestamps import Timestamps
 
 
 @dataclass(slots=True)
@@ -36,6 +36,8 @@ class PendingWrite:
     blind: bool
     # Its record lies in no earlier segment.
     segment: int
+    # The rows that it erases spans of lie in here.
+    erases: RowRange | None
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -50,6 +52,13 @@ class Tablet:
         self.checkpointer = checkpointer
         # Held from resolving a write to submitting it. It is fair, so a write that waits for a row cannot starve.
         self.gate = asyncio.Lock()
+        # Writes that must read a row with pending writes queue here, so that they keep no other from the gate.
+        self.row_queues: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
+        self.timestamps = Timestamps(contents.clock, contents.last_timestamp_us)
+        # The row that a purge has paused in, until a write may have deleted from it.
+        self.purging_row: bytes | None = None
+        # What a deletion of many rows has left so far, and the row that it goes on from.
+        self.deleted_rows, self.deleted_rows_end = DeletedRun(), b""
         # Why the working copy is of no more use. Writes that it missed are still in the log.
         self.broken: str | None = None
         self.on_broken: Callable[[], None] = lambda: None
@@ -64,7 +73,6 @@ class Tablet:
         # How many of the pending writes are durable, and the task that is applying the first of them.
         self._durable = 0
         self._applying: asyncio.Task[None] | None = None
-        self._timestamp_us = contents.last_timestamp_us
         self._span = key_span(bounds)
 
     @property
@@ -76,26 +84,32 @@ class Tablet:
         """Every record of this tablet in an earlier segment has been applied."""
         return self._pending[0].segment if self._pending else self._log.unsettled_segment
 
+    @property
+    def erasing(self) -> PendingWrite | None:
+        """The write that is being applied in steps. Nobody may begin to read its rows meanwhile."""
+        return self._pending[0] if self._applying and self._pending[0].erases else None
+
     def now_us(self) -> int:
-        """The time for age rules. It does not go back here, so neither does a version that has aged out."""
-        if self.frozen_us is None:
-            self._timestamp_us = max(self._timestamp_us, self.contents.clock.now_us())
-        return self.frozen_us or self._timestamp_us
+        """The time for age rules."""
+        return self.frozen_us or self.contents.clock.now_us()
 
-    def next_timestamp_us(self) -> int:
-        """Above every earlier server timestamp, or equal to the last where the table counts milliseconds."""
-        self._timestamp_us = max(self._timestamp_us + 1, self.contents.clock.now_us())
-        return self._timestamp_us - self._timestamp_us % self.contents.schema.granularity_us
-
-    def used_timestamps_to(self, timestamp_us: int) -> None:
-        self._timestamp_us = max(self._timestamp_us, timestamp_us)
+    def busy_row(self, rows: Set[bytes]) -> bytes | None:
+        """One of these rows that has writes pending or queued, if any has."""
+        for others in (*(pending.rows for pending in reversed(self._pending)), {*self.row_queues}):
+            if not rows.isdisjoint(others):
+                return min(rows & others)
+        return None
 
     def submit(self, head: pb.RecordHead, edits: bytes, rows: Set[bytes], *, blind: bool = False) -> PendingWrite:
-        head.timestamp_us = self._timestamp_us
+        head.timestamp_us = self.timestamps.highest_us
+        if not blind and self.purging_row in rows:
+            self.purging_row = None
+        erased_rows = [row_of(span.start) for span in head.erased]
+        erases = RowRange(min(erased_rows), successor(max(erased_rows))) if erased_rows else None
         self._submitted += 1
         record = Record(self.id, self.epoch, self._submitted, record_body(head, edits))
         write = head.write.client, head.write.number
-        pending = PendingWrite(record, write, head.outcome.entries, rows, blind, self._log.unsettled_segment)
+        pending = PendingWrite(record, write, head.outcome.entries, rows, blind, self._log.unsettled_segment, erases)
         self._pending.append(pending)
         self.pending_bytes += len(record.body)
         self._latest_by_write[write] = pending
@@ -108,7 +122,7 @@ class Tablet:
             self._raise_if_broken()
 
     async def settle(self, matters: Callable[[PendingWrite], bool] = lambda _: True) -> None:
-        """Wait for the pending writes that matter to the caller, who holds the gate."""
+        """Wait for the pending writes that matter to the caller. More may follow unless it holds the gate."""
         for pending in reversed(self._pending):
             if matters(pending):
                 return await self.applied(pending)
@@ -153,7 +167,7 @@ class Tablet:
         self._applying = None
         while self._durable:
             record = self._pending[0].record
-            if not self.broken and len(record.body) > _LARGE_RECORD_BYTES:
+            if not self.broken and (len(record.body) > LARGE_RECORD_BYTES or self._pending[0].erases):
                 self._applying = asyncio.create_task(self._apply_large(record))
                 return
             try:
@@ -165,7 +179,9 @@ class Tablet:
 
     async def _apply_large(self, record: Record) -> None:
         try:
-            await self.contents.apply_gently(record.sequence, record.body)
+            if not self.broken:
+                with self.contents.copy.kept_open():
+                    await self.contents.apply_gently(record.sequence, record.body)
         except (LevelDBError, OSError, MemoryError) as error:
             self.mark_broken(error)
         self._settle_oldest()
@@ -178,7 +194,7 @@ class Tablet:
             del self._latest_by_write[pending.write]
         self.pending_bytes -= len(pending.record.body)
         self.written_bytes += len(pending.record.body)
-        self.checkpointer.note_applied(pending.record.body)
+        self.checkpointer.note_applied(pending.record.body, erases=pending.erases is not None)
         pending.settled.set()
 
 

@@ -1,3 +1,3 @@
 def encode_sets(
-    request: bytes, family_ids: dict[bytes, int], granularity: int, server_timestamp: int
+    request: bytes, family_ids: dict[bytes, int], granularity: int, server_timestamp: int, doubtful: range
 ) -> tuple[bytes, set[bytes], int, int] | None: ...

@@ -25,6 +25,7 @@ cdef enum:
     CELL_QUALIFIER = 2 << 3 | DELIMITED
     CELL_TIMESTAMP = 3 << 3 | VARINT
     CELL_VALUE = 4 << 3 | DELIMITED
+    USER_SPECIFIED = 1
     CLIENT_AUTO_GENERATED = 2
 
 
@@ -35,15 +36,19 @@ cdef struct Cell:
     int64_t timestamp
 
 
-def encode_sets(bytes request not None, dict family_ids not None, int64_t granularity, int64_t server_timestamp):
-    """(edits, rows, entry count, last server timestamp used), or None if the request needs the general path.
+def encode_sets(
+    bytes request not None, dict family_ids not None, int64_t granularity, int64_t server_timestamp, doubtful
+):
+    """(edits, rows, entry count, last server timestamp used or 0), or None if the request needs the general path.
 
-    That is so for anything but valid SetCells in the plain families that `family_ids` gives by encoded name.
+    That is so for anything but valid SetCells in the plain families that `family_ids` gives by encoded name, and for
+    a timestamp in the range `doubtful` that a client may have rounded.
     """
     cdef _Encoder encoder = _Encoder()
     encoder.family_ids = family_ids
     encoder.granularity = granularity
     encoder.server_timestamp = server_timestamp
+    encoder.doubtful_start, encoder.doubtful_stop = doubtful.start, doubtful.stop
     cdef Span span = span_of(request)
     cdef Field field
     cdef size_t entries = 0
@@ -55,7 +60,7 @@ def encode_sets(bytes request not None, dict family_ids not None, int64_t granul
                 entries += 1
     except ValueError:
         return None
-    return (buffer_bytes(&encoder.edits), encoder.rows, entries, encoder.server_timestamp) if entries else None
+    return (buffer_bytes(&encoder.edits), encoder.rows, entries, encoder.last_used) if entries else None
 
 
 cdef class _Encoder:
@@ -64,7 +69,7 @@ cdef class _Encoder:
     cdef set rows
     cdef dict family_ids
     cdef int64_t granularity
-    cdef int64_t server_timestamp
+    cdef int64_t server_timestamp, last_used, doubtful_start, doubtful_stop
     cdef size_t mutations
     cdef Span family
     cdef uint32_t family_id
@@ -124,9 +129,12 @@ cdef class _Encoder:
             elif field.tag == CELL_VALUE:
                 cell.value = field.span
         if cell.timestamp == -1:
-            cell.timestamp = self.server_timestamp
+            cell.timestamp = self.last_used = self.server_timestamp
         elif cell.timestamp < 0:
             return False
+        elif self.doubtful_start <= cell.timestamp < self.doubtful_stop:
+            if origin != USER_SPECIFIED and cell.timestamp % 1000 == 0:
+                return False
         elif self.granularity != 1 and cell.timestamp % self.granularity:
             if origin != CLIENT_AUTO_GENERATED:
                 return False

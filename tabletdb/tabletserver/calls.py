@@ -5,7 +5,7 @@ import asyncio
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
-from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, NotServed
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, NotServed, error_from
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import parse
 from tabletdb.storage.keys import key_span
@@ -14,12 +14,13 @@ from tabletdb.storage.permit import Permit
 from tabletdb.storage.sizes import dividing_rows
 from tabletdb.storage.tablet import PendingWrite, Tablet
 from tabletdb.storage.view import View
+from tabletdb.tabletserver.cursors import Cursors
 from tabletdb.tabletserver.hosted import Hosted
 from tabletdb.tabletserver.pacer import CallRate, Pacer, bulk_slices
 from tabletdb.tabletserver.permissions import narrowed
-from tabletdb.tabletserver.reads import read_page
+from tabletdb.tabletserver.reads import read_page, reads_from
 from tabletdb.tabletserver.upkeep import Upkeep
-from tabletdb.tabletserver.writes import RESOLVERS, Write
+from tabletdb.tabletserver.writes import RESOLVERS, RowBusy, Write
 
 _MAX_PIECES = 1024
 
@@ -31,6 +32,7 @@ class TabletCalls:
         self._clock = clock
         self._small_calls = small_calls
         self._scans = Pacer(clock, self._small_calls)
+        self._cursors = Cursors()
         self._loads = Pacer(clock, self._small_calls)
 
     async def carry_out(self, hosted: Hosted, call: pb.Call, readable: frozenset[str] | None) -> pb.Reply:
@@ -48,7 +50,7 @@ class TabletCalls:
                 reply, pending = await self._write(hosted, tablet, call, readable, deadline)
                 if pending:
                     await tablet.applied(pending)
-                    return reply
+                    return _unless_failed(reply)
         except BROKEN as error:
             tablet.mark_broken(error)
             raise NotServed(f"tablet {tablet.id} is being reloaded: {error}") from None
@@ -56,20 +58,23 @@ class TabletCalls:
             await self._permit.await_lease()  # A refusal may rest on a schema or rows that are out of date.
             raise
         await self._permit.await_lease()
-        return reply
+        return _unless_failed(reply)
 
     async def _read(self, hosted: Hosted, tablet: Tablet, call: pb.Call, readable: frozenset[str] | None) -> pb.Reply:
+        while (write := tablet.erasing) and write.erases and reads_from(call, write.erases):
+            await tablet.applied(write)
+            _check_usable(hosted, tablet)
         contents = tablet.contents
         iterator = contents.copy.open_iterator()
         try:
             view = View(iterator, tablet.bounds, contents.schema, tablet.now_us())
-            reply = await read_page(narrowed(view, readable), call, self._scans.give_way)
+            reply = await read_page(narrowed(view, readable), call, self._scans.give_way, self._cursors)
         finally:
             contents.copy.close_iterator(iterator)
         page = reply.page
         hosted.traffic.reads += page.rows or 1
         hosted.traffic.sample(page.last_row, self._clock.monotonic())
-        if page.resume_after:
+        if page.resume_after or page.cursor:
             await self._scans.give_way()
         elif page.rows <= 1:
             self._small_calls.count += 1
@@ -78,7 +83,7 @@ class TabletCalls:
     async def _write(
         self, hosted: Hosted, tablet: Tablet, call: pb.Call, readable: frozenset[str] | None, deadline: float
     ) -> tuple[pb.Reply, PendingWrite | None]:
-        if (resolve := RESOLVERS.get(call.method)) is None:
+        if call.method not in RESOLVERS:
             raise InvalidArgument(f"method {call.method} is unknown")
         if hosted.schema.name.is_snapshot:
             raise FailedPrecondition(f"snapshot {hosted.schema.name.id} is read-only: restore it to a table")
@@ -86,24 +91,38 @@ class TabletCalls:
             await asyncio.sleep(delay)
         if (slices := bulk_slices(call)) and not hosted.winding_down:
             await self._loads.give_way(slices)
-        write = call.write
+        try:
+            return await self._submit(hosted, Write(tablet, call, None, readable, False), slices, deadline)
+        except RowBusy as busy:
+            row = busy.row
+        async with tablet.row_queues.setdefault(row, asyncio.Lock()):
+            await tablet.settle(lambda pending: row in pending.rows)
+            return await self._submit(hosted, Write(tablet, call, None, readable, True), slices, deadline)
+
+    async def _submit(
+        self, hosted: Hosted, request: Write, slices: float, deadline: float
+    ) -> tuple[pb.Reply, PendingWrite | None]:
+        tablet, call, write = request.tablet, request.call, request.call.write
         async with tablet.gate:
             if self._upkeep.must_wait(hosted, tablet):
                 await self._upkeep.await_room(hosted, tablet, deadline)
-            earlier = None
             if write.client:
                 await tablet.settle_write(write)
-                earlier = tablet.contents.ledger.outcome(write)
+                if earlier := tablet.contents.ledger.outcome(write):
+                    request = request._replace(earlier=earlier)
+                elif write.client not in tablet.contents.ledger:
+                    self._upkeep.admit_client()
             _check_usable(hosted, tablet)
             if slices and hosted.winding_down:
                 raise NotServed(f"tablet {tablet.id} is being handed over")
             if (now := self._clock.monotonic()) > deadline:
                 raise NotServed("the write waited too long for its turn, and has not been applied")
-            resolved = await resolve(Write(tablet, call, earlier, readable))
+            resolved = await RESOLVERS[call.method](request)
             if resolved.outcome is None:
                 return resolved.reply, None
             self._upkeep.admit(len(resolved.edits))
             head = pb.RecordHead(write=write, outcome=resolved.outcome) if write.client else pb.RecordHead()
+            head.erased.extend(resolved.erased)
             pending = tablet.submit(head, resolved.edits, resolved.rows, blind=resolved.blind)
         measures.totals.written_rows += len(resolved.rows)
         measures.totals.written_bytes += len(resolved.edits)
@@ -113,6 +132,12 @@ class TabletCalls:
         hosted.traffic.writes += len(resolved.rows)
         hosted.traffic.sample(next(iter(resolved.rows), b""), now)
         return resolved.reply, pending
+
+
+def _unless_failed(reply: pb.Reply) -> pb.Reply:
+    if reply.HasField("error"):
+        raise error_from(reply.error.code, reply.error.message, reply.error.settled)
+    return reply
 
 
 def _check_usable(hosted: Hosted, tablet: Tablet) -> None:
@@ -125,7 +150,7 @@ async def _sample(tablet: Tablet, call: pb.Call, *, shows_keys: bool) -> pb.Repl
     samples = pb.Samples()
     if rows := tablet.bounds.intersect(RowRange(request.range.start, request.range.end)):
         copy = tablet.contents.copy
-        with copy.iterator():  # Keeps the working copy open.
+        with copy.kept_open():
             if request.pieces > 1 and copy.unflushed_bytes > tablet.stored_bytes / request.pieces:
                 await copy.flush()
             samples.keys.extend(dividing_rows(copy, rows, min(request.pieces, _MAX_PIECES) if shows_keys else 1))

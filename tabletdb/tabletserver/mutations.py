@@ -16,6 +16,8 @@ class SetCell(NamedTuple):
     qualifier: bytes
     timestamp_us: int
     value: bytes
+    # The timestamp may be the client's clock, rounded down to the millisecond.
+    may_be_rounded: bool
 
 
 class Combine(NamedTuple):
@@ -89,7 +91,8 @@ def _step(mutation: Message, granularity_us: int) -> Step:
             if timestamp_us != SERVER_TIME:
                 timestamp_us = _timestamp(timestamp_us, granularity_us, "set_cell.timestamp_micros", rounds)
             qualifier, value = checked_qualifier(change.column_qualifier), checked_value(change.value)
-            return SetCell(change.family_name, qualifier, timestamp_us, value)
+            may_be_rounded = timestamp_us % 1000 == 0 and mutation.timestamp_origin != v2.Mutation.USER_SPECIFIED
+            return SetCell(change.family_name, qualifier, timestamp_us, value, may_be_rounded)
         case "add_to_cell" | "merge_to_cell":
             qualifier = checked_qualifier(_value(change.column_qualifier, f"{kind}.column_qualifier", "raw_value"))
             timestamp_us = _value(change.timestamp, f"{kind}.timestamp", "raw_timestamp_micros")

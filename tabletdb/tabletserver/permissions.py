@@ -22,6 +22,7 @@ _TABLE_ADMIN = ("DropTable", "ListTablets", "Split", "Merge", "Compact", "CloneT
 def permit_call(rights: Rights, schema: Schema, call: pb.Call) -> frozenset[str] | None:
     """Refuse the call, or give the families that it may read: None for all."""
     table = governing_table(schema.table)
+    _keep_origin_unnamed(rights, schema.name, table)
     readable, writable = rights.families(READ, table), rights.families(WRITE, table)
     if WHOLE_TABLE in readable and (WHOLE_TABLE in writable or call.method == pb.Call.READ_ROWS):
         return None
@@ -72,7 +73,9 @@ async def handle_for(rights: Rights, handle: Handle, method: str, request: Any, 
     elif method == "Locate" and TableName.parse(request.table).is_metadata:
         pass  # It tells only of the servers, which is how a client connects.
     elif method in ("Locate", "GetTable", "AlterTable", *_TABLE_ADMIN):
-        _permit_on_table(rights, method, request, await _governing(handle, request.table, timeout))
+        table = await _governing(handle, request.table, timeout)
+        _keep_origin_unnamed(rights, TableName.parse(request.table), table)
+        _permit_on_table(rights, method, request, table)
     else:
         rights.require_admin()
     try:
@@ -83,6 +86,12 @@ async def handle_for(rights: Rights, handle: Handle, method: str, request: Any, 
     if isinstance(response, pb.Locations) and not TableName.parse(request.table).is_metadata:
         return pb.Locations(table=_seen(rights, response.table), tablets=response.tablets, servers=response.servers)
     return _seen(rights, response) if isinstance(response, pb.Table) else response
+
+
+def _keep_origin_unnamed(rights: Rights, name: TableName, governing: str) -> None:
+    """Other refusals name the governing table, which only a token with a grant on it may know of."""
+    if name.is_snapshot and not rights.known_families(governing):
+        raise rights.denial(f"a grant on the table that snapshot {name.id} was made from")
 
 
 def _permit_on_table(rights: Rights, method: str, request: Any, table: str) -> None:

@@ -8,12 +8,13 @@ from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument
-from tabletdb.protocol.ranges import RowRange
+from tabletdb.protocol.ranges import RowRange, successor
 from tabletdb.protocol.schema import Schema, parse
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.view import View
 from tabletdb.tabletserver._page import PageWriter, RowTooLarge
 from tabletdb.tabletserver._scan import Scanner
+from tabletdb.tabletserver.cursors import Cursors
 from tabletdb.tabletserver.filters.general import GeneralFilter
 from tabletdb.tabletserver.filters.plan import Plan, plan_of
 from tabletdb.tabletserver.filters.tree import Node
@@ -28,20 +29,26 @@ async def _yield_once() -> float:
     return await asyncio.sleep(0, 0.0)
 
 
-async def read_page(view: View, call: pb.Call, pause: Callable[[], Awaitable[float]] = _yield_once) -> pb.Reply:
-    """`pause` comes between slices, and says how many seconds it took."""
+async def read_page(
+    view: View, call: pb.Call, pause: Callable[[], Awaitable[float]] = _yield_once, cursors: Cursors | None = None
+) -> pb.Reply:
+    """`pause` comes between slices, and says how many seconds it took. A partial view needs `cursors`."""
     request = parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest")
     if request.rows_limit < 0:
         raise InvalidArgument("rows_limit must not be negative")
     plan = plan_of(request.filter, view.schema)
-    scanner = _scanner(view, plan, ranges_of(request.rows), request.reversed)
+    ranges = ranges_of(request.rows)
+    if cursors and call.cursor and (passed := cursors.redeem(call.cursor)):
+        unread = RowRange(end=passed) if request.reversed else RowRange(successor(passed))
+        ranges = [inside for rows in ranges if (inside := rows.intersect(unread))]
+    scanner = _scanner(view, plan, ranges, request.reversed)
     writer = PageWriter(request.rows_limit, call.repeat_key_inside_values)
     milliseconds = 0.0
     try:
         general = _fill_generally(scanner, writer, plan.rest) if plan.rest else None
         while not (next(general, True) if general else scanner.fill(writer)):
             milliseconds += 1 + 1000 * await pause()
-            if milliseconds >= _PAGE_MILLISECONDS and scanner.row and not view.partial:
+            if milliseconds >= _PAGE_MILLISECONDS and scanner.row and (cursors or not view.partial):
                 writer.full = True
         resume_after = b"" if scanner.finished or scanner.is_on_last_row() else scanner.row
     except RowTooLarge:
@@ -53,12 +60,19 @@ async def read_page(view: View, call: pb.Call, pause: Callable[[], Awaitable[flo
     reply = pb.Reply()
     page, responses = reply.page, writer.finish()
     page.responses.extend(responses)
+    if cursors and view.partial and resume_after not in (b"", writer.last_row):
+        page.cursor, resume_after = cursors.issue(resume_after), b""
     page.rows, page.cells, page.last_row, page.resume_after = writer.rows, writer.cells, writer.last_row, resume_after
     page.rows_seen = writer.rows if view.partial else scanner.rows_seen
     page.cells_seen = writer.cells if view.partial else max(scanner.cells_seen, writer.cells)
     measures.totals.read_rows += writer.rows
     measures.totals.read_bytes += sum(map(len, responses))
     return reply
+
+
+def reads_from(call: pb.Call, rows: RowRange) -> bool:
+    asked = ranges_of(parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest").rows)
+    return any(each.intersect(rows) for each in asked)
 
 
 def check_filter(row_filter: Message, schema: Schema) -> None:

@@ -18,8 +18,8 @@ from tabletdb.protocol.network import METHODS
 from tabletdb.protocol.schema import parse
 from tabletdb.protocol.tasks import run_together
 from tabletdb.tabletserver.line_port import LinePort
+from tabletdb.tabletserver.outcomes import wire_error
 from tabletdb.tabletserver.server import TabletServer
-from tabletdb.tabletserver.writes import wire_error
 
 # Past either of these, a stream's further calls wait in its client.
 _CALLS_PER_STREAM = 1024

@@ -33,6 +33,10 @@ class Settings:
         """For all tablets together. The rest of the memory is for caches, indexes, requests and Python itself."""
         return self.memory_bytes * 35 // 100
 
+    @property
+    def ledger_budget_bytes(self) -> int:
+        return self.memory_bytes // 4
+
     def flush_bytes(self, split_bytes: int) -> int:
         """For one tablet. Only flushed data can be measured for a split."""
         return min(32 * MIB, self.memory_bytes // 16, split_bytes)

@@ -8,7 +8,8 @@ from tabletdb.protocol.errors import NotServed
 from tabletdb.protocol.limits import KIB, MIB
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.tasks import Signal
-from tabletdb.storage.purge import Pause, may_hide, purge, shed
+from tabletdb.storage.erase import Pause
+from tabletdb.storage.purge import may_hide, purge, shed
 from tabletdb.storage.tablet import Tablet
 from tabletdb.tabletserver import pacer
 from tabletdb.tabletserver.pacer import CallRate

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.errors import NotServed, ResourceExhausted
+from tabletdb.protocol.errors import NotServed, Overloaded, ResourceExhausted
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.tasks import wait_for_event
 from tabletdb.storage.leveldb import BROKEN
@@ -37,6 +37,7 @@ class Upkeep:
         self._log_floor = 0
         self._free_bytes: int | None = None
         self._admitted_bytes = 0
+        self._ledger_bytes = 0
         self._capped_at = math.inf
         self._pressed = asyncio.Event()
         self._prefetched: list[tuple[float, list[pb.StoredFile]]] = []
@@ -109,6 +110,14 @@ class Upkeep:
         # A write is stored in our log, in a table file and, before its tablet's first flush, in LevelDB's log.
         self._admitted_bytes += 3 * size
 
+    def admit_client(self) -> None:
+        """Hold back a client that a tablet's ledger does not know, while the ledgers are full."""
+        if self._ledger_bytes > self._settings.ledger_budget_bytes:
+            measures.refusals["overload"] += 1
+            raise Overloaded(
+                "the server remembers as many recent clients as --memory allows: try again later, and reuse clients"
+            )
+
     def _is_short_of_space(self, size: int = 0) -> bool:
         if self._free_bytes is None:
             return False
@@ -159,12 +168,15 @@ class Upkeep:
             await asyncio.sleep(self._settings.idle_seconds / 2)
             now = self._host.clock.monotonic()
             log_is_quiet = self._host.log.unsettled_segment == segment
+            ledger_bytes = 0
             for hosted in list(self._hosted.values()):
                 if (tablet := hosted.tablet) and hosted.serving:
                     tablet.contents.ledger.forget_idle(now)
+                    ledger_bytes += tablet.contents.ledger.measure()
                     if now - hosted.written_at >= self._settings.idle_seconds:
                         self._checkpoint_if_behind(hosted, tablet, log_is_quiet and hosted.log_floor != segment)
                     await asyncio.sleep(0)
+            self._ledger_bytes = ledger_bytes
             if self._host.master.silent_seconds < self._settings.idle_seconds:
                 unused = await self._evict(unused, now)
 

@@ -32,7 +32,7 @@ WRITE = v2.MutateRowsRequest(
 def test_the_write_decoder_agrees_with_protobuf():
     family_ids, compared = {b"f": 1, b"g": 2}, 0
     for request in mutants(WRITE):
-        if (encoded := encode_sets(request, family_ids, 1, 77)) is None:
+        if (encoded := encode_sets(request, family_ids, 1, 77, range(0))) is None:
             continue
         with suppress(DecodeError):
             entries = v2.MutateRowsRequest.FromString(request).entries

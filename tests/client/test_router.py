@@ -21,6 +21,7 @@ from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.clock import SystemClock
 from tabletdb.protocol.errors import (
     DeadlineExceeded,
+    FailedPrecondition,
     InvalidArgument,
     NotFound,
     NotServed,
@@ -30,6 +31,7 @@ from tabletdb.protocol.errors import (
     ResourceExhausted,
     TabletDBError,
     Unavailable,
+    error_from,
 )
 from tabletdb.protocol.ranges import RowRange
 from tests.simulation.loop import VirtualLoop
@@ -186,12 +188,21 @@ def test_a_range_delete_takes_exactly_its_rows(ends, is_open, script):
         (itertools.repeat(DeadlineExceeded("silence")), OutcomeUnknown),
         ([ResourceExhausted("disk full")], ResourceExhausted),
         ([Unavailable("reset"), ResourceExhausted("disk full")], OutcomeUnknown),
+        (itertools.chain([Unavailable("reset")], itertools.repeat(FailedPrecondition("no room"))), OutcomeUnknown),
+        ([Unavailable("reset"), NotFound("no such table")], OutcomeUnknown),
+        ([Unavailable("reset"), error_from(FailedPrecondition.code, "no counter", settled=True)], FailedPrecondition),
     ],
 )
 def test_a_failed_write_says_whether_it_may_have_been_applied(errors, raised):
     with pytest.raises(raised) as caught:
         asyncio.run(router_on(Scripted(errors=errors)).mutate(TABLE, puts([(b"a", "f")]), 0.2))
     assert type(caught.value) is raised
+
+
+def test_a_write_in_doubt_goes_on_past_a_refusal_until_it_reaches_the_ledger():
+    network = Scripted([(None, True)], [None, FailedPrecondition("its server is at its limit of tablets")])
+    assert asyncio.run(router_on(network).mutate(TABLE, puts([(b"a", "f")]), 10)) == []
+    assert len(network.applied) == 1
 
 
 def test_a_patient_write_follows_its_tablet_away_from_a_server_that_stays_overloaded():

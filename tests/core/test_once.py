@@ -83,7 +83,7 @@ def test_entries_that_are_each_sent_twice_at_once_apply_once(db, table_id, clien
 def test_a_resend_waits_for_the_sync_of_its_own_entries_alone(number, entries, waits):
     async def main():
         log = SimpleNamespace(unsettled_segment=0, append=lambda *_: None)
-        tablet = Tablet(1, 1, RowRange(), SimpleNamespace(sequence=0, last_timestamp_us=0), None, log)
+        tablet = Tablet(1, 1, RowRange(), SimpleNamespace(sequence=0, last_timestamp_us=0, clock=None), None, log)
         for pending in (b"\x01", b"\x02"):
             tablet.submit(pb.RecordHead(write={"client": b"c", "number": 1}, outcome={"entries": pending}), b"", set())
         resend = asyncio.create_task(tablet.settle_write(pb.WriteId(client=b"c", number=number, entries=entries)))
@@ -113,3 +113,40 @@ def test_puts_to_one_column_never_share_a_server_timestamp(db, table_id):
             for number in range(500):
                 batch.put("x", {"f:": str(500 * round_number + number)})
     assert [int(version.value) for version in table.get("x", versions="all").versions("f:")] == [*range(999, -1, -1)]
+
+
+def test_an_entry_that_failed_fails_again_when_it_could_succeed(db, table_id, client):
+    table, request = db.create_table(table_id, ["g"]), puts(b"a", b"z")
+    request.entries[0].mutations[0].set_cell.family_name = "g"
+    first = send(db, table_id, b"a", pb.Call.MUTATE_ROWS, request, pb.WriteId(client=client, number=1))
+    assert [(failure.index, failure.error.code) for failure in first.failures] == [(1, tabletdb.NotFound.code)]
+    db.alter_table(table_id, add=["f"])
+    assert send(db, table_id, b"a", pb.Call.MUTATE_ROWS, request, pb.WriteId(client=client, number=1)) == first
+    db.split(table_id, "m")
+    alone = send(
+        db, table_id, b"z", pb.Call.MUTATE_ROWS, puts(b"z"), pb.WriteId(client=client, number=1, entries=b"\2")
+    )
+    assert [(failure.index, failure.error) for failure in alone.failures] == [(0, first.failures[0].error)]
+    assert [row.key for row in table.scan()] == [b"a"]
+
+
+def test_a_long_append_is_answered_again_from_the_cell_or_said_to_be_applied(db, table_id, client):
+    table = db.create_table(table_id, ["f"], max_versions=1)
+    table.put("x", {"f:long": os.urandom(100_000)})
+    rules = [
+        {"family_name": "f", "column_qualifier": b"n", "increment_amount": 1},
+        {"family_name": "f", "column_qualifier": b"long", "append_value": b"+"},
+    ]
+    request = v2.ReadModifyWriteRowRequest(row_key=b"x", rules=rules)
+    arguments = db, table_id, b"x", pb.Call.READ_MODIFY_WRITE_ROW, request, pb.WriteId(client=client, number=1)
+    first = send(*arguments)
+    assert len(first.response) > 100_000 and send(*arguments) == first
+    table.append("x", "f:long", "later")
+    table.increment("x", "f:n")
+    db.compact(table_id)
+    db.split(table_id, "m")
+    assert send(*arguments) == first
+    table.put("x", {"f:long": "replaced"})
+    error = send(*arguments).error
+    assert error.settled and "was applied once" in error.message
+    assert dict(table.get("x")) == {"f:long": b"replaced", "f:n": tabletdb.counter(2)}

@@ -91,7 +91,7 @@ def test_flushes_that_overlap_writes_and_compactions_each_hold_what_came_before(
 
 
 @pytest.mark.parametrize(
-    ("sizes", "keys_per_slice"), [([10], 100), ([1000], 50), ([200_000], 1), ([1, 1, 1, 46_000], 8)]
+    ("sizes", "keys_per_slice"), [([10], 98), ([1000], 50), ([200_000], 1), ([1, 1, 1, 46_000], 8)]
 )
 def test_a_slice_of_a_purge_is_shorter_among_large_values(tmp_path, sizes, keys_per_slice):
     async def main():
@@ -101,7 +101,7 @@ def test_a_slice_of_a_purge_is_shorter_among_large_values(tmp_path, sizes, keys_
         slices, position = [], b""
         with copy.iterator() as iterator:
             while position is not None:
-                dead, _, position = find_dead(iterator, position, cell_keys.KEY_SPACE_END, {}, 0, 100)
+                dead, _, _, position, _ = find_dead(iterator, position, 0, cell_keys.KEY_SPACE_END, {}, 0, 100)
                 slices.append(dead)
         await copy.destroy()
         assert slices == [keys[at : at + keys_per_slice] for at in range(0, KEYS, keys_per_slice)]

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import grpc
+import pyarrow as pa
 import pytest
 from google.api_core import exceptions
 from google.cloud.bigtable_v2 import BigtableClient
@@ -14,6 +15,7 @@ import tabletdb
 from tabletdb import filters
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import digest_of
+from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.ranges import RowRange
 from tests.support.serve import run_tabletdb
 
@@ -85,6 +87,33 @@ def test_one_familys_writer_cannot_touch_another(secured, people):
                 write()
         table.delete("z", ["public"])
         assert dict(table.get("a")) == {"public:name": b"shown", "private:pay": b"secret"}
+
+
+def test_a_refusal_does_not_name_the_table_behind_a_snapshot(secured, people):
+    name = f"s{people[::-1]}"
+    secured.root.create_snapshot(people, name)
+    with secured.connect(secured.token(read=["another"])) as db:
+        for call in (db.snapshot(name).count, lambda: db.delete_snapshot(name), lambda: db.restore_snapshot(name, "t")):
+            with denied() as refusal:
+                call()
+            assert name in str(refusal.value) and people not in str(refusal.value)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_scan_that_passes_over_many_hidden_rows_shows_progress_but_not_their_keys(secured, table_id, reverse):
+    table = secured.root.create_table(table_id, ["public", "private"])
+    table.put_arrow(pa.table({"key": [f"hidden{n}" for n in range(400_000)], "private:": pa.repeat("", 400_000)}))
+    for key in ("a", "hidden2-shown", "z"):
+        table.put(key, {"public:": "v"})
+    token, [tablet] = secured.token(read=[f"{table_id}:public"]), secured.root.tablets(table_id)
+    request = v2.ReadRowsRequest(rows={"row_ranges": [{"start_key_closed": b"b"}]}, reversed=reverse)
+    with secured.channel(tablet.server, token) as channel:
+        call = pb.Call(tablet=tablet.id, request=request.SerializeToString())
+        answer = channel.unary_unary("/tabletdb.v1.Data/Send")(call.SerializeToString())
+    assert pb.Reply.FromString(answer).page.cursor and not re.search(rb"hidden(?!2-shown)", answer)
+    with secured.connect(token) as db:
+        keys = [row.key for row in db.table(table_id).scan(reverse=reverse)]
+    assert keys == sorted([b"a", b"hidden2-shown", b"z"], reverse=reverse)
 
 
 def test_snapshots_follow_their_table_and_backups_and_metadata_need_an_admin(secured, people, tmp_path):
