@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 import operator
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -33,9 +33,9 @@ from tabletdb.tabletserver.outcomes import recognised
 _AGGREGATORS: dict[str | None, Callable[[int, int], int]] = {"sum": operator.add, "min": min, "max": max}
 _SLICE_KEYS = 2000
 _VALUE_BYTES_PER_KEY = 1000
-# How many bytes of deleted keys a record lists, for one row and in all. It names the spans that hold the rest.
-_LISTED_ROW_BYTES = 512 * KIB
-_LISTED_BYTES = 16 * MIB
+# How many bytes of deleted keys a record lists, for one delete and in all. It names the spans that hold the rest.
+_LISTED_SPAN_BYTES = 512 * KIB
+_LISTED_BYTES = 8 * MIB
 
 
 class _Cell(NamedTuple):
@@ -80,15 +80,16 @@ class RowEditor:
         self._edits: dict[bytes, bytes | None] = {}
         # In order, the keys that were put.
         self._written: list[bytes] = []
-        # The spans in which nothing of the view is left, and those of them whose keys are not among the edits.
+        # The spans in which nothing of the view is left.
         self._cleared: set[tuple[bytes, bytes]] = set()
-        self._erased: list[tuple[bytes, bytes]] = []
-        self._listed_bytes = 0
+        # In order, the starts and ends of those whose keys are not among the edits.
+        self._erased: list[bytes] = []
 
     def finish(self) -> None:
         """Add the edits to the draft."""
         self._draft.edits.append(encode_edits(self._edits.items()))
-        self._draft.erased += [pb.KeyRange(start=start, end=end) for start, end in self._erased]
+        spans = zip(self._erased[::2], self._erased[1::2], strict=True)
+        self._draft.erased += [pb.KeyRange(start=start, end=end) for start, end in spans]
 
     async def apply(self, steps: list[Step]) -> None:
         """Cannot fail on steps that have passed `check_families`."""
@@ -105,7 +106,7 @@ class RowEditor:
                 await self._delete_span(keys.family_prefix(self._row, first), keys.family_prefix(self._row, first + 1))
             else:
                 await self._delete_span(*keys.cells_span(self._row))
-            await self._draft.pause_after(1 + len(self._erased))
+            await self._draft.pause_after(1)
 
     def claim_token(self, token: bytes) -> bool:
         """False if the row has seen this idempotency token lately."""
@@ -213,13 +214,14 @@ class RowEditor:
         if (start, end) in self._cleared:
             return
         self._cleared.add((start, end))
-        draft = self._draft
+        draft, most_bytes = self._draft, min(self._draft.listed_bytes + _LISTED_SPAN_BYTES, _LISTED_BYTES)
         for key in self._stored_keys(start, end):
-            if self._listed_bytes > _LISTED_ROW_BYTES or draft.listed_bytes > _LISTED_BYTES:
-                self._erased.append((key, end))
+            if draft.listed_bytes > most_bytes:
+                low, high = bisect_left(self._erased, key), bisect_right(self._erased, end)
+                # An edge that falls inside an earlier span is dropped, which joins the two.
+                self._erased[low:high] = [edge for edge, at in ((key, low), (end, high)) if at % 2 == 0]
                 return
             self._edits[key] = None
-            self._listed_bytes += len(key)
             draft.listed_bytes += len(key)
             await draft.pause_after(1 + len(self._view.iterator.value()) // _VALUE_BYTES_PER_KEY)
 
@@ -234,13 +236,13 @@ class RowEditor:
                     return key
                 newer -= 1
             previous = key
-            await self._draft.pause_after(1 + len(self._erased))
+            await self._draft.pause_after(1)
         return None
 
     def _is_deleted(self, key: bytes) -> bool:
         if key in self._edits:
             return self._edits[key] is None
-        return any(start <= key < end for start, end in self._erased)
+        return bisect_right(self._erased, key) % 2 == 1
 
     def _stored_keys(self, start: bytes, end: bytes) -> Iterator[bytes]:
         iterator = self._view.iterator

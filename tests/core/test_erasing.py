@@ -8,7 +8,7 @@ import tabletdb
 from tests.support.serve import Serve
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
-# Their keys are more than a record lists for one row.
+# Their keys are more than a record lists for one delete.
 COLUMNS = [f"f:{number:05d}{'.' * 200}" for number in range(4000)]
 
 
