@@ -1,19 +1,26 @@
 """Families as callers declare them, and what the admin calls report."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Self, TypeAlias
+from typing import Self, TypeAlias, TypedDict, Unpack
 
 from tabletdb.client.values import from_micros, whole_number
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.bigtable import admin
-from tabletdb.protocol.errors import InvalidArgument
+from tabletdb.protocol.bigtable import Message, admin
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
 from tabletdb.protocol.names import TableName, check_family_name
 from tabletdb.protocol.schema import Aggregate, Expiry, aggregate_of, expiries_of
 
 # Google's generated classes rename the two that are Python builtins.
 _AGGREGATORS = {"sum": "sum", "min": "min_", "max": "max_"}
+# The field of a GcRule for each limit.
+_RULE_FIELDS = {"max_versions": "max_num_versions", "max_age": "max_age"}
+
+
+class Limits(TypedDict, total=False):
+    max_versions: int | None
+    max_age: timedelta | None
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,8 @@ def family_messages(families: Families, default: Family) -> list[pb.Family]:
 class FamilyInfo(Family):
     # In words, including the nested rules of Google's clients that the two numbers cannot express.
     rule: str = ""
+    # The rule as stored, so that passing this back to the cluster loses no part of it.
+    _stored: bytes = field(default=b"", repr=False, compare=False)
 
     @classmethod
     def of(cls, family: pb.Family) -> Self:
@@ -78,7 +87,29 @@ class FamilyInfo(Family):
             max_age=next((timedelta(microseconds=age_us) for versions, age_us in expiries if not versions), None),
             aggregate=aggregate_of(family.value_type),
             rule="delete if " + ", or ".join(map(_in_words, expiries)) if expiries else "keep all",
+            _stored=family.gc_rule,
         )
+
+    def with_limits(self, **limits: Unpack[Limits]) -> Self:
+        """With `max_versions` or `max_age` changed, or lifted by None, wherever in the rule it is. The rest stays."""
+        return self.of(pb.Family(gc_rule=_with_limits(self._gc_rule(), limits), value_type=self._value_type()))
+
+    def _gc_rule(self) -> bytes:
+        """The stored rule, with whatever limit `dataclasses.replace` has changed since."""
+        stored, changed = self.of(pb.Family(gc_rule=self._stored)), Limits()
+        if self.max_versions != stored.max_versions:
+            changed["max_versions"] = self.max_versions
+        if self.max_age != stored.max_age:
+            changed["max_age"] = self.max_age
+        return _with_limits(self._stored, changed)
+
+
+def rule_changes(rules: Mapping[str, Family]) -> list[pb.FamilyChange]:
+    whole = {name for name in rules if isinstance(rules, Mapping) and isinstance(rules[name], FamilyInfo)}
+    return [
+        pb.FamilyChange(kind=pb.FamilyChange.SET_GC_RULE, family=family, keep_intersection=family.name not in whole)
+        for family in family_messages(rules, Family())
+    ]
 
 
 @dataclass(frozen=True)
@@ -169,6 +200,48 @@ class TokenInfo:
             for right in (pb.Grant.READ, pb.Grant.WRITE, pb.Grant.ADMIN)
         )
         return cls(token.name, read, write, admin, from_micros(token.created_us))
+
+
+def _with_limits(gc_rule: bytes, limits: Limits) -> bytes:
+    if unknown := limits.keys() - _RULE_FIELDS.keys():
+        raise InvalidArgument(f"{min(unknown)} is not a limit: give max_versions or max_age")
+    rule = admin.GcRule.FromString(gc_rule)
+    given = [name for name, value in limits.items() if value is not None]
+    wanted = admin.GcRule.FromString(Family(**limits)._gc_rule())
+    for name in given:
+        [new] = _parts(wanted, _RULE_FIELDS[name])
+        match list(_parts(rule, _RULE_FIELDS[name])):
+            case []:
+                rule = admin.GcRule(union={"rules": [rule, new]}) if rule.WhichOneof("rule") else new
+            case [old]:
+                old.CopyFrom(new)
+            case _:
+                raise FailedPrecondition(f"the rule has several limits that {name} could mean: lift them all first")
+    for name in limits.keys() - given:
+        rule = _without(rule, _RULE_FIELDS[name])
+    if not all(any(True for _ in _parts(rule, _RULE_FIELDS[name])) for name in given):
+        raise FailedPrecondition("the rule deletes only what is past both limits, so lifting one lifts the other too")
+    return bytes(rule.SerializeToString())
+
+
+def _parts(rule: Message, kind: str) -> Iterator[Message]:
+    """The limits of one kind, at any depth."""
+    if (own := rule.WhichOneof("rule")) == kind:
+        yield rule
+    elif own in ("union", "intersection"):
+        for member in getattr(rule, own).rules:
+            yield from _parts(member, kind)
+
+
+def _without(rule: Message, kind: str) -> Message:
+    """The rule with the limits of one kind taken as never reached."""
+    if (own := rule.WhichOneof("rule")) not in ("union", "intersection"):
+        return admin.GcRule() if own == kind else rule
+    members = [_without(member, kind) for member in getattr(rule, own).rules]
+    kept = [member for member in members if member.WhichOneof("rule")]
+    if not kept or (own == "intersection" and len(kept) < len(members)):
+        return admin.GcRule()
+    return admin.GcRule(**{own: {"rules": kept}}) if len(kept) > 1 else kept[0]
 
 
 def _in_words(expiry: Expiry) -> str:

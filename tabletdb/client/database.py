@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from types import TracebackType
 from typing import Any, Self
 
-from tabletdb.client.catalog import Families, Family, TableInfo, TabletInfo, TokenInfo, family_messages
+from tabletdb.client.catalog import Families, Family, TableInfo, TabletInfo, TokenInfo, family_messages, rule_changes
 from tabletdb.client.session import Session
 from tabletdb.client.table import Table
 from tabletdb.client.values import Text, listed, row_key, to_micros
@@ -123,15 +123,15 @@ class Client:
         drop: str | Iterable[str] = (),
         deletion_protection: bool | None = None,
     ) -> TableInfo:
-        """Drop families with their cells, add families and replace families' rules: in that order, all or none."""
-        kinds = (
-            (pb.FamilyChange.DROP, drop),
-            (pb.FamilyChange.CREATE, add),
-            (pb.FamilyChange.SET_GC_RULE, rules or {}),
-        )
+        """Drop families with their cells, add families and replace families' rules: in that order, all or none.
+
+        To change one limit and keep the rest of a rule, give `describe(table).families[name].with_limits(...)`.
+        """
+        kinds = (pb.FamilyChange.DROP, drop), (pb.FamilyChange.CREATE, add)
         changes = [
             pb.FamilyChange(kind=kind, family=f) for kind, given in kinds for f in family_messages(given, Family())
         ]
+        changes += rule_changes(rules or {})
         name = self._table_name(table)
         request = pb.AlterTableRequest(table=name, changes=changes, deletion_protection=deletion_protection)
         altered = await self._admin("AlterTable", request)

@@ -4,7 +4,8 @@ import asyncio
 import copy
 import uuid
 
-from tabletdb.master import tables, views
+from tabletdb.master import capacity, tables, views
+from tabletdb.master.audit import audit
 from tabletdb.master.backups import Backups
 from tabletdb.master.catalog import Catalog, Change, is_loaded
 from tabletdb.master.fleet import Fleet
@@ -14,12 +15,20 @@ from tabletdb.master.steward import Steward
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import check_token, governing_table
 from tabletdb.protocol.clock import Clock
-from tabletdb.protocol.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, NotServed
+from tabletdb.protocol.errors import (
+    AlreadyExists,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    NotServed,
+    ResourceExhausted,
+)
 from tabletdb.protocol.limits import check_row_key
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.schema import metadata_table
 from tabletdb.protocol.text import brief
 from tabletdb.storage.files import files_named_by
+from tabletdb.storage.store import Store
 
 _BY_OPERATOR = "an operator asked"
 _PIN_US = 3600 * 1_000_000
@@ -31,8 +40,16 @@ class Admin:
     """One method for each call, under its name in snake case."""
 
     def __init__(
-        self, metadata: Metadata, fleet: Fleet, operations: Operations, steward: Steward, backups: Backups, clock: Clock
+        self,
+        metadata: Metadata,
+        fleet: Fleet,
+        operations: Operations,
+        steward: Steward,
+        backups: Backups,
+        store: Store,
+        clock: Clock,
     ) -> None:
+        self._store = store
         self._metadata = metadata
         self._catalog = metadata.catalog
         self._fleet = fleet
@@ -42,7 +59,7 @@ class Admin:
         self._clock = clock
 
     async def create_table(self, request: pb.CreateTableRequest) -> pb.Table:
-        await self._metadata.update(lambda catalog: tables.create(catalog, request, self._clock.now_us()))
+        await self._operations.add_table(lambda catalog: tables.create(catalog, request, self._clock.now_us()))
         return await self._when_served(request.table.name)
 
     async def get_table(self, request: pb.TableRequest) -> pb.Table:
@@ -78,7 +95,7 @@ class Admin:
                     raise FailedPrecondition(f"{TableName.parse(request.table).id} was dropped meanwhile")
                 return tables.clone(catalog, contents, request, now_us)
 
-            await self._metadata.update(decide)
+            await self._operations.add_table(decide)
         return await self._when_served(request.name)
 
     async def backup(self, request: pb.BackupRequest) -> pb.BackupResponse:
@@ -98,8 +115,7 @@ class Admin:
         return await self._when_served(request.name)
 
     async def list_tablets(self, request: pb.TableRequest) -> pb.TabletInfos:
-        tablets = self._catalog.tablets_of(tables.writable_table(self._catalog, request.table).id)
-        return pb.TabletInfos(tablets=[views.tablet_info(self._fleet, tablet) for tablet in tablets])
+        return views.tablet_infos(self._catalog, self._fleet, tables.writable_table(self._catalog, request.table).id)
 
     async def list_servers(self, _: pb.Empty) -> pb.ServerInfos:
         await self._fleet.until_heard()
@@ -108,10 +124,19 @@ class Admin:
     async def split(self, request: pb.TabletRequest) -> pb.Empty:
         check_row_key(request.key)
 
+        def keep_boundary(_: Catalog) -> Change:
+            tablet = copy.copy(self._tablet(request))
+            if tablet.start != request.key:
+                raise NotServed(f"the boundary at {brief(request.key)} was merged away meanwhile")
+            tablet.start_cause = pb.Tablet.USER
+            return Change([tablet])
+
         async def attempt() -> None:
             while (tablet := await self._serving_tablet(request)).start != request.key:
-                pinned = tablet.pinned_until_us > self._clock.now_us()
-                await self._operations.split(tablet, request.key, _BY_OPERATOR, tablet.owner if pinned else None)
+                target = tablet.owner if tablet.pinned_until_us > self._clock.now_us() else None
+                await self._operations.split(tablet, request.key, pb.Tablet.USER, _BY_OPERATOR, target)
+            if tablet.start_cause != pb.Tablet.USER:
+                await self._metadata.update(keep_boundary)
             await self._operations.ask_owner(self._tablet_before(tablet), Task.AWAIT_SERVING)
 
         await self._operations.persist(attempt)
@@ -123,7 +148,7 @@ class Admin:
 
         async def attempt() -> None:
             while (upper := self._tablet(request)).start == request.key:
-                await self._operations.merge(self._tablet_before(upper), upper, _BY_OPERATOR)
+                await self._operations.merge(self._tablet_before(upper), upper, pb.Tablet.USER, _BY_OPERATOR)
 
         await self._operations.persist(attempt)
         await self._operations.persist(lambda: self._serving_tablet(request))
@@ -142,8 +167,16 @@ class Admin:
                     raise FailedPrecondition(f"the server at {target.address} is drained or shutting down")
                 if tablet.owner == target.id and not tablet.HasField("plan"):
                     return await self._operations.ask_owner(tablet, Task.AWAIT_SERVING)
+                if target.load_failure_age_seconds < self._clock.monotonic() - begun:
+                    raise FailedPrecondition(f"the server at {target.address} fails to load tablets: see its log")
+                room = capacity.room_for_tables(self._catalog, self._fleet.limits())[target.id]
+                if tablet.owner != target.id and room <= 0:
+                    raise ResourceExhausted(
+                        f"the server at {target.address} is at its limit of {target.tablet_limit:,} tablets"
+                    )
                 await self._operations.move(tablet, target.id, _BY_OPERATOR)
 
+        begun = self._clock.monotonic()
         await self._fleet.until_heard()
         self._fleet.at(request.address)
         await self._metadata.update(pin)
@@ -190,6 +223,9 @@ class Admin:
             cluster.drained[:] = sorted({*cluster.drained, address} - (set() if request.drained else {address}))
             if request.drained and all(link.address in cluster.drained for link in self._fleet.answering()):
                 raise FailedPrecondition(f"no other tablet server could take the tablets of {address}")
+            if request.drained:
+                others = (link for link in self._fleet.answering() if link.address not in cluster.drained)
+                capacity.check_room(catalog, {link.id: link.tablet_limit for link in others}, 0)
             return Change([cluster])
 
         def is_empty() -> bool:
@@ -208,6 +244,10 @@ class Admin:
         # A file may have been collected meanwhile, and a tablet may be in the middle of a move.
         still_named = self._named_files()
         problems = await self._settle() + [damaged[path] for path in sorted(damaged) if path in still_named]
+        try:
+            problems += await audit(self._store, self._metadata, self._fleet)
+        except OSError as error:
+            raise FailedPrecondition(f"could not list {self._store.url}: {error}") from None
         return pb.VerifyResponse(
             problems=problems,
             tables=len(self._catalog.tables),

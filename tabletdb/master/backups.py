@@ -18,6 +18,7 @@ from tabletdb.master.operations import Operations, Task
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import Damaged, FailedPrecondition, InvalidArgument, NotFound
+from tabletdb.protocol.names import TableName
 from tabletdb.storage.files import files_named_by
 from tabletdb.storage.formats import seal, unseal
 from tabletdb.storage.identity import read_cluster_id
@@ -74,6 +75,12 @@ class Backups:
         tables.check_name_is_free(self._metadata.catalog, request.name)
         if not (record := await _on_store(request.url, _newest)):
             raise NotFound(f"there is no finished backup at {request.url}")
+
+        async def check_room() -> None:
+            self._operations.check_room(len(record.tablets))
+
+        if not TableName.parse(request.name).is_snapshot:
+            await self._operations.persist(check_room)
         directories: list[int] = []
 
         def reserve_directory(catalog: Catalog) -> Change:
@@ -97,7 +104,7 @@ class Backups:
             origin = FileOrigin(directories[0], 0, "backup", 0)
             files = _rename_files(record, lambda path: origin.path(_digest(path)))
             _checked(await self._operations.on_files(Task.IMPORT, files, request.url))
-            await self._metadata.update(introduce)
+            await self._operations.add_table(introduce)
         finally:
             # In turn, so that the files are not let go while `introduce` is being written.
             await self._metadata.update(let_go)

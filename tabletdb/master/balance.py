@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tabletdb.master.catalog import Catalog
@@ -11,7 +11,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 # Below these totals, differences between servers are noise.
 _NOTICEABLE_BYTES = 64 << 20
 _NOTICEABLE_RATE = 500.0
-_HOT_RATE = 500.0
+HOT_RATE = 500.0
 # Of a server's share of the cluster's tablets, bytes and requests.
 _WEIGHTS = (0.25, 1.0, 2.0)
 
@@ -26,34 +26,48 @@ class Load(NamedTuple):
     movable: bool
 
 
-def place(catalog: Catalog, tablets: Iterable[pb.Tablet], servers: Sequence[str]) -> dict[int, str]:
-    """Give each tablet to the server with fewest of its table's, then with fewest in all; then to the earliest."""
+def place(catalog: Catalog, tablets: Iterable[pb.Tablet], room: Mapping[str, int]) -> dict[int, str]:
+    """Give each tablet to the server with fewest of its table's, then with fewest in all; then to the earliest.
+
+    No server gets more than its room, and the tablets for which there is none are left out.
+    """
+    servers, left = list(room), dict(room)
     totals = {server: catalog.count_owned_by(server) for server in servers}
     by_table = defaultdict(list)
     for tablet in tablets:
         by_table[tablet.table].append(tablet.id)
     owners = {}
     for table, tablet_ids in by_table.items():
-        heap = [(catalog.count_of_table_owned_by(table, s), totals[s], rank) for rank, s in enumerate(servers)]
+        heap = [
+            (catalog.count_of_table_owned_by(table, server), totals[server], rank)
+            for rank, server in enumerate(servers)
+            if left[server] > 0
+        ]
         heapq.heapify(heap)
         for tablet_id in tablet_ids:
-            count, total, rank = heap[0]
-            heapq.heapreplace(heap, (count + 1, total + 1, rank))
-            owners[tablet_id] = servers[rank]
-            totals[servers[rank]] += 1
+            if not heap:
+                break
+            count, total, rank = heapq.heappop(heap)
+            owners[tablet_id] = server = servers[rank]
+            totals[server] += 1
+            left[server] -= 1
+            if left[server]:
+                heapq.heappush(heap, (count + 1, total + 1, rank))
     return owners
 
 
 def is_hot(rate: float, total_rate: float, servers: int) -> bool:
     """Whether a tablet alone has well over a server's fair share of requests, so that no move can help."""
-    return rate > _HOT_RATE and rate > 1.5 * total_rate / servers
+    return rate > HOT_RATE and rate > 1.5 * total_rate / servers
 
 
-def next_moves(loads: Sequence[Load], servers: Sequence[str], limit: int) -> list[tuple[int, str]]:
+def next_moves(
+    loads: Sequence[Load], servers: Sequence[str], limit: int, room: Mapping[str, int] | None = None
+) -> list[tuple[int, str]]:
     """Moves that lower the squared shares of tablets, bytes and requests, summed over the servers.
 
     A move must win by a margin, so that neither noise nor the move itself makes moving back look good. Cold
-    tablets gain nothing from fleeing a hot one, so they stay.
+    tablets gain nothing from fleeing a hot one, so they stay. No server gets more than its `room`, if that is given.
     """
     totals = (
         len(loads),
@@ -69,9 +83,12 @@ def next_moves(loads: Sequence[Load], servers: Sequence[str], limit: int) -> lis
             if load.movable:
                 movable[load.server][load.tablet] = shares
     moves: list[tuple[int, str]] = []
+    left = {server: limit if room is None else room.get(server, 0) for server in servers}
     while len(moves) < limit and (sources := [server for server in servers if movable[server]]):
+        if not (targets := [server for server in servers if left[server] > 0]):
+            break
         pairs = {
-            (source, min(servers, key=lambda server: held[server][measure]))
+            (source, min(targets, key=lambda server: held[server][measure]))
             for measure in range(len(_WEIGHTS))
             for source in heapq.nlargest(3, sources, key=lambda server: held[server][measure])
         }
@@ -85,6 +102,7 @@ def next_moves(loads: Sequence[Load], servers: Sequence[str], limit: int) -> lis
         shares = movable[source].pop(tablet)
         _add(held[source], shares, -1)
         _add(held[target], shares, 1)
+        left[target] -= 1
         moves.append((tablet, target))
     return moves
 

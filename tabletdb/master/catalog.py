@@ -36,6 +36,8 @@ class Catalog:
         self.cluster = pb.ClusterRecord(next_id=1)
         self.tables: dict[int, pb.Table] = {}
         self.tables_by_name: dict[str, pb.Table] = {}
+        # The ids of the tables that are snapshots.
+        self.snapshots: set[int] = set()
         self.tablets: dict[int, pb.Tablet] = {}
         self.servers: dict[str, pb.Server] = {}
         self.resources: dict[str, pb.Resource] = {}
@@ -43,6 +45,7 @@ class Catalog:
         self._by_table: defaultdict[int, dict[int, pb.Tablet]] = defaultdict(dict)
         self._by_owner: defaultdict[str, dict[int, pb.Tablet]] = defaultdict(dict)
         self._counts: Counter[tuple[int, str]] = Counter()
+        self._snapshot_counts: Counter[str] = Counter()
 
     def table(self, name: str) -> pb.Table:
         if table := self.tables_by_name.get(name):
@@ -74,6 +77,9 @@ class Catalog:
     def count_of_table_owned_by(self, table: int, server: str) -> int:
         return self._counts[table, server]
 
+    def count_of_snapshots_owned_by(self, server: str) -> int:
+        return self._snapshot_counts[server]
+
     def apply(self, change: Change) -> list[pb.Tablet]:
         """Returns the tablet records that the change replaced or deleted."""
         replaced = [
@@ -84,6 +90,7 @@ class Catalog:
         for record in change.delete:
             if isinstance(record, pb.Table):
                 del self.tables[record.id], self.tables_by_name[record.name]
+                self.snapshots.discard(record.id)
             elif isinstance(record, pb.Server):
                 del self.servers[record.id]
             elif isinstance(record, pb.Resource):
@@ -99,8 +106,12 @@ class Catalog:
             self.tablets[record.id] = self._by_table[record.table][record.id] = record
             self._by_owner[record.owner][record.id] = record
             self._counts[record.table, record.owner] += 1
+            if record.table in self.snapshots:
+                self._snapshot_counts[record.owner] += 1
         elif isinstance(record, pb.Table):
             self.tables[record.id] = self.tables_by_name[record.name] = record
+            if TableName.parse(record.name).is_snapshot:
+                self.snapshots.add(record.id)
         elif isinstance(record, pb.Server):
             self.servers[record.id] = record
         elif isinstance(record, pb.Resource):
@@ -120,6 +131,8 @@ class Catalog:
         self._counts[tablet.table, tablet.owner] -= 1
         if not self._counts[tablet.table, tablet.owner]:
             del self._counts[tablet.table, tablet.owner]
+        if tablet.table in self.snapshots:
+            self._snapshot_counts -= Counter([tablet.owner])
         return tablet
 
 

@@ -5,13 +5,15 @@ not know it deletes nothing that its successor needs. A listing that fails delet
 """
 
 import asyncio
+import copy
 import logging
 import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from tabletdb.master.catalog import Change
+from tabletdb.master.catalog import Catalog, Change
 from tabletdb.master.fleet import Fleet
+from tabletdb.master.losses import unissued_files
 from tabletdb.master.metadata import Metadata
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
@@ -81,15 +83,36 @@ class Collector:
             await self._delete_unneeded(superseded)
             self._superseded.difference_update(superseded)
         await self._collect_logs()
-        if (root_number := self._metadata.root_number) != self._swept_root:
+        sweep_is_due = self._clock.monotonic() - self._swept_at > _SWEEP_SECONDS
+        if (root_number := self._metadata.root_number) != self._swept_root or sweep_is_due:
             await self._delete_unneeded(await self._list(layout.tablet_directory(METADATA_TABLET)))
             older = [number for number in layout.numbers_in(await self._list(layout.ROOTS)) if number < root_number]
             await self._delete([layout.root_path(number) for number in older])
             self._swept_root = root_number
-        if self._clock.monotonic() - self._swept_at > _SWEEP_SECONDS:
-            await self._delete_unneeded(await self._list(layout.TABLETS))
+        if sweep_is_due:
+            paths = await self._list(layout.TABLETS)
+            unissued = await unissued_files(self._catalog, paths)
+            await self._note_unissued(unissued)
+            await self._delete_unneeded(sorted(set(paths).difference(unissued)))
             await self._fence_unknown_logs()
             self._swept_at = self._clock.monotonic()
+
+    async def _note_unissued(self, paths: list[str]) -> None:
+        """In METADATA, because they will look like garbage once it has issued the same ids.
+
+        A replaced master takes its successor's files for such, but can write nothing.
+        """
+        prefixes = sorted({origin.prefix for origin in map(FileOrigin.of, paths) if origin})
+
+        def decide(catalog: Catalog) -> Change:
+            cluster = copy.copy(catalog.cluster)
+            cluster.unissued[:] = prefixes
+            return Change([cluster])
+
+        if prefixes != list(self._catalog.cluster.unissued):
+            await self._metadata.update(decide)
+            if paths:
+                _logger.error("keeping files that METADATA did not issue, such as %s/%s", self._store.url, paths[0])
 
     def _on_change(self, change: Change, replaced: list[pb.Tablet]) -> None:
         for old in replaced:

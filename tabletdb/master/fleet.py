@@ -1,6 +1,7 @@
 """The tablet servers: admits those that appear, keeps their assignments current, and fences those that are lost."""
 
 import asyncio
+import copy
 import logging
 
 from tabletdb.lock.service import LockService
@@ -18,6 +19,10 @@ from tabletdb.protocol.tasks import Signal
 from tabletdb.storage.permit import fence
 from tabletdb.storage.store import Store
 
+# For this long after its loads failed, a server gets tablets only if the others are full.
+_AVOID_SECONDS = 300.0
+# Where each group is a segment, a busy log always has new ones.
+_REACH_SECONDS = {True: 0.25, False: 5.0}
 _logger = logging.getLogger(__name__)
 
 
@@ -56,6 +61,15 @@ class Fleet:
         drained = set(self._catalog.cluster.drained)
         return [link.id for link in staying if link.address not in drained] or [link.id for link in staying]
 
+    def limits(self, without_failures_for: float = 0) -> dict[str, int]:
+        """The most tablets that each usable server may hold, if its loads have not failed within those seconds."""
+        links = (self.links[server] for server in self.usable())
+        return {link.id: link.tablet_limit for link in links if link.load_failure_age_seconds >= without_failures_for}
+
+    def choices(self) -> list[dict[str, int]]:
+        """The limits of the usable servers: first of those that load tablets well, then of all."""
+        return [self.limits(_AVOID_SECONDS), self.limits()]
+
     def at(self, address: str) -> Link:
         for link in self.answering():
             if link.address in (address, address.replace("localhost:", "127.0.0.1:")):
@@ -67,12 +81,15 @@ class Fleet:
         link = self.links.get(tablet.owner)
         return link.tablet_report(tablet) if link else None
 
-    async def until_heard(self) -> None:
+    def is_heard(self) -> bool:
         """A new master does not know yet which servers answer."""
-        while any(
+        return not any(
             not server.fenced and not ((link := self.links.get(server.id)) and (link.report or link.silent_seconds))
             for server in self._catalog.servers.values()
-        ):
+        )
+
+    async def until_heard(self) -> None:
+        while not self.is_heard():
             await self.reported.wait(0.05)
 
     async def until_informed(self, servers: set[str] | None = None) -> None:
@@ -106,6 +123,22 @@ class Fleet:
                     self._update_peers()
                 await asyncio.sleep(max(0.02, len(self.links) / 2000))
 
+    async def record_log_reach(self) -> None:
+        """Keep in METADATA how many segments each log has had, so that recovery misses them if they go."""
+
+        def decide(catalog: Catalog) -> Change:
+            change = Change()
+            for link in self.links.values():
+                if link.report and link.report.log_segments > catalog.servers[link.id].log_segments:
+                    server = copy.copy(catalog.servers[link.id])
+                    server.log_segments = link.report.log_segments
+                    change.put.append(server)
+            return change
+
+        while True:
+            await asyncio.sleep(_REACH_SECONDS[self._store.appendable])
+            await self._metadata.update(decide)
+
     async def fence(self, server: str, reason: str) -> None:
         while True:
             try:
@@ -114,7 +147,10 @@ class Fleet:
             except OSError as error:
                 _logger.warning("could not fence server %s: %s", server, error)
                 await asyncio.sleep(1)
-        await self._metadata.update(lambda catalog: transitions.fenced(catalog, server, reason, self._clock.now_us()))
+        report = self.links[server].report if server in self.links else None
+        await self._metadata.update(
+            lambda catalog: transitions.fenced(catalog, server, reason, self._clock.now_us(), report)
+        )
 
     async def _admit(self, servers: list[pb.Server]) -> None:
         def decide(catalog: Catalog) -> Change:

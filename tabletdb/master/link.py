@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 from collections.abc import Callable
 
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -50,6 +51,17 @@ class Link:
     @property
     def leaving(self) -> bool:
         return self.report is not None and self.report.leaving
+
+    @property
+    def tablet_limit(self) -> int:
+        return self.report.tablet_limit if self.report and self.report.HasField("tablet_limit") else sys.maxsize
+
+    @property
+    def load_failure_age_seconds(self) -> float:
+        """Infinite unless its latest loads have failed for a local reason."""
+        if self.report and self.report.HasField("load_failure_age_seconds"):
+            return self.report.load_failure_age_seconds
+        return math.inf
 
     def tablet_report(self, tablet: pb.Tablet) -> pb.TabletReport | None:
         if self._tablets is None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tabletdb.lock.service import LockService
-from tabletdb.master import views
+from tabletdb.master import capacity, views
 from tabletdb.master.admin import Admin
 from tabletdb.master.backups import Backups
 from tabletdb.master.catalog import Catalog, Change
@@ -51,9 +51,9 @@ class Master:
         self.fleet = Fleet(self.metadata, store, locks, network, clock, settings)
         self.collector = Collector(self.metadata, self.fleet, store, clock)
         operations = Operations(self.metadata, self.fleet)
-        self._steward = Steward(self.metadata, self.fleet, operations, clock)
+        self._steward = Steward(self.metadata, self.fleet, operations, clock, settings)
         backups = Backups(self.metadata, operations, self.collector, clock)
-        self._admin = Admin(self.metadata, self.fleet, operations, self._steward, backups, clock)
+        self._admin = Admin(self.metadata, self.fleet, operations, self._steward, backups, store, clock)
         self._permit = permit
         self._locks = locks
         self._clock = clock
@@ -67,7 +67,13 @@ class Master:
 
     async def run(self) -> None:
         """Raises Fenced when the term is over."""
-        await run_together(self.metadata.run(), self._permit.keep(), self._until_deposed(), self._govern())
+        try:
+            await run_together(self.metadata.run(), self._permit.keep(), self._until_deposed(), self._govern())
+        except ExceptionGroup as errors:
+            # An update that a task of a TaskGroup made may be the first to find out.
+            if errors.split(Fenced)[1]:
+                raise
+            raise Fenced("METADATA takes no more changes from this master") from errors
 
     async def handle(self, method: str, request: Any, timeout: float) -> Any:
         """Any call of the Admin and Master services but Status."""
@@ -94,7 +100,11 @@ class Master:
         if predecessor := self.metadata.predecessor:
             await self.metadata.update(lambda _: Change([pb.Server(id=predecessor, fenced=True)]))
         await run_together(
-            self.fleet.run(), self._steward.run(), self.collector.run(), record_clock(self.metadata, self._clock)
+            self.fleet.run(),
+            self.fleet.record_log_reach(),
+            self._steward.run(),
+            self.collector.run(),
+            record_clock(self.metadata, self._clock),
         )
 
     async def _until_deposed(self) -> None:
@@ -109,7 +119,8 @@ class Master:
             releases = any(
                 proposal.kind in (pb.Proposal.RELEASED, pb.Proposal.ABANDONED) for proposal in request.proposals
             )
-            commits = Commits(catalog, request.server, self.fleet.usable() if releases else (), self._clock.now_us())
+            room = capacity.room_for_tables(catalog, self.fleet.limits()) if releases else {}
+            commits = Commits(catalog, request.server, room, self._clock.now_us())
             response.committed.extend([commits.judge(proposal) for proposal in request.proposals])
             return commits.change()
 

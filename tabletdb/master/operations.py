@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from tabletdb.master import transitions
-from tabletdb.master.balance import place
-from tabletdb.master.catalog import is_loaded
+from tabletdb.master import capacity, transitions
+from tabletdb.master.catalog import Catalog, Change, is_loaded
 from tabletdb.master.fleet import Fleet
 from tabletdb.master.metadata import Metadata
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged, NotServed, Unavailable
+from tabletdb.protocol.names import TableName
 from tabletdb.protocol.tasks import gather_all
 from tabletdb.storage.files import files_named_by
 
@@ -38,6 +38,23 @@ class Operations:
             except (NotServed, Unavailable) as error:
                 _logger.debug("trying again: %s", error)
                 await self._metadata.changed.wait(0.1)
+
+    async def add_table(self, decide: Callable[[Catalog], Change]) -> None:
+        """Persist a new table or snapshot. A table is refused unless the servers can hold its tablets."""
+
+        def decide_within_limits(catalog: Catalog) -> Change:
+            change = decide(catalog)
+            if any(isinstance(new, pb.Table) and not TableName.parse(new.name).is_snapshot for new in change.put):
+                self.check_room(sum(isinstance(new, pb.Tablet) for new in change.put))
+            return change
+
+        await self.persist(lambda: self._metadata.update(decide_within_limits))
+
+    def check_room(self, wanted: int) -> None:
+        limits = self._fleet.limits()
+        if not capacity.has_room(self._catalog, limits, wanted) and not (limits and self._fleet.is_heard()):
+            raise NotServed("it is not known yet how many tablets the servers can hold")
+        capacity.check_room(self._catalog, limits, wanted)
 
     async def ask_owner(self, tablet: pb.Tablet, task: pb.MaintainRequest.Task, schema_version: int = 0) -> None:
         if not (link := self._fleet.links.get(tablet.owner)):
@@ -96,23 +113,38 @@ class Operations:
     async def move(self, tablet: pb.Tablet, target: str, reason: str) -> None:
         await self._carry_out([(tablet, pb.Plan(kind=pb.Plan.MOVE, target=target, reason=reason))])
 
-    async def split(self, tablet: pb.Tablet, key: bytes, reason: str, target: str | None = None) -> None:
+    async def split(
+        self, tablet: pb.Tablet, key: bytes, cause: pb.Tablet.Cause, reason: str, target: str | None = None
+    ) -> None:
+        self.check_room(1)
         if target is None:
             # The owner comes first, to win a tie: nothing then has to be fetched.
-            servers = sorted(self._fleet.usable(), key=lambda server: server != tablet.owner)
-            target = place(self._catalog, [tablet], servers)[tablet.id] if servers else ""
-        await self._carry_out([(tablet, pb.Plan(kind=pb.Plan.SPLIT, target=target, split_key=key, reason=reason))])
+            choices = [dict(sorted(c.items(), key=lambda item: item[0] != tablet.owner)) for c in self._fleet.choices()]
+            target = capacity.owners_for(self._catalog, [tablet], choices).get(tablet.id, "")
+        plan = pb.Plan(kind=pb.Plan.SPLIT, target=target, split_key=key, cause=cause, reason=reason)
+        await self._carry_out([(tablet, plan)])
 
-    async def merge(self, lower: pb.Tablet, upper: pb.Tablet, reason: str) -> None:
+    async def merge(self, lower: pb.Tablet, upper: pb.Tablet, cause: pb.Tablet.Cause, reason: str) -> None:
+        if lower.table not in self._catalog.tables:
+            raise NotServed(f"tablet {lower.id} has been dropped")
         version = self._catalog.tables[lower.table].version
         await gather_all(*(self.ask_owner(half, Task.AWAIT_SERVING, version) for half in (lower, upper)))
-        plan = partial(pb.Plan, kind=pb.Plan.MERGE, target=lower.owner, reason=reason, schema_version=version)
+        plan = partial(
+            pb.Plan, kind=pb.Plan.MERGE, target=lower.owner, cause=cause, reason=reason, schema_version=version
+        )
         await self._carry_out([(lower, plan(merge_partner=upper.id)), (upper, plan(merge_partner=lower.id))])
 
     async def _carry_out(self, plans: list[tuple[pb.Tablet, pb.Plan]]) -> None:
         """Return once the tablets' epochs have ended: as planned, unless a server was lost."""
+
+        def decide(catalog: Catalog) -> Change:
+            change = transitions.plan(catalog, plans)
+            if any(plan.kind == pb.Plan.SPLIT for _, plan in plans):
+                self.check_room(1)
+            return change
+
         await gather_all(*(self._prepare(tablet, plan.target) for tablet, plan in plans if is_loaded(tablet)))
-        await self._metadata.update(lambda catalog: transitions.plan(catalog, plans))
+        await self._metadata.update(decide)
         await self._metadata.changed.until(lambda: not self._any_in_epoch(tablet for tablet, _ in plans))
 
     async def _prepare(self, tablet: pb.Tablet, target: str) -> None:

@@ -15,7 +15,7 @@ from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import Keyring
 from tabletdb.protocol.clock import Clock
-from tabletdb.protocol.errors import FailedPrecondition, NotServed, TabletDBError, Unavailable
+from tabletdb.protocol.errors import Damaged, FailedPrecondition, NotServed, TabletDBError, Unavailable
 from tabletdb.protocol.network import Network
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import run_together
@@ -71,6 +71,8 @@ class MasterProcess:
             except (Fenced, StoreFailed, LevelDBError, OSError) as error:
                 _logger.warning("this master's term has ended: %s", error)
                 await asyncio.sleep(1)
+            except Damaged as damage:
+                raise Damaged(f"{damage}: put back a good copy, or else restore backups into a new store") from None
 
     async def handle(self, method: str, request: Any, timeout: float) -> Any:
         if method == "Status":
@@ -106,7 +108,11 @@ class MasterProcess:
             self.master = master
             self._follow_tokens(master)
             on_ready()
-            await master.run()
+            try:
+                await master.run()
+            except asyncio.CancelledError:
+                await master.metadata.record_end_of_log()
+                raise
         finally:
             self.master = None
             self.keyring.replace([])

@@ -9,3 +9,5 @@ class Settings:
     # How long a server may be silent before it is fenced.
     session_timeout_seconds: float = 4.0
     segment_bytes: int = MIB
+    # How long neighbours that were split for their size must have been tiny before they are merged.
+    merge_after_seconds: float = 30.0

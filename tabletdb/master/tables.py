@@ -96,6 +96,7 @@ def clone(catalog: Catalog, source: pb.BackupRecord, request: pb.CloneTableReque
         pb.Tablet(
             start=tablet.start,
             end=tablet.end,
+            start_cause=tablet.start_cause,
             checkpoint=tablet.checkpoint,
             merge_source=tablet.merge_source if tablet.HasField("merge_source") else None,
         )
@@ -180,7 +181,8 @@ def _change_family(table: pb.Table, change: pb.FamilyChange) -> None:
     elif not (family := _find(table.families, change.family.name)):
         raise NotFound(f"table {TableName.parse(table.name).id} has no column family {change.family.name[:80]!r}")
     elif change.kind == pb.FamilyChange.SET_GC_RULE:
-        expiries_of(change.family.gc_rule)
+        if expiries_of(change.family.gc_rule) and change.keep_intersection:
+            _check_no_intersection(family)
         family.gc_rule = change.family.gc_rule
     elif change.kind == pb.FamilyChange.SET_VALUE_TYPE:
         if aggregate_of(change.family.value_type) != aggregate_of(family.value_type):
@@ -192,6 +194,14 @@ def _change_family(table: pb.Table, change: pb.FamilyChange) -> None:
         raise FailedPrecondition(f"table {TableName.parse(table.name).id} is protected against deletion")
     else:
         table.families.remove(family)
+
+
+def _check_no_intersection(family: pb.Family) -> None:
+    if any(expiry.versions and expiry.age_us for expiry in expiries_of(family.gc_rule)):
+        raise FailedPrecondition(
+            f"column family {family.name!r} deletes only what is past both an age and a number of versions, which a "
+            "Family cannot say: change one limit with FamilyInfo.with_limits, or first lift the rule with Family()"
+        )
 
 
 def _find(families: Iterable[pb.Family], name: str) -> pb.Family | None:

@@ -7,7 +7,7 @@ Invariant: an epoch ends only by its owner's word or by fencing that owner, so a
 """
 
 import copy
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from tabletdb.master.catalog import Catalog, Change, is_loaded
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -39,11 +39,17 @@ def awaits_owner(catalog: Catalog, tablet: pb.Tablet) -> bool:
     return not (partner and partner.owner and partner.plan.merge_partner == tablet.id)
 
 
-def fenced(catalog: Catalog, server: str, reason: str, now_us: int) -> Change:
-    """Only after `permit.fence` has returned."""
-    address = catalog.servers[server].address if server in catalog.servers else ""
+def fenced(catalog: Catalog, server: str, reason: str, now_us: int, report: pb.Report | None = None) -> Change:
+    """Only after `permit.fence` has returned. `report` is the server's last, which tells how far its log reaches."""
+    record, report, owned = catalog.servers.get(server, pb.Server()), report or pb.Report(), catalog.owned_by(server)
+    address = record.address
+    segments = max(record.log_segments, report.log_segments, *(t.log.segment for t in owned if is_loaded(t)))
+    sequences = {(tablet.id, tablet.epoch): tablet.sequence for tablet in report.tablets}
     change = Change([pb.Server(id=server, address=address, fenced=True)])
-    for tablet in map(copy.copy, catalog.owned_by(server)):
+    for tablet in map(copy.copy, owned):
+        if is_loaded(tablet):
+            tablet.log.known_segments = segments
+            tablet.log.known_sequence = sequences.get((tablet.id, tablet.epoch), 0)
         _orphan(tablet)
         note(tablet, now_us, "recovered", f"from {address}: {reason}")
         change.put.append(tablet)
@@ -66,10 +72,11 @@ def plan(catalog: Catalog, plans: Iterable[tuple[pb.Tablet, pb.Plan]]) -> Change
 class Commits:
     """Judges one server's proposals, each against the catalog as changed by those before it."""
 
-    def __init__(self, catalog: Catalog, server: str, usable: Collection[str], now_us: int) -> None:
+    def __init__(self, catalog: Catalog, server: str, room: Mapping[str, int], now_us: int) -> None:
+        """`room` says how many more tablets of tables each usable server can take."""
         self._catalog = catalog
         self._server = server
-        self._usable = usable
+        self._room = dict(room)
         self._now_us = now_us
         self._changed: dict[int, pb.Tablet | None] = {}
         self._next_id = catalog.cluster.next_id
@@ -81,7 +88,8 @@ class Commits:
             return False
         if proposal.kind == pb.Proposal.ABANDONED:
             if is_loaded(tablet):
-                tablet.log.last_segment = proposal.segment
+                tablet.log.last_segment, tablet.log.known_sequence = proposal.segment, proposal.sequence
+            self._make_room(tablet)
             target = tablet.plan.target if tablet.plan.kind == pb.Plan.MOVE else ""
             _orphan(tablet)
             self._hand(tablet, target)
@@ -117,6 +125,7 @@ class Commits:
 
     def _released(self, tablet: pb.Tablet) -> None:
         wanted = copy.copy(tablet.plan)
+        self._make_room(tablet)
         tablet.owner = ""
         tablet.ClearField("log")
         if wanted.kind == pb.Plan.MERGE:
@@ -135,6 +144,7 @@ class Commits:
         parent.checkpoint.bytes //= 2
         lower, upper = self._successor(parent), self._successor(parent)
         lower.end = upper.start = wanted.split_key
+        upper.start_cause = wanted.cause
         self._hand(lower, self._server)
         self._hand(upper, wanted.target)
 
@@ -146,6 +156,8 @@ class Commits:
         if self._catalog.tables[tablet.table].version != wanted.schema_version:
             return
         lower, upper = sorted([tablet, partner], key=lambda half: half.start)
+        if wanted.cause != pb.Tablet.USER and upper.start_cause == pb.Tablet.USER:
+            return
         merged = self._successor(lower)
         self._changed[upper.id] = None
         merged.end = upper.end
@@ -162,8 +174,13 @@ class Commits:
         return successor
 
     def _hand(self, tablet: pb.Tablet, server: str) -> None:
-        if server in self._usable:
+        if self._room.get(server, 0) > 0:
+            self._room[server] -= tablet.table not in self._catalog.snapshots
             _give(tablet, server)
+
+    def _make_room(self, released: pb.Tablet) -> None:
+        if self._server in self._room:
+            self._room[self._server] += released.table not in self._catalog.snapshots
 
     def _address(self, server: str) -> str:
         return self._catalog.servers[server].address if server else "no server"

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from google.protobuf.json_format import MessageToDict
 
+from tabletdb.master import capacity
 from tabletdb.master.catalog import Catalog, Record, is_loaded, row_key
 from tabletdb.master.fleet import Fleet
 from tabletdb.master.link import Link
@@ -25,7 +26,17 @@ def location(fleet: Fleet, tablet: pb.Tablet) -> pb.Location:
     )
 
 
-def tablet_info(fleet: Fleet, tablet: pb.Tablet) -> pb.TabletInfo:
+def tablet_infos(catalog: Catalog, fleet: Fleet, table: int) -> pb.TabletInfos:
+    lack_of_room = "" if table in catalog.snapshots else _lack_of_room(catalog, fleet)
+    return pb.TabletInfos(tablets=[tablet_info(fleet, tablet, lack_of_room) for tablet in catalog.tablets_of(table)])
+
+
+def _lack_of_room(catalog: Catalog, fleet: Fleet) -> str:
+    room = capacity.room_for_tables(catalog, fleet.limits())
+    return f"every server is at its limit of tablets: {capacity.REMEDY}" if room and max(room.values()) <= 0 else ""
+
+
+def tablet_info(fleet: Fleet, tablet: pb.Tablet, lack_of_room: str = "") -> pb.TabletInfo:
     where, report = location(fleet, tablet), fleet.report_of(tablet) or pb.TabletReport()
     if not where.address:
         state = "unassigned"
@@ -36,7 +47,7 @@ def tablet_info(fleet: Fleet, tablet: pb.Tablet) -> pb.TabletInfo:
     return pb.TabletInfo(
         location=where,
         state=state,
-        error=report.error if state == "failed" else "",
+        error=report.error if state == "failed" else "" if tablet.owner else lack_of_room,
         reads_per_second=report.reads_per_second,
         writes_per_second=report.writes_per_second,
         events=tablet.events,
@@ -69,7 +80,7 @@ def metadata_rows(catalog: Catalog) -> pb.Resources:
 
 def layout_problems(catalog: Catalog, fleet: Fleet) -> dict[int, str]:
     """By table or tablet id: gaps, overlaps, tablets not served, and servers that serve what is not theirs."""
-    problems = {}
+    problems, lack_of_room = {}, _lack_of_room(catalog, fleet)
     for table in catalog.tables.values():
         name, tablets = TableName.parse(table.name), catalog.tablets_of(table.id)
         if not tablets or tablets[0].start or tablets[-1].end:
@@ -80,7 +91,8 @@ def layout_problems(catalog: Catalog, fleet: Fleet) -> dict[int, str]:
         for tablet in tablets:
             report = fleet.report_of(tablet)
             if not (report and report.serving and fleet.links[tablet.owner].answers) and not name.is_snapshot:
-                reason = f": {report.error}" if report and report.error else ""
+                error = report.error if report else "" if tablet.owner else lack_of_room
+                reason = f": {error}" if error else ""
                 problems[tablet.id] = f"tablet {tablet.id} of {name.id} at {brief(tablet.start)} is not served{reason}"
     for link in fleet.answering():
         for report in link.report.tablets if link.report else ():

@@ -285,7 +285,7 @@ class CreateTableRequest(_message.Message):
     def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., splits: _Optional[_Iterable[bytes]] = ..., request_id: _Optional[bytes] = ...) -> None: ...
 
 class FamilyChange(_message.Message):
-    __slots__ = ("kind", "family")
+    __slots__ = ("kind", "family", "keep_intersection")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         CREATE: _ClassVar[FamilyChange.Kind]
@@ -298,9 +298,11 @@ class FamilyChange(_message.Message):
     DROP: FamilyChange.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
+    KEEP_INTERSECTION_FIELD_NUMBER: _ClassVar[int]
     kind: FamilyChange.Kind
     family: Family
-    def __init__(self, kind: _Optional[_Union[FamilyChange.Kind, str]] = ..., family: _Optional[_Union[Family, _Mapping]] = ...) -> None: ...
+    keep_intersection: bool
+    def __init__(self, kind: _Optional[_Union[FamilyChange.Kind, str]] = ..., family: _Optional[_Union[Family, _Mapping]] = ..., keep_intersection: _Optional[bool] = ...) -> None: ...
 
 class AlterTableRequest(_message.Message):
     __slots__ = ("table", "changes", "deletion_protection", "expires_us", "annotations", "request_id")
@@ -557,19 +559,23 @@ class Tail(_message.Message):
     def __init__(self, records: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class LogPointer(_message.Message):
-    __slots__ = ("server", "epoch", "segment", "last_segment")
+    __slots__ = ("server", "epoch", "segment", "last_segment", "known_segments", "known_sequence")
     SERVER_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
     LAST_SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     server: str
     epoch: int
     segment: int
     last_segment: int
-    def __init__(self, server: _Optional[str] = ..., epoch: _Optional[int] = ..., segment: _Optional[int] = ..., last_segment: _Optional[int] = ...) -> None: ...
+    known_segments: int
+    known_sequence: int
+    def __init__(self, server: _Optional[str] = ..., epoch: _Optional[int] = ..., segment: _Optional[int] = ..., last_segment: _Optional[int] = ..., known_segments: _Optional[int] = ..., known_sequence: _Optional[int] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("kind", "target", "split_key", "merge_partner", "reason", "schema_version")
+    __slots__ = ("kind", "target", "split_key", "merge_partner", "reason", "schema_version", "cause")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         MOVE: _ClassVar[Plan.Kind]
@@ -584,13 +590,15 @@ class Plan(_message.Message):
     MERGE_PARTNER_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
     kind: Plan.Kind
     target: str
     split_key: bytes
     merge_partner: int
     reason: str
     schema_version: int
-    def __init__(self, kind: _Optional[_Union[Plan.Kind, str]] = ..., target: _Optional[str] = ..., split_key: _Optional[bytes] = ..., merge_partner: _Optional[int] = ..., reason: _Optional[str] = ..., schema_version: _Optional[int] = ...) -> None: ...
+    cause: Tablet.Cause
+    def __init__(self, kind: _Optional[_Union[Plan.Kind, str]] = ..., target: _Optional[str] = ..., split_key: _Optional[bytes] = ..., merge_partner: _Optional[int] = ..., reason: _Optional[str] = ..., schema_version: _Optional[int] = ..., cause: _Optional[_Union[Tablet.Cause, str]] = ...) -> None: ...
 
 class Event(_message.Message):
     __slots__ = ("time_us", "kind", "detail")
@@ -611,7 +619,15 @@ class MergeSource(_message.Message):
     def __init__(self, start: _Optional[bytes] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ...) -> None: ...
 
 class Tablet(_message.Message):
-    __slots__ = ("id", "table", "start", "end", "epoch", "owner", "checkpoint", "log", "merge_source", "plan", "salvage", "pinned_until_us", "events")
+    __slots__ = ("id", "table", "start", "end", "epoch", "owner", "checkpoint", "log", "merge_source", "plan", "salvage", "pinned_until_us", "events", "start_cause")
+    class Cause(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        USER: _ClassVar[Tablet.Cause]
+        SIZE: _ClassVar[Tablet.Cause]
+        LOAD: _ClassVar[Tablet.Cause]
+    USER: Tablet.Cause
+    SIZE: Tablet.Cause
+    LOAD: Tablet.Cause
     ID_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
@@ -625,6 +641,7 @@ class Tablet(_message.Message):
     SALVAGE_FIELD_NUMBER: _ClassVar[int]
     PINNED_UNTIL_US_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
+    START_CAUSE_FIELD_NUMBER: _ClassVar[int]
     id: int
     table: int
     start: bytes
@@ -638,29 +655,34 @@ class Tablet(_message.Message):
     salvage: bool
     pinned_until_us: int
     events: _containers.RepeatedCompositeFieldContainer[Event]
-    def __init__(self, id: _Optional[int] = ..., table: _Optional[int] = ..., start: _Optional[bytes] = ..., end: _Optional[bytes] = ..., epoch: _Optional[int] = ..., owner: _Optional[str] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., log: _Optional[_Union[LogPointer, _Mapping]] = ..., merge_source: _Optional[_Union[MergeSource, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., salvage: _Optional[bool] = ..., pinned_until_us: _Optional[int] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ...) -> None: ...
+    start_cause: Tablet.Cause
+    def __init__(self, id: _Optional[int] = ..., table: _Optional[int] = ..., start: _Optional[bytes] = ..., end: _Optional[bytes] = ..., epoch: _Optional[int] = ..., owner: _Optional[str] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., log: _Optional[_Union[LogPointer, _Mapping]] = ..., merge_source: _Optional[_Union[MergeSource, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., salvage: _Optional[bool] = ..., pinned_until_us: _Optional[int] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., start_cause: _Optional[_Union[Tablet.Cause, str]] = ...) -> None: ...
 
 class Server(_message.Message):
-    __slots__ = ("id", "address", "fenced")
+    __slots__ = ("id", "address", "fenced", "log_segments")
     ID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     FENCED_FIELD_NUMBER: _ClassVar[int]
+    LOG_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     id: str
     address: str
     fenced: bool
-    def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., fenced: _Optional[bool] = ...) -> None: ...
+    log_segments: int
+    def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., fenced: _Optional[bool] = ..., log_segments: _Optional[int] = ...) -> None: ...
 
 class ClusterRecord(_message.Message):
-    __slots__ = ("next_id", "drained", "drop_request_ids", "lasted_us")
+    __slots__ = ("next_id", "drained", "drop_request_ids", "lasted_us", "unissued")
     NEXT_ID_FIELD_NUMBER: _ClassVar[int]
     DRAINED_FIELD_NUMBER: _ClassVar[int]
     DROP_REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
     LASTED_US_FIELD_NUMBER: _ClassVar[int]
+    UNISSUED_FIELD_NUMBER: _ClassVar[int]
     next_id: int
     drained: _containers.RepeatedScalarFieldContainer[str]
     drop_request_ids: _containers.RepeatedScalarFieldContainer[bytes]
     lasted_us: int
-    def __init__(self, next_id: _Optional[int] = ..., drained: _Optional[_Iterable[str]] = ..., drop_request_ids: _Optional[_Iterable[bytes]] = ..., lasted_us: _Optional[int] = ...) -> None: ...
+    unissued: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, next_id: _Optional[int] = ..., drained: _Optional[_Iterable[str]] = ..., drop_request_ids: _Optional[_Iterable[bytes]] = ..., lasted_us: _Optional[int] = ..., unissued: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Resource(_message.Message):
     __slots__ = ("name", "value")
@@ -842,7 +864,7 @@ class Assignment(_message.Message):
     def __init__(self, cluster: _Optional[str] = ..., server: _Optional[str] = ..., master_address: _Optional[str] = ..., generation: _Optional[int] = ..., version: _Optional[int] = ..., whole: _Optional[bool] = ..., tablets: _Optional[_Iterable[_Union[Tablet, _Mapping]]] = ..., tables: _Optional[_Iterable[_Union[Table, _Mapping]]] = ..., peers: _Optional[_Iterable[str]] = ..., split_bytes: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ...) -> None: ...
 
 class TabletReport(_message.Message):
-    __slots__ = ("id", "epoch", "serving", "error", "schema_version", "bytes", "reads_per_second", "writes_per_second", "size_middle", "load_middle", "worn")
+    __slots__ = ("id", "epoch", "serving", "error", "schema_version", "bytes", "reads_per_second", "writes_per_second", "size_middle", "load_middle", "worn", "sequence", "fails_here")
     ID_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     SERVING_FIELD_NUMBER: _ClassVar[int]
@@ -854,6 +876,8 @@ class TabletReport(_message.Message):
     SIZE_MIDDLE_FIELD_NUMBER: _ClassVar[int]
     LOAD_MIDDLE_FIELD_NUMBER: _ClassVar[int]
     WORN_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    FAILS_HERE_FIELD_NUMBER: _ClassVar[int]
     id: int
     epoch: int
     serving: bool
@@ -865,10 +889,12 @@ class TabletReport(_message.Message):
     size_middle: bytes
     load_middle: bytes
     worn: bool
-    def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., worn: _Optional[bool] = ...) -> None: ...
+    sequence: int
+    fails_here: bool
+    def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., worn: _Optional[bool] = ..., sequence: _Optional[int] = ..., fails_here: _Optional[bool] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("generation", "version", "tablets", "pid", "log_floor", "log_bytes", "leaving", "another_server", "lease_age_seconds", "clock")
+    __slots__ = ("generation", "version", "tablets", "pid", "log_floor", "log_bytes", "leaving", "another_server", "lease_age_seconds", "clock", "log_segments", "tablet_limit", "load_failure_age_seconds")
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     TABLETS_FIELD_NUMBER: _ClassVar[int]
@@ -879,6 +905,9 @@ class Report(_message.Message):
     ANOTHER_SERVER_FIELD_NUMBER: _ClassVar[int]
     LEASE_AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     CLOCK_FIELD_NUMBER: _ClassVar[int]
+    LOG_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
+    TABLET_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FAILURE_AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     generation: int
     version: int
     tablets: _containers.RepeatedCompositeFieldContainer[TabletReport]
@@ -889,7 +918,10 @@ class Report(_message.Message):
     another_server: bool
     lease_age_seconds: float
     clock: ClockReading
-    def __init__(self, generation: _Optional[int] = ..., version: _Optional[int] = ..., tablets: _Optional[_Iterable[_Union[TabletReport, _Mapping]]] = ..., pid: _Optional[int] = ..., log_floor: _Optional[int] = ..., log_bytes: _Optional[int] = ..., leaving: _Optional[bool] = ..., another_server: _Optional[bool] = ..., lease_age_seconds: _Optional[float] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ...) -> None: ...
+    log_segments: int
+    tablet_limit: int
+    load_failure_age_seconds: float
+    def __init__(self, generation: _Optional[int] = ..., version: _Optional[int] = ..., tablets: _Optional[_Iterable[_Union[TabletReport, _Mapping]]] = ..., pid: _Optional[int] = ..., log_floor: _Optional[int] = ..., log_bytes: _Optional[int] = ..., leaving: _Optional[bool] = ..., another_server: _Optional[bool] = ..., lease_age_seconds: _Optional[float] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ..., log_segments: _Optional[int] = ..., tablet_limit: _Optional[int] = ..., load_failure_age_seconds: _Optional[float] = ...) -> None: ...
 
 class MaintainRequest(_message.Message):
     __slots__ = ("task", "tablet", "files", "url", "destinations", "schema_version")
@@ -941,7 +973,7 @@ class MaintainResponse(_message.Message):
     def __init__(self, problems: _Optional[_Mapping[str, str]] = ..., copied_files: _Optional[int] = ..., copied_bytes: _Optional[int] = ...) -> None: ...
 
 class Proposal(_message.Message):
-    __slots__ = ("kind", "tablet", "epoch", "checkpoint", "segment", "reason")
+    __slots__ = ("kind", "tablet", "epoch", "checkpoint", "segment", "reason", "sequence")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         CHECKPOINT: _ClassVar[Proposal.Kind]
@@ -958,13 +990,15 @@ class Proposal(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     kind: Proposal.Kind
     tablet: int
     epoch: int
     checkpoint: Checkpoint
     segment: int
     reason: str
-    def __init__(self, kind: _Optional[_Union[Proposal.Kind, str]] = ..., tablet: _Optional[int] = ..., epoch: _Optional[int] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., segment: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+    sequence: int
+    def __init__(self, kind: _Optional[_Union[Proposal.Kind, str]] = ..., tablet: _Optional[int] = ..., epoch: _Optional[int] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., segment: _Optional[int] = ..., reason: _Optional[str] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class CommitRequest(_message.Message):
     __slots__ = ("server", "proposals")

@@ -47,8 +47,13 @@ class FileOrigin(NamedTuple):
     server: str
     checkpoint: int
 
+    @property
+    def prefix(self) -> str:
+        """Of the paths of all files of its epoch."""
+        return f"{tablet_directory(self.tablet)}/{self.epoch}-{self.server}-"
+
     def path(self, name: str) -> str:
-        return f"{tablet_directory(self.tablet)}/{self.epoch}-{self.server}-{self.checkpoint}-{name}"
+        return f"{self.prefix}{self.checkpoint}-{name}"
 
     @classmethod
     def of(cls, path: str) -> "FileOrigin | None":

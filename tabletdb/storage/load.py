@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import resource
 import shutil
 import time
 import uuid
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.errors import Damaged, FailedPrecondition
+from tabletdb.protocol.errors import Damaged
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import Schema
@@ -44,8 +43,6 @@ class Loader:
         self.meter = MemoryMeter()
         self.table_file_bytes = 8 * MIB
         self._log = log
-        # Each holds four descriptors, and must leave enough for table files and connections.
-        self._most_copies = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8
         self._clock = clock
         self._work = cache / "work"
         self._sorter = LogSorter(store, self._work)
@@ -100,11 +97,6 @@ class Loader:
         )
         tables = {number: local for number, local in zip(stored, table_files, strict=True) if local}
         rebuild = bool(tables) and not state_file
-        if len(self.meter.copies) >= self._most_copies:
-            raise FailedPrecondition(
-                f"its server is at its limit of {self._most_copies:,} tablets: raise its limit on open files, "
-                "add servers or drop a table"
-            )
         opening = asyncio.ensure_future(asyncio.to_thread(self._open_copy, record, tables, None if rebuild else state))
         try:
             copy = await asyncio.shield(opening)

@@ -1,7 +1,8 @@
 """Sorts a previous owner's log by tablet, in one pass for all the tablets that need it.
 
 Invariant: a tablet gets a gap-free run of its records, to the last one acknowledged, or an error that names the
-damaged file. The one exception is a damaged last group, which cannot be told from a torn write.
+damaged file. The one exception is the log's end past where METADATA knows it to reach: damage there cannot be told
+from a torn write, nor a lost segment from one that was never begun.
 """
 
 import asyncio
@@ -54,6 +55,13 @@ class Replay:
     def suspect(self, segment: int, problem: str) -> None:
         if self.tablet.log.segment <= segment <= self.last_segment:
             self._suspicion = self._suspicion or problem
+
+    def check_reach(self, url: str, newest: int) -> None:
+        """After the last record. `newest` is the last segment that the log has now."""
+        log = self.tablet.log
+        lacks_segments = max(newest + 1, log.segment) < max(log.known_segments, log.last_segment)
+        if lacks_segments or self._sequence < log.known_sequence:
+            self._suspicion = self._suspicion or describe_lost_end(url, log, newest)
 
     def take(self, record: FoundRecord, file: str) -> None:
         if record.epoch != self.tablet.log.epoch:
@@ -116,6 +124,8 @@ class LogSorter:
             )
             for segment, data in zip(batch, contents, strict=True):
                 await asyncio.to_thread(sorter.feed, segment, data)
+        for replay in replays:
+            replay.check_reach(self._store.url, newest)
 
     def _read(self, server: str, segment: int, newest: int, salvaging: bool) -> bytes | None:
         path = segment_path(server, segment)
@@ -167,6 +177,16 @@ class _Pass:
     def _suspect(self, segment: int, problem: str) -> None:
         for replay in self._replays:
             replay.suspect(segment, problem)
+
+
+def describe_lost_end(url: str, log: pb.LogPointer, newest: int) -> str:
+    """Names the file at fault in a log that ends too soon, with segment `newest`."""
+    last = min(newest, log.last_segment) if log.HasField("last_segment") else newest
+    following = f"{url}/{segment_path(log.server, max(last + 1, log.segment))}"
+    if last < log.segment or last + 1 < max(log.known_segments, log.last_segment):
+        return f"{following} is missing"
+    cut = f"{url}/{segment_path(log.server, last)} has lost its end"
+    return cut if last < newest or log.known_segments else f"{cut}, or {following} is missing"
 
 
 def _is_whole(group: Group) -> bool:

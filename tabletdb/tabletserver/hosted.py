@@ -6,7 +6,8 @@ Invariant: it serves only between the commit of its first checkpoint and the sta
 import asyncio
 import copy
 import logging
-from dataclasses import dataclass
+import resource
+from dataclasses import dataclass, field
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
@@ -28,8 +29,15 @@ from tabletdb.tabletserver.tidy import Tidier
 from tabletdb.tabletserver.traffic import Traffic
 
 _MAX_RELOAD_WAIT_SECONDS = 30.0
+_ROOM_WAIT_SECONDS = 0.05
 _SHORT_TAIL_BYTES = 2 * MIB
+_FOR_DAMAGE = "put back a good copy, restore a backup, or `repair` the tablet"
 _logger = logging.getLogger(__name__)
+
+
+def tablet_limit() -> int:
+    """Each working copy holds four descriptors, and must leave enough for table files and connections."""
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8
 
 
 @dataclass
@@ -44,6 +52,11 @@ class Host:
     checkpoint_slots: asyncio.Semaphore
     tidy_slot: asyncio.Lock
     small_calls: CallRate
+    tablet_limit: int = field(default_factory=tablet_limit)
+    # Those that count against the limit: from their first load until their working copy is gone.
+    admitted: set["Hosted"] = field(default_factory=set)
+    # When a tablet's loads last kept failing for a local reason, if no load has succeeded since.
+    load_failed_at: float | None = None
 
 
 class Hosted:
@@ -57,6 +70,8 @@ class Hosted:
         self.ended = False
         # Why the last load failed.
         self.error: Exception | None = None
+        # Loads keep failing, for a reason that another server may not share.
+        self.fails_here = False
         # The first log segment that METADATA may point to for this epoch.
         self.log_floor: int | None = None
         self.checkpointing = False
@@ -90,7 +105,8 @@ class Hosted:
         deadline = self._host.clock.monotonic() + timeout
         while not (self.tablet and self.serving and self.schema_version >= schema_version):
             if isinstance(self.error, Damaged | FailedPrecondition):
-                raise type(self.error)(f"tablet {self.record.id} of {self.schema.name.id} is stopped: {self.error}")
+                stopped = f"tablet {self.record.id} of {self.schema.name.id} is stopped: {self.error}"
+                raise type(self.error)(f"{stopped}: {_FOR_DAMAGE}" if isinstance(self.error, Damaged) else stopped)
             if self.ended or (remaining := deadline - self._host.clock.monotonic()) <= 0:
                 reason = f": {self.error}" if self.error else ""
                 raise NotServed(f"tablet {self.record.id} is not being served here{reason}")
@@ -132,23 +148,37 @@ class Hosted:
                     self._host.loader.files.distrust()
                     await self._abandon(f"its working copy broke: {tablet.broken}")
             else:
-                await self._abandon("it was asked for before it had loaded")
+                await self._abandon(f"it had not loaded, and was asked for: {self.record.plan.reason}")
         finally:
             self.end()
-            if tablet := self.tablet:
-                self.tablet = None
-                tablet.mark_broken(NotServed("the tablet was closed"))
-                async with tablet.gate:
-                    await tablet.contents.copy.destroy()
+            try:
+                await self._close()
+            finally:
+                self._host.admitted.discard(self)
+
+    async def _close(self) -> None:
+        if tablet := self.tablet:
+            self.tablet = None
+            tablet.mark_broken(NotServed("the tablet was closed"))
+            async with tablet.gate:
+                await tablet.contents.copy.destroy()
 
     async def _load(self) -> Tablet | None:
         wait_seconds, failures = 0.25, 0
         while not self.record.HasField("plan"):
+            if self not in self._host.admitted and len(self._host.admitted) >= self._host.tablet_limit:
+                # The master is unloading another tablet, or one is still being closed.
+                await self.changed.wait(_ROOM_WAIT_SECONDS)
+                continue
+            self._host.admitted.add(self)
             attempted = self.record
             try:
                 self.tablet, checkpoint = await self._host.loader.load(attempted, self.schema, failures)
             except (TabletDBError, LevelDBError, OSError) as error:
                 failures += 1
+                self.fails_here = failures > 1 and not isinstance(error, TabletDBError)
+                if self.fails_here:
+                    self._host.load_failed_at = self._host.clock.monotonic()
                 if str(error) != str(self.error):
                     _logger.error("tablet %d of %s cannot be loaded: %s", attempted.id, self.schema.name.id, error)
                 if self.record is attempted:
@@ -159,7 +189,7 @@ class Hosted:
                 if self.record is not attempted:
                     self.error = None
                 continue
-            self.error = None
+            self.error, self.fails_here, self._host.load_failed_at = None, False, None
             self.tablet.on_broken = self.changed.notify
             self.log_floor = self._host.log.unsettled_segment
             await self._commit(pb.Proposal.LOADED, checkpoint, self.log_floor)
@@ -262,6 +292,9 @@ class Hosted:
         reason: str = "",
     ) -> None:
         tablet, epoch = self.record.id, self.record.epoch
-        await self._host.master.commit(
-            pb.Proposal(kind=kind, tablet=tablet, epoch=epoch, checkpoint=checkpoint, segment=segment, reason=reason)
+        proposal = pb.Proposal(
+            kind=kind, tablet=tablet, epoch=epoch, checkpoint=checkpoint, segment=segment, reason=reason
         )
+        if self.tablet and kind == pb.Proposal.ABANDONED:
+            proposal.sequence = self.tablet.contents.sequence
+        await self._host.master.commit(proposal)

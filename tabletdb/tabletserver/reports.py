@@ -36,6 +36,8 @@ class Reporter:
             epoch=hosted.record.epoch,
             serving=hosted.serving,
             error=str(hosted.error or ""),
+            fails_here=hosted.fails_here,
+            sequence=hosted.tablet.contents.sequence if hosted.tablet else 0,
             schema_version=hosted.schema_version,
             bytes=hosted.record.checkpoint.bytes,
             reads_per_second=traffic.reads_per_second,

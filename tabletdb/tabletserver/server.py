@@ -191,6 +191,7 @@ class TabletServer:
             self.master.heard(assignment.master_address, assignment.generation)
         self._leaving_reported = self.leaving
         self._assigned.notify()
+        log, failed_at = self._host.log, self._host.load_failed_at
         return pb.Report(
             generation=self._version[0],
             version=self._version[1],
@@ -198,6 +199,9 @@ class TabletServer:
             pid=os.getpid(),
             log_floor=self._upkeep.log_floor(),
             log_bytes=self._upkeep.log_bytes(),
+            log_segments=log.unsettled_segment + bool(log.bytes_from(log.unsettled_segment)),
+            tablet_limit=self._host.tablet_limit,
+            load_failure_age_seconds=None if failed_at is None else self._clock.monotonic() - failed_at,
             leaving=self.leaving,
             lease_age_seconds=self._permit.age_seconds,
             clock=self._clock.reading(),
@@ -253,7 +257,7 @@ class TabletServer:
     async def _maintain(self, request: pb.MaintainRequest, timeout: float) -> pb.MaintainResponse:
         if request.task not in _TABLET_TASKS:
             if request.task == pb.MaintainRequest.PREFETCH:
-                self._upkeep.keep_cached(list(request.files))
+                return await self._prefetch(request)
             return await maintain_files(self._host.loader.files, self._store, request)
         if request.tablet not in self.hosted:
             await self._assigned.wait(0.1)
@@ -261,6 +265,15 @@ class TabletServer:
             raise NotServed(f"tablet {request.tablet} is not assigned here")
         await maintain_tablet(self.hosted[request.tablet], request, timeout)
         return pb.MaintainResponse()
+
+    async def _prefetch(self, request: pb.MaintainRequest) -> pb.MaintainResponse:
+        self._upkeep.keep_cached(list(request.files))
+        try:
+            return await maintain_files(self._host.loader.files, self._store, request)
+        except FailedPrecondition:
+            # It is the first half of a load. Unless the master hears of this, it picks this server again and again.
+            self._host.load_failed_at = self._clock.monotonic()
+            raise
 
 
 class _ShortCircuit:

@@ -1,6 +1,5 @@
 """The commands on a table's schema."""
 
-from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -97,10 +96,12 @@ def alter(
         session.confirm(f"Drop {', '.join(drop)} from table {table}, with every cell?", yes)
     if families and any(rule.values()):
         session.confirm(f"Cells of {', '.join(families)} past the new rule will be gone for good. Go on?", yes)
+    # Someone else may have changed the other limit while the question was open.
+    known |= session.db.describe(table).families
     altered = session.db.alter_table(
         table,
         add={name: tabletdb.Family(**rule) for name in add or []},
-        rules={name: replace(known[name], **rule) for name in families or []},
+        rules={name: known[name].with_limits(**rule) for name in families or []},
         drop=drop or [],
         deletion_protection=protect,
     )

@@ -61,6 +61,17 @@ def recover(store, tmp_path, segments, epoch=1, sequence=0):
     return asyncio.run(both())
 
 
+def test_a_log_must_reach_the_segment_at_which_a_tablet_was_given_up(store, tmp_path):
+    async def records(last_segment):
+        record = pb.Tablet(id=1, log={"server": "s", "epoch": 1, "last_segment": last_segment})
+        return list((await LogSorter(store, tmp_path / "spool").sort(record)).records())
+
+    store.create(segment_path("s", 0), encoded(0, GROUPS))
+    assert len(asyncio.run(records(1))) == 3, "that segment may never have been begun"
+    with pytest.raises(Damaged, match=f"{segment_path('s', 1)} is missing"):
+        asyncio.run(records(2))
+
+
 def test_writes_that_arrive_together_share_a_sync_and_none_is_acknowledged_once_fenced(store):
     async def run():
         permit = await new_permit(store, SystemClock())
