@@ -14,6 +14,7 @@ from tabletdb.master.settings import Settings as MasterSettings
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import TabletDBError
+from tabletdb.protocol.ranges import RowRange
 from tabletdb.storage import directory as directory_module
 from tabletdb.storage.directory import DirectoryStore
 from tabletdb.storage.layout import LOGS, ROOTS, numbers_in
@@ -22,10 +23,12 @@ from tests.power_loss.disk import DELETIONS, NAMES, NOTHING, Disk
 from tests.simulation.cluster import Cluster, laboratory
 from tests.simulation.loop import Violation, VirtualLoop
 from tests.simulation.trace import Trace
-from tests.simulation.workload import TABLE, keep, read_cells
+from tests.simulation.workload import TABLE, keep, read_cells, set_cell
 
 ROWS = [b"a", b"m", b"z"]
 SPLIT_KEY = b"k"
+# Large rows that come and go.
+BALLAST = [b"j", SPLIT_KEY]
 
 
 @dataclass
@@ -40,7 +43,7 @@ class Promises:
 
 
 @contextlib.contextmanager
-def cluster_on(files, seed):
+def cluster_on(files, seed, **master_settings):
     """A cluster that has yet to start, on a disk that holds `files`."""
     loop = VirtualLoop(random := Random(seed))
     with laboratory(seed, trace := Trace(loop)) as directory:
@@ -49,7 +52,10 @@ def cluster_on(files, seed):
             (disk / path).parent.mkdir(parents=True, exist_ok=True)
             (disk / path).write_bytes(data)
         store = DirectoryStore(disk / "store")
-        settings = MasterSettings(segment_bytes=500), ServerSettings(reserve_bytes=0, segment_bytes=300, idle_seconds=1)
+        settings = (
+            MasterSettings(segment_bytes=500, **master_settings),
+            ServerSettings(reserve_bytes=0, segment_bytes=300, idle_seconds=1),
+        )
         cluster = Cluster(loop, random, trace, directory, lambda _: store, *settings)
         try:
             yield cluster, store, disk
@@ -98,13 +104,38 @@ async def work(router, store, promises):
     assert 1 not in numbers_in(store.list(ROOTS))
 
 
+async def grow_and_shrink(router, store, promises):
+    """The master splits the table for its size, and merges it again."""
+
+    async def until_tablets(wanted):
+        while len((await router.locate(TABLE, 10, fresh=True)).tablets) != wanted:
+            await asyncio.sleep(0.1)
+
+    table = pb.Table(name=TABLE, families=[pb.Family(name="f", gc_rule=keep(1))])
+    await router.admin("CreateTable", pb.CreateTableRequest(table=table), 10)
+    promises.doing, promises.created = "grow", True
+    for number in range(len(ROWS)):
+        promises.writes_begun += 1
+        await append(router, number)
+        promises.writes_acknowledged += 1
+    entries = [{"row_key": row, "mutations": [set_cell("f", b"", Random(row).randbytes(20_000))]} for row in BALLAST]
+    await router.mutate(TABLE, v2.MutateRowsRequest(entries=entries).SerializeToString(), 10)
+    await until_tablets(2)
+    promises.doing = "shrink"
+    await router.delete_range(TABLE, RowRange(BALLAST[0], BALLAST[-1] + b"\x00"), 10)
+    await router.admin("Compact", pb.TableRequest(table=TABLE), 10)
+    promises.doing = "merge"
+    await until_tablets(1)
+    await asyncio.sleep(6)
+
+
 async def check(router, promises):
     if not (await router.admin("ListTables", pb.ListRequest(), 10)).tables:
         if promises.created:
             raise Violation("the table is gone")
         return
     rows = await read_cells(router, TABLE, v2.ReadRowsRequest(), 10)
-    found = {row: columns["f", b""][0][1] for row, columns in rows.items()}
+    found = {row: columns["f", b""][0][1] for row, columns in rows.items() if row not in BALLAST}
     if found not in map(rows_after, {promises.writes_acknowledged, promises.writes_begun}):
         raise Violation(f"the rows are {found}")
     starts = [tablet.start for tablet in (await router.locate(TABLE, 10, fresh=True)).tablets]
@@ -117,10 +148,10 @@ def rows_after(writes):
     return {row: bytes(range(first, writes, len(ROWS))) for first, row in enumerate(ROWS) if first < writes}
 
 
-def outages(kept):
+def outages(kept, work=work, **master_settings):
     """Each distinct state that a power failure could leave, with the most that had been promised while it could."""
     promises, states = Promises(), {}
-    with cluster_on({}, seed=0) as (cluster, store, root), contextlib.closing(Disk(root)) as disk:
+    with cluster_on({}, seed=0, **master_settings) as (cluster, store, root), contextlib.closing(Disk(root)) as disk:
 
         def note():
             files = {path: data for path, data in disk.after_power_loss(kept).items() if "/staging/" not in path}
@@ -156,6 +187,15 @@ def test_so_it_does_where_the_logs_are_padded(kept):
         states = outages(kept)
     padded = [promises for files, promises in states if any(data.endswith(b"~" * 100) for data in files.values())]
     assert {promises.doing for promises in padded} >= {"write", "checkpoint", "split", "trim"}
+    for files, promises in states:
+        recover(files, promises)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kept", [NOTHING, DELETIONS, NAMES])
+def test_so_it_does_while_the_master_splits_and_merges_unasked(kept):
+    states = outages(kept, grow_and_shrink, split_bytes=30_000, merge_after_seconds=1)
+    assert {promises.doing for _, promises in states} == {"start", "grow", "shrink", "merge"}
     for files, promises in states:
         recover(files, promises)
 

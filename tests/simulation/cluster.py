@@ -5,9 +5,11 @@ import contextlib
 import gc
 import logging
 import os
+import resource
 import shutil
 import tempfile
 import uuid
+from collections import defaultdict
 from pathlib import Path
 from random import Random
 from unittest import mock
@@ -23,7 +25,7 @@ from tabletdb.storage.permit import new_permit
 from tabletdb.tabletserver.server import TabletServer
 from tests.simulation.engine import settled_plyvel
 from tests.simulation.locks import LockServer
-from tests.simulation.loop import Process, as_violation
+from tests.simulation.loop import Machine, Process, as_violation
 from tests.simulation.network import SimulatedNetwork, Wires
 
 SWEEP_SECONDS = 3.0
@@ -78,8 +80,10 @@ class Cluster:
         self.observer = Observer()
         self.server_settings = server_settings
         self.max_skew_us = 0
+        self.tablet_limit = 1000
         # The latest start under each name.
         self.processes = {}
+        self.machines = defaultdict(Machine)
         self.servers = {}
         self.masters = {}
         self._directory = directory
@@ -96,7 +100,7 @@ class Cluster:
     def start(self, name):
         """Start "master-N" or "server-N", unless it runs. It starts again whenever it exits by itself."""
         if name not in self.processes or not self.processes[name].alive:
-            process = self.processes[name] = Process(self.loop, name)
+            process = self.processes[name] = Process(self.loop, name, self.machines[name])
             process.skew_us = self.random.randint(-self.max_skew_us, self.max_skew_us)
             process.spawn(self._supervise(process))
 
@@ -154,7 +158,9 @@ class Cluster:
     async def _run_server(self, process, session):
         leave = self._leave[process.name] = asyncio.Event()
         parts = self._parts(process)
-        server = TabletServer(**parts, permit=await new_permit(parts["store"], process), settings=self.server_settings)
+        permit = await new_permit(parts["store"], process)
+        with mock.patch.object(resource, "getrlimit", lambda _: (8 * self.tablet_limit,) * 2):
+            server = TabletServer(**parts, permit=permit, settings=self.server_settings)
         self.servers[process.name] = server
 
         def handle(method, request, timeout):

@@ -1,5 +1,6 @@
 """The real LevelDB, with its background thread kept out of the schedule."""
 
+import errno
 import time
 from types import SimpleNamespace
 
@@ -14,6 +15,8 @@ class _SettledDB:
     """No call returns while a compaction is due or under way."""
 
     def __init__(self, *arguments, **options):
+        if current_process().machine.disk_faults:
+            raise OSError(errno.EIO, "the local disk has failed")
         self._db = plyvel.DB(*arguments, **options)
         current_process().at_exit.append(self._db.close)
         self._settle()

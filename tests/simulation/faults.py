@@ -13,7 +13,10 @@ _DELICATE += [" create root/", " read root/", " list root", " delete logs/", " d
 # A seed's last digit can set its run on one kind of trouble, which a wide mix would seldom let play out.
 MAROONINGS = 0
 LATE_MESSAGES = 1
+CLOCK_LEAPS = 2
 THEMES = 10
+
+_YEAR_US = 365 * 86_400 * 1_000_000
 
 
 class Faults:
@@ -25,15 +28,25 @@ class Faults:
 
     async def inflict(self, seconds):
         """Each run draws its own mix, since some faults hide what others would show."""
-        kinds = [self._crash, self._pause, self._cut_off, self._maroon, self._ambush, self._ambush] * 2
+        kinds = [
+            self._crash,
+            self._pause,
+            self._cut_off,
+            self._maroon,
+            self._ambush,
+            self._ambush,
+            self._fail_loads,
+        ] * 2
         kinds += [self._terminate, self._delete_cache, self._lose_power, self._upset_locks, self._upset_store]
-        kinds += [self._fill_store, self._step_clock]
+        kinds += [self._fill_store, self._step_clock, self._leap_clock, self._leap_clocks, self._fail_loads]
         kinds = self._random.sample(kinds, self._random.randint(2, len(kinds)))
         interval, loop = self._random.choice([0.8, 2, 4]), self._cluster.loop
         if self._theme == MAROONINGS:
             kinds, interval = [self._maroon], 3
         elif self._theme == LATE_MESSAGES:
             interval = 8
+        elif self._theme == CLOCK_LEAPS:
+            kinds = [self._leap_clock, self._leap_clocks, self._crash, self._terminate]
         end = loop.now + seconds
         with self._noise():
             async with asyncio.TaskGroup() as faults:
@@ -149,6 +162,32 @@ class Faults:
         process = self._cluster.processes[self._victim()]
         process.skew_us += (step := self._random.randint(-60, 60)) * 1_000_000
         self._cluster.trace.tell(f"fault: the wall clock of {process.name} jumps by {step} s")
+
+    async def _leap_clock(self):
+        """Whatever starts on that machine meanwhile knows no other time. Two such would look like a long stop."""
+        if not any(machine.leap_us for machine in self._cluster.machines.values()):
+            machine = self._cluster.machines[name := self._victim()]
+            machine.leap_us = self._random.randint(-_YEAR_US, _YEAR_US)
+            await self._last(f"the wall clock of {name}'s machine is off by {machine.leap_us // 10**6} s", shortest=1)
+            machine.leap_us = 0
+
+    async def _leap_clocks(self):
+        """As after a wrong answer from a time server."""
+        if not any(machine.leap_us for machine in self._cluster.machines.values()):
+            names = self._some(self._cluster.names("master") + self._cluster.names("server"))
+            processes = [self._cluster.processes[name] for name in names]
+            leap_us = self._random.randint(-_YEAR_US, _YEAR_US)
+            for process in processes:
+                process.skew_us += leap_us
+            await self._last(f"the wall clocks of {names} are off by {leap_us // 10**6} s", shortest=1)
+            for process in processes:
+                process.skew_us -= leap_us
+
+    async def _fail_loads(self):
+        machine = self._cluster.machines[name := self._random.choice(self._cluster.names("server"))]
+        machine.disk_faults += 1
+        await self._last(f"{name} can open no working copy", shortest=2)
+        machine.disk_faults -= 1
 
 
 @contextlib.contextmanager

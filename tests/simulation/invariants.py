@@ -130,6 +130,10 @@ class Invariants(Observer):
             if any(now < before for now, before in zip(progress, self._progress.get(tablet.id, progress), strict=True)):
                 self._fail(f"METADATA never goes back: tablet {tablet.id}, {self._progress[tablet.id]} to {progress}")
             self._progress[tablet.id] = progress
+        for server in catalog.servers:
+            held = [tablet.id for tablet in catalog.owned_by(server) if tablet.table not in catalog.snapshots]
+            if len(held) > self._cluster.tablet_limit:
+                self._fail(f"bounded servers: {server} was given the tablets {held}")
         self._check_files_exist()
 
     def _check_files_exist(self):

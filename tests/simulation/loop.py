@@ -9,6 +9,7 @@ import contextvars
 import heapq
 import itertools
 from collections import deque
+from dataclasses import dataclass
 
 from greenlet import getcurrent, greenlet
 
@@ -34,11 +35,21 @@ def current_process():
     return _PROCESS.get()
 
 
+@dataclass
+class Machine:
+    """The faults that outlast a restart of the process."""
+
+    leap_us: int = 0
+    # While it is above 0, no working copy can be opened.
+    disk_faults: int = 0
+
+
 class Process:
     """One start of a program, and its Clock."""
 
-    def __init__(self, loop, name):
+    def __init__(self, loop, name, machine=None):
         self.name = name
+        self.machine = machine or Machine()
         self.alive = True
         self.paused = False
         self.skew_us = 0
@@ -52,7 +63,7 @@ class Process:
         return self._loop.now
 
     def now_us(self):
-        return 1_700_000_000_000_000 + int(self._loop.now * 1e6) + self.skew_us
+        return 1_700_000_000_000_000 + int(self._loop.now * 1e6) + self.skew_us + self.machine.leap_us
 
     def spawn(self, coroutine):
         return self._loop.create_task(coroutine, context=self.context.copy())

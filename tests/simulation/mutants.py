@@ -3,6 +3,7 @@
 from unittest import mock
 
 from tabletdb.master import collector, transitions
+from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.storage import purge
 from tabletdb.storage.ledger import Ledger
 from tabletdb.storage.log import CommitLog
@@ -23,6 +24,10 @@ async def _at_once(permit):
     pass
 
 
+def _wall_us(steady_clock):
+    return steady_clock._clock.now_us()
+
+
 # Each gives a context manager.
 WITHOUT = {
     "confirm": _without_confirm,
@@ -32,5 +37,6 @@ WITHOUT = {
     "purge": lambda: mock.patch.object(purge, "_could_reveal", lambda old, new: False),
     "grace": lambda: mock.patch.object(collector, "can_be_named_later", lambda origin, tablet, next_id: False),
     "log-cap": lambda: mock.patch.object(Upkeep, "admit", lambda *_: None),
+    "steady-clock": lambda: mock.patch.multiple(SteadyClock, now_us=_wall_us, lasted_us=_wall_us),
     "trim": lambda: mock.patch.object(Upkeep, "log_floor", lambda upkeep: 0),
 }

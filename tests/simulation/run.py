@@ -6,7 +6,9 @@ from collections import Counter
 from functools import partial
 from random import Random
 from typing import NamedTuple
+from unittest import mock
 
+from tabletdb.master import merges
 from tabletdb.master.settings import Settings as MasterSettings
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import ResourceExhausted, TabletDBError
@@ -51,9 +53,10 @@ def simulate(seed, *, tell_steps=False):
     trace = Trace(loop, tell_steps=tell_steps)
     disks = Disks(loop, random, trace, appendable=random.random() < 0.6)
     master_settings = MasterSettings(
-        split_bytes=random.choice([3000, 8000, 1 << 20]),
+        split_bytes=random.choice([1000, 3000, 8000, 1 << 20]),
         session_timeout_seconds=random.choice([1, 2]),
         segment_bytes=random.choice([1000, 10_000]),
+        merge_after_seconds=random.choice([0.5, 30]),
     )
     server_settings = ServerSettings(
         log_cap_bytes=random.choice([16_000, 100_000]),
@@ -61,10 +64,12 @@ def simulate(seed, *, tell_steps=False):
         idle_seconds=random.choice([1, 2]),
     )
     violation = None
-    with laboratory(seed, trace) as directory:
+    # So that tablets with rows in them count as tiny.
+    with laboratory(seed, trace) as directory, mock.patch.object(merges, "_SHARE_OF_SPLIT_SIZE", 0.45):
         open_store = partial(SimulatedStore, disks)
         cluster = Cluster(loop, random, trace, directory, open_store, master_settings, server_settings)
         cluster.max_skew_us = random.choice([0, 5_000_000])
+        cluster.tablet_limit = random.choice([4, 1000, 1000])
         cluster.observer = invariants = Invariants(cluster, disks)
         workload = Workload(cluster, invariants.check_damage)
         try:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation.faults import LATE_MESSAGES, MAROONINGS, THEMES
+from tests.simulation.faults import CLOCK_LEAPS, LATE_MESSAGES, MAROONINGS, THEMES
 from tests.simulation.mutants import WITHOUT
 from tests.simulation.run import simulate
 
@@ -58,6 +58,7 @@ def test_a_seed_replays_step_for_step_in_another_process():
         ("lease", MAROONINGS, ("linearizable rows", "one serving owner")),
         ("checkpoint-number", LATE_MESSAGES, ("METADATA never goes back", "named files exist")),
         ("ledger", LATE_MESSAGES, ("linearizable rows", "hidden versions stay hidden")),
+        ("steady-clock", CLOCK_LEAPS, "linearizable rows"),
         pytest.param("purge", LATE_MESSAGES, "hidden versions stay hidden", marks=pytest.mark.slow),
         pytest.param("grace", LATE_MESSAGES, "named files exist", marks=pytest.mark.slow),
         pytest.param("log-cap", LATE_MESSAGES, "bounded store", marks=pytest.mark.slow),

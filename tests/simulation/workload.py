@@ -32,6 +32,8 @@ MARK = b"<row-data>"
 _SUM = admin.Type(aggregate_type={"input_type": {"int64_type": {}}, "sum": {}})
 # The versions in v: date from 1970, so this hides them all, whatever a server's clock says.
 _A_DAY = admin.GcRule(max_age={"seconds": 86_400}).SerializeToString()
+# So that a clock that is wrongly trusted loses writes.
+_NEWEST_FOR_A_MONTH = admin.GcRule(union={"rules": [{"max_num_versions": 1}, {"max_age": {"seconds": 30 * 86_400}}]})
 
 
 def keep(versions):
@@ -82,7 +84,7 @@ class Workload:
 
     async def create_table(self, router):
         families = [
-            pb.Family(name="f", gc_rule=keep(1)),
+            pb.Family(name="f", gc_rule=_NEWEST_FOR_A_MONTH.SerializeToString()),
             pb.Family(name="s", value_type=_SUM.SerializeToString()),
             pb.Family(name="v", gc_rule=keep(2)),
         ]
