@@ -10,6 +10,7 @@ lost reply, an expired session and a wiped ensemble all take the same path.
 
 import asyncio
 import logging
+import posixpath
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,7 +26,7 @@ from kazoo.exceptions import (
     NodeExistsError,
     NoNodeError,
 )
-from kazoo.security import make_digest_acl
+from kazoo.security import OPEN_ACL_UNSAFE, make_digest_acl
 
 from tabletdb.lock.service import Member, check_claim
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, PermissionDenied, TabletDBError
@@ -214,7 +215,17 @@ class ZooKeeperLocks:
                     return contents
                 if data is None:
                     return None
-                await self._call(self._client.create_async(path, data, ephemeral=ephemeral, makepath=True))
+                await self._create(path, data, ephemeral)
+
+    async def _create(self, path: str, data: bytes = b"", ephemeral: bool = False) -> None:
+        # The nodes above our root are the neighbours' too.
+        acl = None if f"{path}/".startswith(f"{self._root}/") else OPEN_ACL_UNSAFE
+        try:
+            await self._call(self._client.create_async(path, data, acl, ephemeral))
+        except NoNodeError:
+            with suppress(NodeExistsError):
+                await self._create(posixpath.dirname(path))
+            await self._call(self._client.create_async(path, data, acl, ephemeral))
 
     async def _call(self, result: Any) -> Any:
         future = self._loop.create_future()

@@ -237,6 +237,20 @@ async def test_credentials_close_old_and_new_nodes_to_others(place):
 
 @zookeeper_only
 @on_a_loop
+async def test_credentials_leave_the_nodes_above_the_root_open_to_neighbours(place):
+    parent = place.name
+    for name, auth in (("ours", "tabletdb:secret"), ("ours-too", "other:secret"), ("theirs", None)):
+        place.name = f"{parent}/shared/{name}"
+        await place.open(auth=auth).announce(A)
+    with place.plain_client() as plain:
+        plain.create(f"{place.root}/neighbour")
+        for node in ("ours", "ours/servers", "ours-too"):
+            with pytest.raises(NoAuthError):
+                plain.get(f"{place.root}/shared/{node}")
+
+
+@zookeeper_only
+@on_a_loop
 async def test_another_programs_path_is_refused(place):
     with place.plain_client() as plain:
         plain.create(f"{place.root}/master", b"\xff not ours", makepath=True)
