@@ -96,7 +96,10 @@ class LocalLocks:
         self._make_directories()
         with tempfile.NamedTemporaryFile(dir=self._directory, buffering=0) as draft, suppress(FileExistsError):
             draft.write(cluster_id.encode())
-            os.fsync(draft.fileno())
+            if hasattr(fcntl, "F_FULLFSYNC"):  # macOS's fsync leaves the bytes in the drive's cache.
+                fcntl.fcntl(draft.fileno(), fcntl.F_FULLFSYNC)
+            else:
+                os.fsync(draft.fileno())
             os.link(draft.name, self._claim_file)
 
     def _take_master(self) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import shutil
 import time
@@ -93,12 +94,14 @@ class DirectoryStore:
                 _sync(self._root.parent)
             with self._staged() as first, self._staged() as second:
                 first.touch()
+                _sync(first)
                 os.link(first, second)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
             raise FailedPrecondition(
-                f"{self.url} cannot be a store, which must be a writable directory with hard links: {error.strerror}"
+                f"{self.url} cannot be a store, which must be a writable directory with hard links and syncs: "
+                f"{error.strerror}"
             ) from None
         for leftover in (self._root / _STAGING).glob(f"*{_STAGED_SUFFIX}"):
             with contextlib.suppress(FileNotFoundError):
@@ -158,7 +161,7 @@ class _FileAppender:
     def close(self) -> None:
         if self._file_bytes > self._appended_bytes:
             os.ftruncate(self._descriptor, self._appended_bytes)
-            os.fdatasync(self._descriptor)
+            sync_descriptor(self._descriptor, data_only=True)
         # Only a recovery reads a log, so its pages had better go to the next segment than push out table files.
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
@@ -168,14 +171,25 @@ class _FileAppender:
         rest, end = memoryview(data), offset + len(data)
         while rest:
             rest = rest[os.pwrite(self._descriptor, rest, end - len(rest)) :]
-        os.fdatasync(self._descriptor)
+        sync_descriptor(self._descriptor, data_only=True)
         self._file_bytes = max(self._file_bytes, end)
+
+
+def sync_descriptor(descriptor: int, *, data_only: bool = False) -> None:
+    """Make a file or directory outlast a power failure."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        # macOS has no fdatasync, and its fsync leaves the bytes in the drive's cache.
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    elif data_only:
+        os.fdatasync(descriptor)
+    else:
+        os.fsync(descriptor)
 
 
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_descriptor(descriptor)
     finally:
         os.close(descriptor)
 

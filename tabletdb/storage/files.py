@@ -15,7 +15,7 @@ from crc32c import crc32c
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged
 from tabletdb.protocol.limits import MIB
-from tabletdb.storage.store import Store
+from tabletdb.storage.store import SLOWEST_BYTES_PER_SECOND, Store
 
 _PARALLEL_TRANSFERS = 8
 _UPLOAD_SECONDS = 300
@@ -47,7 +47,7 @@ class FileCache:
         async with self._measuring:
             file = await asyncio.to_thread(_measure, source, path)
         # A store's client may wait for ever on a connection that has died. The next try has another path.
-        async with self._transfers, asyncio.timeout(_UPLOAD_SECONDS):
+        async with self._transfers, asyncio.timeout(_UPLOAD_SECONDS + file.size / SLOWEST_BYTES_PER_SECOND):
             await asyncio.to_thread(self._upload, source, file)
         self._verified.add(self._local(file).name)
         return file

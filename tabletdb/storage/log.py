@@ -10,12 +10,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from tabletdb.protocol import measures
-from tabletdb.protocol.limits import KIB, MIB
+from tabletdb.protocol.limits import KIB
 from tabletdb.protocol.tasks import run_together
 from tabletdb.storage.layout import segment_path
 from tabletdb.storage.logformat import Record, encode_group
 from tabletdb.storage.permit import LEASE_SECONDS, Fenced, Permit
-from tabletdb.storage.store import Appender, Store
+from tabletdb.storage.store import SLOWEST_BYTES_PER_SECOND, Appender, Store
 
 _SMALL_GROUP_BYTES = 16 * KIB
 _STREAK = 8
@@ -39,6 +39,7 @@ class CommitLog:
         self._offset = 0
         self._appender: Appender | None = None
         self._written = 0
+        self._group_bytes = 0
         self._written_before = {0: 0}
         self._records: list[Record] = []
         self._callbacks: list[Callable[[], None]] = []
@@ -69,7 +70,7 @@ class CommitLog:
             await asyncio.sleep(1)
             is_stuck = self.unsettled_bytes and self._written == written and self._permit.age_seconds < LEASE_SECONDS
             written, seconds = self._written, seconds + 1 if is_stuck else 0
-            if seconds > _HANG_SECONDS + self.unsettled_bytes / MIB:
+            if seconds > _HANG_SECONDS + self._group_bytes / SLOWEST_BYTES_PER_SECOND:
                 raise Fenced(f"a sync of the log has hung for {seconds} s, though {self._store.url} answers")
 
     async def _write_groups(self) -> None:
@@ -98,6 +99,7 @@ class CommitLog:
         measures.group_records.observe(len(records))
         path = segment_path(self.server, self._segment)
         group = encode_group(records, path, self._offset)
+        self._group_bytes = len(group)
         fills_segment = self._offset + len(group) >= self._segment_bytes
         loop = asyncio.get_running_loop()
         self._lone_groups = self._lone_groups + 1 if len(records) == 1 and len(group) <= _SMALL_GROUP_BYTES else 0

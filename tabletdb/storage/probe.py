@@ -6,16 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tabletdb.protocol.errors import FailedPrecondition
-from tabletdb.storage.store import Store
+from tabletdb.storage.store import AccessRefused, Store
 
 _RACERS = 4
 
 
 def probe_store(store: Store) -> None:
-    """FailedPrecondition for what waiting will not mend; OSError during an outage."""
+    """FailedPrecondition for what an operator should look at; OSError during an outage."""
     try:
         lack = _find_lack(store, f"probes/{uuid.uuid4().hex}")
-    except (PermissionError, NotADirectoryError) as error:
+    except PermissionError as error:
+        raise AccessRefused(f"cannot use the store {store.url}: {error}") from error
+    except NotADirectoryError as error:
         raise FailedPrecondition(f"cannot use the store {store.url}: {error}") from error
     if lack:
         raise FailedPrecondition(f"the store {store.url} could lose data: it lacks {lack}")

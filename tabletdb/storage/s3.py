@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,12 +19,20 @@ from urllib.parse import urlsplit
 import obstore.store
 from obstore import exceptions
 
-from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
+from tabletdb.protocol.errors import InvalidArgument
+from tabletdb.protocol.limits import KIB
+from tabletdb.storage.hedge import hedged
 from tabletdb.storage.probe import probe_store
+from tabletdb.storage.store import AccessRefused
 
 PART_BYTES = 8 << 20
 _PARALLEL_PARTS = 4
 _MAX_PAUSE_SECONDS = 1.0
+# A request is sent a second time after these. A confirm's is well within a lease.
+_CONFIRM_PATIENCE_SECONDS = 0.4
+_PUT_PATIENCE_SECONDS = 3.0
+_PUT_PATIENCE_BYTES_PER_SECOND = 256 * KIB
+_SMALL_OBJECT_BYTES = 64 * KIB
 _WRITER = "tabletdb-writer"
 # Throttling, or no connection: the request is not on its way to being applied. obstore tells of these only in words.
 _TURNED_AWAY = re.compile(r"status code: (429|503)|ConnectError")
@@ -44,17 +53,23 @@ class S3Store:
         options: dict[str, Any] = {
             "prefix": parts.path.strip("/") or None,
             "checksum_algorithm": "SHA256",
-            "client_options": {"allow_http": True, "connect_timeout": "3s", "read_timeout": "20s", "timeout": "10m"},
             "credential_provider": _credential_provider(),
         }
+        # A read timeout starts with the request, so it would also end one whose body is still being sent.
+        sending: Any = {"allow_http": True, "connect_timeout": "3s", "timeout": "10m"}
+        asking: Any = sending | {"read_timeout": "20s"}
+        once: Any = {"max_retries": 0}
         retries: Any = {
             "max_retries": 100,
             "retry_timeout": timedelta(seconds=retry_seconds),
             "backoff": {"init_backoff": timedelta(seconds=0.05), "max_backoff": timedelta(seconds=_MAX_PAUSE_SECONDS)},
         }
         try:
-            self._bucket = obstore.store.S3Store(parts.netloc, retry_config=retries, **options)
-            self._bucket_once = obstore.store.S3Store(parts.netloc, retry_config={"max_retries": 0}, **options)
+            bucket = partial(obstore.store.S3Store, parts.netloc, **options)
+            self._bucket = bucket(client_options=asking, retry_config=retries)
+            self._bucket_for_puts = bucket(client_options=sending, retry_config=retries)
+            self._bucket_for_small_creates = bucket(client_options=asking, retry_config=once)
+            self._bucket_for_large_creates = bucket(client_options=sending, retry_config=once)
         except (exceptions.BaseError, ValueError) as error:
             raise InvalidArgument(f"cannot open {url}: {_reason(error)}") from None
 
@@ -63,9 +78,10 @@ class S3Store:
         writer = uuid.uuid4().hex
         deadline = time.monotonic() + self._retry_seconds
         pauses = _pauses()
+        bucket = self._bucket_for_small_creates if len(data) <= _SMALL_OBJECT_BYTES else self._bucket_for_large_creates
         while True:
             try:
-                self._bucket_once.put(path, data, mode="create", attributes={_WRITER: writer})
+                bucket.put(path, data, mode="create", attributes={_WRITER: writer})
                 return
             except (exceptions.BaseError, OSError) as error:
                 if not _TURNED_AWAY.search(str(error)) and (found := self._writer_of(path)) is not None:
@@ -88,12 +104,15 @@ class S3Store:
             return bytes(self._bucket.get(path).bytes())
 
     def upload(self, source: Path, path: str) -> None:
-        with source.open("rb") as file:
-            self._put(path, file)
+        def put() -> None:
+            with source.open("rb") as file:
+                self._put(path, file)
+
+        hedged(put, _put_patience(source.stat().st_size))
 
     def _put(self, path: str, contents: Any) -> None:
         with self._errors(path):
-            self._bucket.put(path, contents, chunk_size=PART_BYTES, max_concurrency=_PARALLEL_PARTS)
+            self._bucket_for_puts.put(path, contents, chunk_size=PART_BYTES, max_concurrency=_PARALLEL_PARTS)
 
     def download(self, path: str, destination: Path) -> None:
         with self._errors(path):
@@ -125,7 +144,7 @@ class S3Store:
 
     def confirm(self, path: str) -> None:
         with self._errors(path):
-            self._bucket.head(path)
+            hedged(partial(self._bucket.head, path), _CONFIRM_PATIENCE_SECONDS)
 
     def open_appender(self, path: str) -> "_SinglePut":
         return _SinglePut(self, path)
@@ -156,7 +175,10 @@ class S3Store:
 
 
 class _SinglePut:
-    """Takes one append. Sending the same bytes to the same name again is harmless, so it outlasts an outage."""
+    """Takes one append. Sending the same bytes to the same name again is harmless, so it outlasts an outage.
+
+    That includes a refusal, as while credentials are being replaced.
+    """
 
     def __init__(self, store: S3Store, path: str) -> None:
         self._store = store
@@ -168,9 +190,9 @@ class _SinglePut:
             raise OSError(f"{self._store.url}/{self._path} is finished: an S3 object takes one append")
         for pause in _pauses():
             try:
-                self._store._put(self._path, data)
+                hedged(partial(self._store._put, self._path, data), _put_patience(len(data)))
                 break
-            except (PermissionError, NotADirectoryError):
+            except NotADirectoryError:
                 raise
             except OSError as error:
                 log.warning("writes are waiting for the store: %s", error)
@@ -180,6 +202,10 @@ class _SinglePut:
 
     def close(self) -> None:
         self._closed.set()
+
+
+def _put_patience(size: int) -> float:
+    return _PUT_PATIENCE_SECONDS + size / _PUT_PATIENCE_BYTES_PER_SECOND
 
 
 def _pauses() -> Iterator[float]:
@@ -199,12 +225,14 @@ def _credential_provider() -> Any:
     if "AWS_ACCESS_KEY_ID" in os.environ:
         return None
     import boto3
-    from botocore.exceptions import BotoCoreError
+    from botocore.exceptions import BotoCoreError, ClientError
     from obstore.auth.boto3 import Boto3CredentialProvider
 
     try:
-        return Boto3CredentialProvider(boto3.Session(), ttl=timedelta(minutes=10))
-    except (BotoCoreError, ValueError) as error:
-        raise FailedPrecondition(
+        # boto3 does not read AWS_REGION, and the region that it finds instead would override obstore's.
+        session = boto3.Session(region_name=os.getenv("AWS_REGION") or None)
+        return Boto3CredentialProvider(session, ttl=timedelta(minutes=10))
+    except (BotoCoreError, ClientError, ValueError) as error:
+        raise AccessRefused(
             f"found no AWS credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE ({error})"
         ) from None

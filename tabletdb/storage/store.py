@@ -7,8 +7,17 @@ FileNotFoundError; any other failure is an OSError, after which the call may or 
 from pathlib import Path
 from typing import Protocol
 
+from tabletdb.protocol.errors import FailedPrecondition
+from tabletdb.protocol.limits import KIB
+
 # What an appender may put after its data, to overwrite later. It is not zero, which is what damage tends to leave.
 PADDING = b"~"
+# A transfer that keeps up this rate is slow, not stuck.
+SLOWEST_BYTES_PER_SECOND = 32 * KIB
+
+
+class AccessRefused(FailedPrecondition):
+    """A remote store took no credentials of ours. They may be wrong, or whatever issues or checks them may be down."""
 
 
 class Appender(Protocol):

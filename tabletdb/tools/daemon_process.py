@@ -34,9 +34,11 @@ from tabletdb.protocol.clock import SystemClock
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, TabletDBError
 from tabletdb.protocol.network import METHODS
 from tabletdb.protocol.tasks import run_together
+from tabletdb.storage.directory import DirectoryStore
 from tabletdb.storage.identity import create_cluster_id, read_cluster_id
+from tabletdb.storage.mounts import check_mount
 from tabletdb.storage.permit import Fenced, new_permit
-from tabletdb.storage.store import Store
+from tabletdb.storage.store import AccessRefused, Store
 from tabletdb.storage.urls import open_store
 from tabletdb.tools.output import report_failure
 from tabletdb.tools.tls_folder import TlsFolder
@@ -164,7 +166,7 @@ async def _main(role: str, placement: Placement, body: Callable[[_Joined], Await
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    status = 0
+    status, joined = 0, None
     async with contextlib.AsyncExitStack() as stack:
         try:
             if joined := await _unless_stopped(_join(role, placement, stop, stack), stop):
@@ -174,7 +176,9 @@ async def _main(role: str, placement: Placement, body: Callable[[_Joined], Await
             status = EXIT_RESTART
         except (TabletDBError, OSError) as error:
             report_failure(str(error))
-            status = 1
+            is_remote = joined and not isinstance(joined.store, DirectoryStore)
+            may_pass = isinstance(error, AccessRefused) or (is_remote and isinstance(error, OSError))
+            status = EXIT_RESTART if may_pass else 1
         except Exception:
             _logger.exception("exiting after an internal error")
             status = EXIT_RESTART
@@ -197,6 +201,8 @@ async def _join(role: str, placement: Placement, stop: asyncio.Event, stack: con
     stack.callback(http.close)
     url = f"{'https' if tls else 'http'}://{address.rpartition(':')[0]}:{http_port}/"
     store = open_store(placement.store)
+    if isinstance(store, DirectoryStore):
+        check_mount(Path(store.url))
     locks = _open_locks(placement)
     stack.push_async_callback(locks.close)
     cluster = await _agree_on_cluster(store, locks)
@@ -226,7 +232,9 @@ async def _agree_on_cluster(store: Store, locks: LockService) -> str:
             cluster = cluster or await asyncio.to_thread(create_cluster_id, store)
             break
         except (PermissionError, NotADirectoryError, IsADirectoryError) as error:
-            raise FailedPrecondition(f"cannot use the store {store.url}: {error.strerror or error}") from None
+            may_pass = isinstance(error, PermissionError) and not isinstance(store, DirectoryStore)
+            refusal = AccessRefused if may_pass else FailedPrecondition
+            raise refusal(f"cannot use the store {store.url}: {error.strerror or error}") from None
         except OSError as error:
             _logger.warning("waiting for the store %s: %s", store.url, error)
             await asyncio.sleep(2)

@@ -1,10 +1,15 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
 from tabletdb.storage.s3 import PART_BYTES, S3Store
 from tabletdb.storage.urls import open_store
+from tests.support.cluster import START_AGAIN, Cluster
 from tests.support.proxy import FaultyProxy
 from tests.support.s3 import KEY, s3_environment
+from tests.support.serve import run_tabletdb, wait_until
 
 
 @pytest.fixture
@@ -70,10 +75,73 @@ def test_an_append_outlasts_an_outage_that_fails_other_calls(store, proxy, tmp_p
     assert store.read_appended("logs/a/1") == b"group"
 
 
-def test_an_append_that_is_forbidden_fails(store, proxy):
-    proxy.put_faults = [403]
-    with pytest.raises(PermissionError):
-        store.open_appender("logs/a/1").append(b"group")
+def test_an_append_outlasts_a_refusal(store, proxy):
+    proxy.put_faults = [403, 401, 403]
+    store.open_appender("logs/a/1").append(b"group")
+    assert store.read("logs/a/1") == b"group"
+
+
+def test_an_append_to_a_bucket_that_is_gone_fails(proxy):
+    with pytest.raises(OSError, match="no such bucket"):
+        open_store("s3://absent/prefix").open_appender("logs/a/1").append(b"group")
+
+
+def test_a_request_that_hangs_is_overtaken_by_its_twin(store, proxy, tmp_path):
+    (tmp_path / "file").write_bytes(b"x")
+    store.create("logs/a/permit", b"")
+    proxy.head_faults, proxy.put_faults = ["hang"] * 2, ["hang"] * 2
+    with ThreadPoolExecutor() as pool:
+        calls = [
+            pool.submit(store.confirm, "logs/a/permit"),
+            pool.submit(store.upload, tmp_path / "file", "tablets/file"),
+            pool.submit(store.open_appender("logs/a/1").append, b"group"),
+        ]
+        for call in calls:
+            call.result()
+    assert store.list("") == ["logs/a/1", "logs/a/permit", "tablets/file"]
+
+
+@pytest.mark.slow
+def test_an_upload_may_take_longer_than_a_read_may(store, proxy, tmp_path):
+    data = bytes(1 << 20)
+    (tmp_path / "file").write_bytes(data)
+    proxy.fault = 22.0
+    with ThreadPoolExecutor() as pool:
+        calls = [pool.submit(store.upload, tmp_path / "file", "file"), pool.submit(store.create, "record", data)]
+        wait_until(lambda: len(puts(proxy)) >= 2)
+        proxy.put_faults, proxy.fault = ["hang"] * 10, None
+        for call in calls:
+            call.result()
+    assert store.read("file") == store.read("record") == data
+
+
+@pytest.mark.slow
+def test_no_server_exits_over_hung_confirms_or_a_spell_of_refusals(proxy, tmp_path):
+    with Cluster(tmp_path, store=proxy.url) as cluster, cluster.connect() as db, ThreadPoolExecutor() as pool:
+        table = db.create_table("t", ["f"])
+        proxy.head_faults = ["hang"] * 2
+        wait_until(lambda: not proxy.head_faults)
+        # Three processes confirm three times a second each, so this outlasts a session.
+        asked = len(proxy.requests)
+        wait_until(lambda: len(proxy.requests) > asked + 60)
+
+        proxy.fault, asked = 403, len(puts(proxy))
+        writing = pool.submit(table.put, "row", {"f:c": b"x"})
+        wait_until(lambda: len(puts(proxy)) > asked + 3)
+        proxy.fault = None
+        writing.result()
+        assert [daemon.starts for daemon in cluster.daemons] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("trouble", ["403", "no credentials"])
+def test_a_daemon_that_is_refused_as_it_starts_asks_to_be_started_again(proxy, tmp_path, monkeypatch, trouble):
+    if trouble == "403":
+        proxy.fault = 403
+    else:
+        use_profiles(tmp_path, monkeypatch)
+    ended = run_tabletdb("master", "--store", proxy.url, "--locks", tmp_path / "locks", "--cache", tmp_path)
+    assert ended.returncode == START_AGAIN
+    assert ("403" if trouble == "403" else "no AWS credentials") in ended.stderr
 
 
 def test_a_large_file_goes_in_parts_and_a_throttled_one_is_resent(proxy, tmp_path):
@@ -105,11 +173,42 @@ def test_a_missing_bucket_is_named_and_never_looks_empty(proxy):
         store.list("logs")
 
 
-def test_credentials_come_from_a_profile(proxy, tmp_path, monkeypatch):
+def use_profiles(tmp_path, monkeypatch):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+
+
+def test_aws_region_overrides_a_profiles(proxy, tmp_path, monkeypatch):
+    use_profiles(tmp_path, monkeypatch)
+    (tmp_path / "config").write_text(
+        f"[default]\nregion=eu-west-3\naws_access_key_id={KEY}\naws_secret_access_key={KEY}\n"
+    )
+    open_store(proxy.url).list("")
+    assert "/us-east-1/" in proxy.authorization
+    monkeypatch.delenv("AWS_REGION")
+    open_store(proxy.url).list("")
+    assert "/eu-west-3/" in proxy.authorization
+
+
+def test_credentials_that_cannot_be_renewed_are_an_outage(proxy, tmp_path, monkeypatch):
+    use_profiles(tmp_path, monkeypatch)
+    keys = {"Version": 1, "AccessKeyId": KEY, "SecretAccessKey": KEY, "Expiration": "2001-01-01T00:00:00Z"}
+    (tmp_path / "keys").write_text(json.dumps(keys))
+    (tmp_path / "config").write_text(f"[default]\ncredential_process=cat {tmp_path / 'keys'}\n")
+    store = S3Store(proxy.url, retry_seconds=0.2)
+    (tmp_path / "keys").unlink()
+    for call in (store.confirm, store.read, store.list, store.delete, lambda path: store.create(path, b"")):
+        with pytest.raises(OSError) as raised:
+            call("cluster")
+        assert not isinstance(raised.value, FileNotFoundError | FileExistsError)
+    (tmp_path / "keys").write_text(json.dumps(keys | {"Expiration": "2999-01-01T00:00:00Z"}))
+    store.create("cluster", b"x")
+
+
+def test_credentials_come_from_a_profile(proxy, tmp_path, monkeypatch):
+    use_profiles(tmp_path, monkeypatch)
     with pytest.raises(FailedPrecondition, match="no AWS credentials"):
         open_store(proxy.url)
     (tmp_path / "credentials").write_text(f"[work]\naws_access_key_id={KEY}\naws_secret_access_key={KEY}\n")

@@ -6,12 +6,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class FaultyProxy(ThreadingHTTPServer):
-    """Each PUT takes the next of `put_faults`: a status to answer with, "lose request", "lose reply" or "corrupt"."""
+    """Each PUT takes the next of `put_faults`, and each HEAD of `head_faults`; any other request takes `fault`.
+
+    A fault is a status to answer with, "lose request", "lose reply", "corrupt", "hang", or a float: seconds of delay.
+    """
 
     def __init__(self, upstream_port):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream_port = upstream_port
         self.put_faults = []
+        self.head_faults = []
+        self.fault = None
+        self.closing = threading.Event()
+        self.authorization = None
         self.dropped_header = None
         self.requests = []
 
@@ -20,6 +27,7 @@ class FaultyProxy(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_):
+        self.closing.set()
         self.shutdown()
         self.server_close()
 
@@ -29,7 +37,14 @@ class _Handler(BaseHTTPRequestHandler):
         proxy = self.server
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         proxy.requests.append((self.command, self.path))
-        fault = proxy.put_faults.pop(0) if self.command == "PUT" and proxy.put_faults else None
+        proxy.authorization = self.headers.get("Authorization")
+        faults = {"PUT": proxy.put_faults, "HEAD": proxy.head_faults}.get(self.command)
+        fault = faults.pop(0) if faults else proxy.fault
+        if fault == "hang":
+            proxy.closing.wait()
+            return
+        if isinstance(fault, float) and proxy.closing.wait(fault):
+            return
         if isinstance(fault, int):
             self.send_error(fault)
             return
