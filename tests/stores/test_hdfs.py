@@ -6,6 +6,8 @@ from hdfs_native import Client
 
 from tabletdb.protocol.errors import FailedPrecondition
 from tabletdb.storage.urls import open_store
+from tests.support.hdfs import Hdfs
+from tests.support.serve import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -15,14 +17,80 @@ def url(hdfs):
     return hdfs.new_url()
 
 
-def test_reading_a_log_stops_its_writer(store, url):
+def test_reading_a_log_leaves_its_writer_its_lease(store, url, caplog):
     store.create("logs/a/permit", b"")
     appender = store.open_appender("logs/a/1")
     appender.append(b"before")
     assert open_store(url).read_appended("logs/a/1") == b"before"
-    with pytest.raises(OSError, match="logs/a/1"):
-        appender.append(b"after")
-    assert store.read_appended("logs/a/1") == b"before"
+    appender.append(b" and after")
+    assert store.read_appended("logs/a/1") == b"before and after"
+    assert not caplog.records
+    appender.close()
+
+
+def test_an_appender_goes_on_after_losing_its_lease(store, url, hdfs):
+    store.create("logs/a/permit", b"")
+    appender = store.open_appender("logs/a/1")
+    appender.append(b"before")
+    wait_until(lambda: Client(hdfs.address).recover_lease(f"{url.removeprefix(hdfs.address)}/logs/a/1"))
+    appender.append(b" and after")
+    assert store.read_appended("logs/a/1") == b"before and after"
+    appender.close()
+
+
+def test_files_of_the_hdfs_native_library_are_read_and_its_open_log_too(store, url, hdfs):
+    root, client = url.removeprefix(hdfs.address), Client(hdfs.address)
+    data = bytes(range(256)) * 20_000
+    with client.create(f"{root}/tablets/1/file") as file:
+        file.write(data)
+    log = client.create(f"{root}/logs/a/1")
+    for group in (data, b"last"):
+        log.write(group)
+        log.hsync()
+    assert store.read("tablets/1/file") == data
+    assert store.read_appended("logs/a/1") == data + b"last"
+    log.close()
+
+
+def test_a_silent_namenode_fails_a_confirm_and_only_delays_an_append(store, hdfs, caplog):
+    store.create("logs/a/permit", b"")
+    appender = store.open_appender("logs/a/1")
+    appender.append(b"one")
+    with ThreadPoolExecutor() as pool:
+        hdfs.pause()
+        try:
+            appending = pool.submit(appender.append, b"two")
+            opening = pool.submit(store.open_appender, "logs/a/2")
+            with pytest.raises(OSError, match=r"logs/a/permit.*time"):
+                pool.submit(store.confirm, "logs/a/permit").result(30)
+            wait_until(lambda: "logs/a/1" in caplog.text)
+        finally:
+            hdfs.resume()
+        appending.result()
+    store.confirm("logs/a/permit")
+    for each in (appender, opening.result()):
+        each.append(b"three")
+        each.close()
+    assert (store.read("logs/a/1"), store.read("logs/a/2")) == (b"onetwothree", b"three")
+
+
+def test_open_logs_outlast_a_crash_of_all_of_hdfs_and_a_lost_one_is_not_read_as_empty(tmp_path):
+    with Hdfs(tmp_path) as hdfs:
+        store = open_store(hdfs.new_url())
+        store.create("logs/a/permit", b"")
+        appenders = {name: store.open_appender(f"logs/a/{name}") for name in ("read", "resumed", "lost")}
+        for name, appender in appenders.items():
+            appender.append(name.encode())
+        hdfs.kill()
+        [block] = [file for file in (tmp_path / "data").rglob("blk_*") if file.read_bytes() == b"lost"]
+        for file in block.parent.glob(f"{block.name}*"):
+            file.unlink()
+        hdfs.start()
+        assert store.read_appended("logs/a/read") == b"read"
+        appenders["resumed"].append(b" later")
+        assert store.read_appended("logs/a/resumed") == b"resumed later"
+        with pytest.raises(OSError, match="logs/a/lost"):
+            store.read_appended("logs/a/lost")
 
 
 def test_a_deleted_log_takes_no_new_segment(store):
