@@ -23,7 +23,8 @@ from tabletdb.protocol.errors import FailedPrecondition
 _JARS = ("hadoop-client-api-*", "hadoop-client-runtime-*", "slf4j-api-*", "jcl-over-slf4j-*")
 _JVM_OPTIONS = (
     "-Xrs",  # Signals stay Python's.
-    "-Xms32m",
+    "-Xms48m",
+    "-Xmn24m",
     "-Xmx256m",
     "-XX:+UseSerialGC",
     "-XX:+DisableExplicitGC",  # JPype asks for a full collection whenever the process grows.
@@ -41,7 +42,7 @@ _SETTINGS = {
     "dfs.client.failover.sleep.base.millis": "100",
     "dfs.client.failover.sleep.max.millis": "1000",
     "dfs.client.socket-timeout": "4000",
-    "dfs.datanode.socket.write.timeout": "4000",
+    "dfs.datanode.socket.write.timeout": "60000",
     "dfs.client.retry.window.base": "200",
     "dfs.client.retry.interval-ms.get-last-block-length": "500",
     "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": "5",
@@ -51,7 +52,32 @@ _SETTINGS = {
     "dfs.client.block.write.replace-datanode-on-failure.best-effort": "true",
 }
 _ACTIVE_NAMENODE_ONLY = "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider"
+# Every class whose methods or constructors we give arguments.
+_CLASSES = (
+    "java.lang.Class",
+    "java.lang.reflect.Field",
+    "java.lang.reflect.Method",
+    "java.net.URI",
+    "java.util.EnumSet",
+    "java.util.Map",
+    "org.apache.hadoop.fs.CreateFlag",
+    "org.apache.hadoop.fs.FileSystem",
+    "org.apache.hadoop.fs.Options$Rename",
+    "org.apache.hadoop.fs.Path",
+    "org.apache.hadoop.fs.permission.FsPermission",
+    "org.apache.hadoop.hdfs.DFSClient",
+    "org.apache.hadoop.hdfs.DistributedFileSystem",
+    "org.apache.hadoop.hdfs.HdfsConfiguration",
+    "org.apache.hadoop.hdfs.client.HdfsDataInputStream",
+    "org.apache.hadoop.hdfs.client.HdfsDataOutputStream",
+    "org.apache.hadoop.hdfs.client.HdfsDataOutputStream$SyncFlag",
+    "org.apache.hadoop.hdfs.protocol.DatanodeInfo",
+    "org.apache.hadoop.ipc.RemoteException",
+    "org.apache.hadoop.security.UserGroupInformation",
+)
+
 _starting = threading.Lock()
+_loaded: dict[str, Any] = {}
 
 
 class LengthUnknown(OSError):
@@ -69,7 +95,7 @@ _KINDS = {
 
 def start_jvm() -> None:
     with _starting:
-        if jpype.isJVMStarted():
+        if _loaded:
             return
         if not ((spark := importlib.util.find_spec("pyspark")) and spark.origin):
             raise ModuleNotFoundError(name="pyspark")
@@ -80,15 +106,36 @@ def start_jvm() -> None:
             jpype.startJVM(*_JVM_OPTIONS, classpath=jars, convertStrings=True, interrupt=False)
         except (OSError, RuntimeError, ValueError, jpype.JVMNotSupportedException) as error:
             raise FailedPrecondition(f"HDFS needs Java 17 or later: install it, or set JAVA_HOME ({error})") from None
+        _loaded.update({name.rpartition(".")[2]: _load(name) for name in _CLASSES})
 
 
-@cache
+def _load(name: str) -> Any:
+    """JPype wraps a parameter's class at its first use, and crashes if another thread uses it half-wrapped."""
+    loaded = jpype.JClass(name)
+    for callable_ in (*loaded.class_.getMethods(), *loaded.class_.getConstructors()):
+        for parameter in callable_.getParameterTypes():
+            jpype.JClass(parameter)
+            if parameter.isArray():
+                jpype.JClass(parameter.getComponentType())
+    return loaded
+
+
 def java(name: str) -> Any:
-    return jpype.JClass(name)
+    """One of the classes above, without its package."""
+    return _loaded[name]
 
 
-def hadoop(name: str) -> Any:
-    return java(f"org.apache.hadoop.{name}")
+def private(instance: Any, name: str) -> Any:
+    field = instance.getClass().getDeclaredField(name)
+    field.setAccessible(True)
+    return field.get(instance)
+
+
+def call_private(instance: Any, name: str, argument: Any) -> None:
+    for method in instance.getClass().getDeclaredMethods():
+        if method.getName() == name:
+            method.setAccessible(True)
+            method.invoke(instance, jpype.JInt(argument) if isinstance(argument, int) else argument)
 
 
 def byte_array(size: int) -> Any:
@@ -104,21 +151,21 @@ def file_system(authority: str) -> Any:
 
 @cache
 def _file_system(authority: str, settings: str | None, user: str | None) -> Any:
-    configuration = hadoop("hdfs.HdfsConfiguration")()
+    configuration = java("HdfsConfiguration")()
     for file in (Path(settings, f"{name}-site.xml") for name in ("core", "hdfs") if settings):
         if file.exists():
-            configuration.addResource(hadoop("fs.Path")(str(file)))
+            configuration.addResource(java("Path")(str(file)))
     for name, value in _SETTINGS.items():
         configuration.set(name, value)
     if configuration.get(f"dfs.ha.namenodes.{authority}") and not urlsplit(f"//{authority}").port:
         # An observer NameNode lags behind other clients' writes.
         configuration.set(f"dfs.client.failover.proxy.provider.{authority}", _ACTIVE_NAMENODE_ONLY)
-    users = hadoop("security.UserGroupInformation")
+    users = java("UserGroupInformation")
     users.setConfiguration(configuration)
-    uri = java("java.net.URI")(f"hdfs://{authority}")
+    uri = java("URI")(f"hdfs://{authority}")
     if user and not users.isSecurityEnabled():
-        return hadoop("fs.FileSystem").newInstance(uri, configuration, user)
-    return hadoop("fs.FileSystem").newInstance(uri, configuration)
+        return java("FileSystem").newInstance(uri, configuration, user)
+    return java("FileSystem").newInstance(uri, configuration)
 
 
 @contextmanager
@@ -127,7 +174,7 @@ def os_errors(url: str) -> Iterator[None]:
     try:
         yield
     except jpype.JException as error:
-        is_remote = isinstance(error, hadoop("ipc.RemoteException"))
+        is_remote = isinstance(error, java("RemoteException"))
         name = (error.getClassName() if is_remote else error.getClass().getName()).rpartition(".")[2]
         reason = (error.getMessage() or name).partition("\n")[0]
         raise _KINDS.get(name, OSError)(f"{url}: {reason}") from None

@@ -1,24 +1,28 @@
 """A store in HDFS. The commit log is appended with hsync; other objects are written aside, then renamed into place."""
 
 import errno
+import io
 import posixpath
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 from tabletdb.protocol.errors import InvalidArgument
-from tabletdb.storage.hadoop import LengthUnknown, file_system, hadoop, os_errors, start_jvm
+from tabletdb.storage.hadoop import LengthUnknown, file_system, java, os_errors, start_jvm
 from tabletdb.storage.hdfs_file import CHUNK_BYTES, HdfsAppender, HdfsFile
+from tabletdb.storage.hdfs_silence import Narrowed, SilentNodes
 from tabletdb.storage.probe import probe_store
 
 _DRAFTS = "drafts"
 _ABANDONED_AFTER_MS = 24 * 3600 * 1000
 _RENAME_ATTEMPTS = 5
+
+_silent_nodes = cache(SilentNodes)
 
 
 class HdfsStore:
@@ -42,17 +46,24 @@ class HdfsStore:
             return file_system(self._authority)
 
     def create(self, path: str, data: bytes) -> None:
-        self._publish(path, (data[at : at + CHUNK_BYTES] for at in range(0, len(data), CHUNK_BYTES)), overwrite=False)
+        self._publish(path, io.BytesIO(data), overwrite=False)
 
     def upload(self, source: Path, path: str) -> None:
         with source.open("rb") as file:
-            self._publish(path, iter(partial(file.read, CHUNK_BYTES), b""), overwrite=True)
+            self._publish(path, file, overwrite=True)
 
-    def _publish(self, path: str, chunks: Iterable[bytes], overwrite: bool) -> None:
+    def _publish(self, path: str, contents: BinaryIO, overwrite: bool) -> None:
+        try:
+            self._draft_and_rename(path, contents, overwrite)
+        except Narrowed:
+            contents.seek(0)
+            self._draft_and_rename(path, contents, overwrite)
+
+    def _draft_and_rename(self, path: str, contents: BinaryIO, overwrite: bool) -> None:
         draft = f"{_DRAFTS}/{uuid.uuid4().hex}"
         self._make_parents(draft)
         try:
-            HdfsFile(self._fs, self._path(draft), f"{self.url}/{path}").write(chunks)
+            self._file(draft, path).write(iter(partial(contents.read, CHUNK_BYTES), b""))
             self._rename(draft, path, overwrite)
         except OSError:
             with suppress(OSError):
@@ -60,7 +71,7 @@ class HdfsStore:
             raise
 
     def _rename(self, draft: str, path: str, overwrite: bool) -> None:
-        option = hadoop("fs.Options$Rename").valueOf("OVERWRITE" if overwrite else "NONE")
+        option = java("Options$Rename").valueOf("OVERWRITE" if overwrite else "NONE")
         for _ in range(_RENAME_ATTEMPTS):
             # A delete may remove the directory, being empty, between these two calls.
             with suppress(FileNotFoundError), self._errors(path):
@@ -71,7 +82,7 @@ class HdfsStore:
 
     def _make_parents(self, path: str) -> None:
         with self._errors(path):
-            self._fs.mkdirs(self._path(posixpath.dirname(path)), hadoop("fs.permission.FsPermission")("700"))
+            self._fs.mkdirs(self._path(posixpath.dirname(path)), java("FsPermission")("700"))
 
     def read(self, path: str) -> bytes:
         return b"".join(self._file(path).chunks())
@@ -144,10 +155,10 @@ class HdfsStore:
         self.delete(*(path for path, status in self._files_below(_DRAFTS) if status.getModificationTime() < cutoff))
 
     def _path(self, path: str) -> Any:
-        return hadoop("fs.Path")(None, None, f"{self._root}/{path}")
+        return java("Path")(None, None, f"{self._root}/{path}")
 
-    def _file(self, path: str) -> HdfsFile:
-        return HdfsFile(self._fs, self._path(path), f"{self.url}/{path}")
+    def _file(self, path: str, name: str | None = None) -> HdfsFile:
+        return HdfsFile(self._fs, _silent_nodes(self._fs), self._path(path), f"{self.url}/{name or path}")
 
     def _errors(self, path: str) -> AbstractContextManager[None]:
         return os_errors(f"{self.url}/{path}")

@@ -4,11 +4,12 @@ import errno
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tabletdb.protocol.limits import KIB
-from tabletdb.storage.hadoop import byte_array, hadoop, java, os_errors
+from tabletdb.storage.hadoop import byte_array, java, os_errors
+from tabletdb.storage.hdfs_silence import SilentNodes
 
 # Each is copied into Java's heap.
 CHUNK_BYTES = 256 * KIB
@@ -19,26 +20,37 @@ _logger = logging.getLogger(__name__)
 
 
 class HdfsFile:
-    def __init__(self, file_system: Any, path: Any, url: str) -> None:
+    def __init__(self, file_system: Any, silent: SilentNodes, path: Any, url: str) -> None:
         self.url = url
         self._fs = file_system
+        self._silent = silent
         self._path = path
 
     def write(self, chunks: Iterable[bytes]) -> None:
         stream = self.start()
         try:
-            with os_errors(self.url):
+            with self.writing(stream):
                 for chunk in chunks:
                     stream.write(chunk)
                 stream.close()
         finally:
-            _close(stream)
+            self.close(stream)
+
+    @contextmanager
+    def writing(self, stream: Any) -> Iterator[None]:
+        with os_errors(self.url), self._silent.writing(stream, self._path):
+            yield
+
+    def close(self, stream: Any) -> None:
+        with suppress(OSError), self.writing(stream):
+            stream.close()
 
     def chunks(self) -> Iterator[bytes]:
         """Of an open file, everything that had been synced before the call."""
         with os_errors(self.url):
             stream = self._fs.open(self._path)
             try:
+                self._silent.avoid_in_reading(stream)
                 left = int(stream.getVisibleLength())
                 buffer = byte_array(min(left, CHUNK_BYTES))
                 while size := min(left, CHUNK_BYTES):
@@ -46,7 +58,7 @@ class HdfsFile:
                     left -= size
                     yield bytes(memoryview(buffer)[:size])
             finally:
-                _close(stream)
+                stream.close()
 
     def recorded_length(self) -> int:
         """The NameNode's figure, which for an open file is as of its last sync."""
@@ -63,7 +75,7 @@ class HdfsFile:
             usual = self._fs.getServerDefaults()
             # An erasure-coded file's syncs do nothing, and do not say so.
             flags = _flags("CREATE", "SYNC_BLOCK", "SHOULD_REPLICATE")
-            private = hadoop("fs.permission.FsPermission")("600")
+            private = java("FsPermission")("600")
             return self._fs.createNonRecursive(
                 self._path, private, flags, CHUNK_BYTES, usual.getReplication(), usual.getBlockSize(), None
             )
@@ -130,7 +142,7 @@ class HdfsAppender:
     def close(self) -> None:
         # Every append was synced, and a file that stays open can be read.
         if self._stream:
-            _close(self._stream)
+            self._file.close(self._stream)
         self._stream = None
 
     def _reopen(self) -> Any:
@@ -140,18 +152,13 @@ class HdfsAppender:
         return self._file.resume(self._synced_bytes)
 
     def _sync(self, data: bytes) -> None:
-        with os_errors(self._file.url):
+        with self._file.writing(self._stream):
             for start in range(0, len(data), CHUNK_BYTES):
                 self._stream.write(data[start : start + CHUNK_BYTES])
             # Without its length, a block that no DataNode reports would be read as empty.
-            update_length = hadoop("hdfs.client.HdfsDataOutputStream$SyncFlag").UPDATE_LENGTH
-            self._stream.hsync(java("java.util.EnumSet").of(update_length))
+            update_length = java("HdfsDataOutputStream$SyncFlag").UPDATE_LENGTH
+            self._stream.hsync(java("EnumSet").of(update_length))
 
 
 def _flags(*names: str) -> Any:
-    return java("java.util.EnumSet").of(*map(hadoop("fs.CreateFlag").valueOf, names))
-
-
-def _close(stream: Any) -> None:
-    with suppress(OSError), os_errors(""):
-        stream.close()
+    return java("EnumSet").of(*map(java("CreateFlag").valueOf, names))

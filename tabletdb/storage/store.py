@@ -56,7 +56,7 @@ class Store(Protocol):
         """Start a new object beside an existing one."""
 
     def read_appended(self, path: str) -> bytes:
-        """Everything acknowledged to the object's appender, which may be dead or may still hold it open.
+        """Everything acknowledged to the object's appender, which may be dead, or may hold it open and go on.
 
         Unless the appender was closed, `PADDING` may follow.
         """

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -10,6 +12,22 @@ from tests.support.hdfs import Hdfs
 from tests.support.serve import wait_until
 
 pytestmark = pytest.mark.slow
+
+FIRST_CALLS_AT_ONCE = """
+import sys, time
+from concurrent.futures import ThreadPoolExecutor
+from jpype import _jcustomizer
+from tabletdb.storage.urls import open_store
+store = open_store(sys.argv[1])
+# JPype calls this while a class is half-wrapped.
+hints = _jcustomizer.getClassHints
+_jcustomizer.getClassHints = lambda name: time.sleep(0.01) or hints(name)
+def probe(number):
+    time.sleep(0.003 * number)
+    store.probe()
+with ThreadPoolExecutor(8) as pool:
+    list(pool.map(probe, range(8)))
+"""
 
 
 @pytest.fixture
@@ -91,6 +109,10 @@ def test_open_logs_outlast_a_crash_of_all_of_hdfs_and_a_lost_one_is_not_read_as_
         assert store.read_appended("logs/a/resumed") == b"resumed later"
         with pytest.raises(OSError, match="logs/a/lost"):
             store.read_appended("logs/a/lost")
+
+
+def test_a_new_process_may_make_its_first_calls_from_many_threads_at_once(url, tmp_path):
+    subprocess.run([sys.executable, "-c", FIRST_CALLS_AT_ONCE, url], cwd=tmp_path, check=True, timeout=120)
 
 
 def test_a_deleted_log_takes_no_new_segment(store):

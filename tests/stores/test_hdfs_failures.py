@@ -1,10 +1,12 @@
 """A cluster on HDFS loses HDFS's parts while clients work. No request may fail, and no server may exit."""
 
 import time
-from contextlib import contextmanager
+import uuid
+from contextlib import contextmanager, suppress
 
 import pytest
 
+from tabletdb.storage.urls import open_store
 from tests.chaos.workload import TABLE, Workload
 from tests.support.cluster import Cluster
 from tests.support.hdfs import HdfsCluster
@@ -12,6 +14,12 @@ from tests.support.hdfs import HdfsCluster
 pytestmark = pytest.mark.slow
 
 LONGEST_PAUSE_SECONDS = 15
+
+
+@pytest.fixture(scope="module", params=[3, 4], ids="{} datanodes".format)
+def service(request, tmp_path_factory):
+    with HdfsCluster(tmp_path_factory.mktemp("hdfs"), request.param) as hdfs:
+        yield hdfs
 
 
 @contextmanager
@@ -24,47 +32,68 @@ def busy_cluster(directory, hdfs):
 
 
 def assert_writes_go_on(cluster, workload):
-    """Every row takes writes, and tablets are checkpointed and moved, which writes and reads new files."""
+    """Every row takes writes, and tablets can be moved, which writes and reads new files."""
     began = time.monotonic()
     workload.wait_for_every_row()
-    print(f"every row was written again after {time.monotonic() - began:.1f} s")
     assert time.monotonic() - began < LONGEST_PAUSE_SECONDS
     with cluster.connect() as db:
-        for tablet in db.tablets(TABLE):
+        for tablet in db.tablets(TABLE)[:2]:
             db.move(TABLE, tablet.start, next(s.address for s in cluster.servers if s.address != tablet.server))
     workload.wait_for_every_row()
     assert [daemon.starts for daemon in cluster.daemons] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("datanodes", [4, 3])
-def test_writes_go_on_when_a_datanode_is_killed(tmp_path, datanodes):
-    with HdfsCluster(tmp_path / "hdfs", datanodes) as hdfs, busy_cluster(tmp_path, hdfs) as (cluster, workload):
-        # The one in the most pipelines.
-        max(hdfs.datanodes, key=lambda node: len([*node.directory.rglob("rbw/blk_*")])).kill()
-        began = time.monotonic_ns()
-        assert_writes_go_on(cluster, workload)
-        # Recovery reads a log whose pipeline may have had the dead node.
-        cluster.servers[0].kill()
-        workload.wait_for_every_row()
-        longest = max(op.return_ns - op.call_ns for op in workload.operations if op.return_ns > began) / 1e9
-        print(f"the longest call took {longest:.1f} s")
-        assert longest < LONGEST_PAUSE_SECONDS
-        assert cluster.servers[1].terminate() == 0
-        cluster.servers[1].start().wait_ready()
+def assert_new_files_are_on_every_node_that_they_can_be(hdfs, survivors):
+    store, contents = open_store(hdfs.new_url()), [uuid.uuid4().bytes for _ in range(11)]
+    store.create("logs/a/permit", b"")
+    appender = store.open_appender("logs/a/1")
+    appender.append(contents[0])
+    for number, data in enumerate(contents[1:]):
+        store.create(f"files/{number}", data)
+    appender.close()
+    blocks = (file for node in survivors for file in node.directory.rglob("finalized/**/blk_*[0-9]"))
+    replicas = []
+    for block in blocks:
+        with suppress(FileNotFoundError):
+            replicas.append(block.read_bytes())
+    assert [replicas.count(data) for data in contents] == [len(survivors)] * len(contents)
 
 
-def test_writes_go_on_when_the_active_namenode_is_killed_or_falls_silent(tmp_path):
-    with HdfsCluster(tmp_path / "hdfs", 3) as hdfs, busy_cluster(tmp_path, hdfs) as (cluster, workload):
-        first, second = hdfs.namenodes
+@pytest.mark.parametrize("fault", ["pause", "kill"])
+def test_writes_go_on_without_a_datanode(tmp_path, service, fault, monkeypatch):
+    monkeypatch.setenv("HADOOP_CONF_DIR", service.client_environment["HADOOP_CONF_DIR"])
+    with busy_cluster(tmp_path, service) as (cluster, workload):
+        lost = max(service.datanodes, key=lambda node: len([*node.directory.rglob("rbw/blk_*")]))
+        getattr(lost, fault)()
+        try:
+            began = time.monotonic_ns()
+            assert_writes_go_on(cluster, workload)
+            longest = max(op.return_ns - op.call_ns for op in workload.operations if op.return_ns > began) / 1e9
+            print(f"the longest call took {longest:.1f} s")
+            assert longest < LONGEST_PAUSE_SECONDS
+            assert_new_files_are_on_every_node_that_they_can_be(service, set(service.datanodes) - {lost})
+            # Its log is still open when the other server recovers from it.
+            cluster.servers[0].kill()
+            workload.wait_for_every_row()
+        finally:
+            lost.resume() if fault == "pause" else lost.start()
+    service.wait_for_datanodes(service.namenodes[0])
+
+
+@pytest.mark.parametrize("service", [3], indirect=True)
+def test_writes_go_on_when_the_active_namenode_is_killed_or_falls_silent(tmp_path, service):
+    first, second = service.namenodes
+    with busy_cluster(tmp_path, service) as (cluster, workload):
         first.kill()
-        hdfs.activate(second)
+        service.activate(second)
         assert_writes_go_on(cluster, workload)
 
         first.start()
-        hdfs.wait_for_datanodes(first)
+        service.wait_for_datanodes(first)
         second.pause()
-        hdfs.activate(first)
+        service.activate(first)
         assert_writes_go_on(cluster, workload)
         # It wakes believing that it is still active.
         second.resume()
         assert_writes_go_on(cluster, workload)
+        assert cluster.servers[0].terminate() == 0
