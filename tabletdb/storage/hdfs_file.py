@@ -4,7 +4,7 @@ import errno
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from tabletdb.protocol.limits import KIB
@@ -36,10 +36,8 @@ class HdfsFile:
         finally:
             self.close(stream)
 
-    @contextmanager
-    def writing(self, stream: Any) -> Iterator[None]:
-        with os_errors(self.url), self._silent.writing(stream, self._path):
-            yield
+    def writing(self, stream: Any) -> AbstractContextManager[None]:
+        return self._silent.writing(stream, self._path, self.url)
 
     def close(self, stream: Any) -> None:
         with suppress(OSError), self.writing(stream):

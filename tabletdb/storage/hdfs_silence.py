@@ -54,18 +54,22 @@ class SilentNodes:
                 call_private(_innermost(stream), "addToLocalDeadNodes", node)
 
     @contextmanager
-    def writing(self, stream: Any, path: Any) -> Iterator[None]:
-        """Put this around each call that may wait for a stream's pipeline."""
+    def writing(self, stream: Any, path: Any, url: str) -> Iterator[None]:
+        """Put this around each call that may wait for a stream's pipeline. It raises OSErrors."""
         if self._silent:
             with suppress(OSError), os_errors(""):
                 self._exclude(_streamer(stream))
         self._calls.add(call := _Call(stream, path))
         try:
-            yield
+            with os_errors(url):
+                yield
+        except OSError:
+            if not call.is_narrowed:
+                raise
         finally:
             self._calls.discard(call)
         if call.is_narrowed:
-            raise Narrowed(f"{path}: a DataNode does not answer")
+            raise Narrowed(f"{url}: a DataNode does not answer")
 
     def _exclude(self, streamer: Any) -> None:
         for node, _ in self._silent.copy().values():
@@ -82,7 +86,8 @@ class SilentNodes:
                             self._free(call)
                     except OSError as error:
                         _logger.info("could not look into a slow write: %s", error)
-                    call.began = time.monotonic()
+                    if not call.is_narrowed:  # Hadoop may try the silent node once more for each one that it blames.
+                        call.began = time.monotonic()
             if self._silent and time.monotonic() - asked_at > _ASK_AGAIN_SECONDS:
                 self._forget_those_back()
                 asked_at = time.monotonic()
@@ -95,7 +100,7 @@ class SilentNodes:
         at_fault = next((index for index, address in enumerate(addresses) if address in self._silent), None)
         if at_fault is None or connection is None or not connection.equals(private(streamer, "s")):
             return
-        if pipeline:
+        if pipeline and private(streamer, "response"):
             call_private(private(streamer, "errorState"), "setBadNodeIndex", at_fault)
         else:
             call.is_narrowed = True  # While it sets a pipeline up, Hadoop will not be told whom to blame.

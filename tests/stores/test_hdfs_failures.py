@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -51,12 +52,12 @@ def assert_new_files_are_on_every_node_that_they_can_be(hdfs, survivors):
     for number, data in enumerate(contents[1:]):
         store.create(f"files/{number}", data)
     appender.close()
-    blocks = (file for node in survivors for file in node.directory.rglob("finalized/**/blk_*[0-9]"))
-    replicas = []
-    for block in blocks:
+    blocks = defaultdict(list)
+    for file in (file for node in survivors for file in node.directory.rglob("finalized/**/blk_*[0-9]")):
         with suppress(FileNotFoundError):
-            replicas.append(block.read_bytes())
-    assert [replicas.count(data) for data in contents] == [len(survivors)] * len(contents)
+            blocks[file.read_bytes()].append(file.name)
+    # An earlier attempt's block may not have been deleted yet.
+    assert [blocks[data].count(max(blocks[data])) for data in contents] == [len(survivors)] * len(contents)
 
 
 @pytest.mark.parametrize("fault", ["pause", "kill"])
