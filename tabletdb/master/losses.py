@@ -15,7 +15,7 @@ from tabletdb.protocol.errors import Damaged
 from tabletdb.protocol.names import METADATA_TABLET
 from tabletdb.protocol.tasks import in_slices
 from tabletdb.storage import layout
-from tabletdb.storage.logformat import decode_groups
+from tabletdb.storage.logformat import first_epochs
 from tabletdb.storage.replay import describe_lost_end
 from tabletdb.storage.store import Store
 
@@ -94,6 +94,5 @@ def missing_segments(
 
 def _epochs_in(store: Store, path: str) -> list[tuple[int, int]]:
     with contextlib.suppress(FileNotFoundError):
-        groups = decode_groups(store.read(path), path)
-        return sorted({(record.tablet, record.epoch) for group in groups for record in group.records or ()})
+        return first_epochs(store, path)
     return []

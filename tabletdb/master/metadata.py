@@ -74,7 +74,7 @@ class Metadata:
 
     @property
     def log_segments(self) -> int:
-        return self._log.unsettled_segment + bool(self._log.bytes_from(self._log.unsettled_segment))
+        return self._log.written_segments
 
     async def take_over(self) -> None:
         """Raises Fenced if another master got there first."""

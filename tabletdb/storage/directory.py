@@ -45,6 +45,10 @@ class DirectoryStore:
     def read(self, path: str) -> bytes:
         return (self._root / path).read_bytes()
 
+    def read_start(self, path: str, size: int) -> bytes:
+        with (self._root / path).open("rb", buffering=0) as file:
+            return file.read(size)
+
     def upload(self, source: Path, path: str) -> None:
         with self._staged() as staged:
             _link_or_copy(source, staged)

@@ -87,6 +87,9 @@ class HdfsStore:
     def read(self, path: str) -> bytes:
         return b"".join(self._file(path).chunks())
 
+    def read_start(self, path: str, size: int) -> bytes:
+        return b"".join(self._file(path).chunks(size))
+
     def download(self, path: str, destination: Path) -> None:
         with destination.open("xb") as file:
             try:

@@ -43,13 +43,13 @@ class HdfsFile:
         with suppress(OSError), self.writing(stream):
             stream.close()
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, most_bytes: int = 1 << 63) -> Iterator[bytes]:
         """Of an open file, everything that had been synced before the call."""
         with os_errors(self.url):
             stream = self._fs.open(self._path)
             try:
                 self._silent.avoid_in_reading(stream)
-                left = int(stream.getVisibleLength())
+                left = min(int(stream.getVisibleLength()), most_bytes)
                 buffer = byte_array(min(left, CHUNK_BYTES))
                 while size := min(left, CHUNK_BYTES):
                     stream.readFully(buffer, 0, size)

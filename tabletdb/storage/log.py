@@ -52,6 +52,10 @@ class CommitLog:
         self.unsettled_bytes += len(record.body)
         self._appended.set()
 
+    @property
+    def written_segments(self) -> int:
+        return self.unsettled_segment + bool(self.bytes_from(self.unsettled_segment))
+
     def bytes_from(self, segment: int) -> int:
         return self._written - self._written_before[segment]
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from tabletdb.storage.formats import FORMAT_VERSION, check_version
-from tabletdb.storage.store import PADDING
+from tabletdb.storage.store import PADDING, Store
 
 _MAGIC = b"TBLG"
 _FIELDS = struct.Struct("<4sIIQI")
@@ -78,6 +78,16 @@ def decode_groups(data: bytes, path: str, *, is_newest: bool = True) -> Iterator
                 at += length
         yield Group(offset, records)
         offset = end
+
+
+def first_epochs(store: Store, path: str) -> list[tuple[int, int]]:
+    """The tablets and epochs of a segment's first group, if that is sound. No record's body is read."""
+    header = store.read_start(path, _HEADER_BYTES)
+    if not _is_header(header, path, 0):
+        return []
+    _, _, count, _, checksum = _FIELDS.unpack_from(header)
+    directory = store.read_start(path, _HEADER_BYTES + count * _ENTRY.size)[_HEADER_BYTES:]
+    return sorted({entry[:2] for entry in _ENTRY.iter_unpack(directory)}) if crc32c(directory) == checksum else []
 
 
 def _header_checksum(fields: bytes, path: str, offset: int) -> bytes:

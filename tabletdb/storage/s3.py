@@ -103,6 +103,12 @@ class S3Store:
         with self._errors(path):
             return bytes(self._bucket.get(path).bytes())
 
+    def read_start(self, path: str, size: int) -> bytes:
+        with self._errors(path):
+            # A range of an empty object is an error.
+            size = min(size, self._bucket.head(path)["size"])
+            return bytes(self._bucket.get_range(path, start=0, length=size)) if size else b""
+
     def upload(self, source: Path, path: str) -> None:
         def put() -> None:
             with source.open("rb") as file:

@@ -37,6 +37,9 @@ class Store(Protocol):
 
     def read(self, path: str) -> bytes: ...
 
+    def read_start(self, path: str, size: int) -> bytes:
+        """An object's first bytes: fewer if it is shorter."""
+
     def upload(self, source: Path, path: str) -> None:
         """Durably store a finished local file, whole or not at all, replacing an earlier attempt."""
 

@@ -199,7 +199,7 @@ class TabletServer:
             pid=os.getpid(),
             log_floor=self._upkeep.log_floor(),
             log_bytes=self._upkeep.log_bytes(),
-            log_segments=log.unsettled_segment + bool(log.bytes_from(log.unsettled_segment)),
+            log_segments=log.written_segments,
             tablet_limit=self._host.tablet_limit,
             load_failure_age_seconds=None if failed_at is None else self._clock.monotonic() - failed_at,
             leaving=self.leaving,

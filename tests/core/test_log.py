@@ -201,8 +201,8 @@ def test_a_group_inside_a_value_is_not_taken_for_one(store, tmp_path):
 
 
 def test_a_log_of_a_newer_format_is_refused(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(logformat, "FORMAT_VERSION", 2)
-    with pytest.raises(FailedPrecondition, match="format 2"):
+    monkeypatch.setattr(logformat, "FORMAT_VERSION", 99)
+    with pytest.raises(FailedPrecondition, match="format 99"):
         recover(store, tmp_path, {0: encoded(0, GROUPS)})
 
 

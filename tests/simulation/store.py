@@ -111,6 +111,9 @@ class SimulatedStore:
 
     read_appended = read
 
+    def read_start(self, path, size):
+        return self.read(path)[:size]
+
     def upload(self, source, path):
         self._disks.change(self._process, "upload", path, partial(self._disks.put, path, source.read_bytes()))
 

@@ -43,6 +43,15 @@ def test_an_object_may_be_empty(store, tmp_path):
     assert store.read("logs/a/permit") == (tmp_path / "copy").read_bytes() == b""
 
 
+def test_an_objects_start_can_be_read_alone(store):
+    store.create("root/1", b"0123456789")
+    store.create("root/2", b"")
+    assert [store.read_start("root/1", size) for size in (4, 99)] == [b"0123", b"0123456789"]
+    assert store.read_start("root/2", 4) == b""
+    with pytest.raises(FileNotFoundError):
+        store.read_start("root/3", 4)
+
+
 def test_a_missing_object_is_file_not_found(store, tmp_path):
     store.create("logs/a/permit", b"")
     for path in ("logs/a/absent", "logs/b/absent"):
