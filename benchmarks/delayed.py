@@ -6,7 +6,7 @@ SYNC_DELAY_MS is added to each append to the commit log, and REQUEST_DELAY_MS to
 import os
 import time
 
-from tabletdb.storage import urls
+from tabletdb.storage.stores import urls
 from tabletdb.tools import cli
 
 _SYNC_SECONDS = float(os.environ.get("SYNC_DELAY_MS", 0)) / 1000

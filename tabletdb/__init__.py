@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     from tabletdb.client.batch import BatchError
     from tabletdb.client.blocking import ArrowStream, Batch, Client, Scan, Table, connect
     from tabletdb.client.catalog import Family, FamilyInfo, TableInfo, TabletInfo, TokenInfo
-    from tabletdb.client.credentials import Credentials
     from tabletdb.client.filters import Filter
     from tabletdb.client.mutation import Mutation
     from tabletdb.client.row import Cell, Row, Version
     from tabletdb.client.values import counter
+    from tabletdb.rpc.credentials import Credentials
 
 __all__ = [
     "AlreadyExists",
@@ -71,14 +71,14 @@ __all__ = [
 # Every command and server imports this package, and gRPC and Google's messages take half a second to load.
 _MODULES = {"aio": "tabletdb.aio", "filters": "tabletdb.client.filters"}
 _HOMES = {
-    "batch": ("BatchError",),
-    "blocking": ("ArrowStream", "Batch", "Client", "Scan", "Table", "connect"),
-    "catalog": ("Family", "FamilyInfo", "TableInfo", "TabletInfo", "TokenInfo"),
-    "credentials": ("Credentials",),
-    "filters": ("Filter",),
-    "mutation": ("Mutation",),
-    "row": ("Cell", "Row", "Version"),
-    "values": ("counter",),
+    "client.batch": ("BatchError",),
+    "client.blocking": ("ArrowStream", "Batch", "Client", "Scan", "Table", "connect"),
+    "client.catalog": ("Family", "FamilyInfo", "TableInfo", "TabletInfo", "TokenInfo"),
+    "client.filters": ("Filter",),
+    "client.mutation": ("Mutation",),
+    "client.row": ("Cell", "Row", "Version"),
+    "client.values": ("counter",),
+    "rpc.credentials": ("Credentials",),
 }
 
 
@@ -93,5 +93,5 @@ if not TYPE_CHECKING:
             return importlib.import_module(_MODULES[name])
         for home, names in _HOMES.items():
             if name in names:
-                return getattr(importlib.import_module(f"tabletdb.client.{home}"), name)
+                return getattr(importlib.import_module(f"tabletdb.{home}"), name)
         raise AttributeError(f"module 'tabletdb' has no attribute {name!r}")

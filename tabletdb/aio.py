@@ -6,11 +6,11 @@ from types import TracebackType
 from typing import Any
 
 from tabletdb.client.batch import Batch
-from tabletdb.client.credentials import Credentials, chosen_credentials
 from tabletdb.client.database import DEFAULT_TIMEOUT, Client, parse_addresses
 from tabletdb.client.scan import Scan
 from tabletdb.client.session import Session
 from tabletdb.client.table import Table
+from tabletdb.rpc.credentials import Credentials, chosen_credentials
 
 __all__ = ["Batch", "Client", "Scan", "Table", "connect"]
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def tabletdb_address() -> Iterator[str]:
     """HOST:PORT of a throwaway server that the whole test run shares."""
     # pytest imports this module in every run, and most runs never get here.
-    from tabletdb.tools.launch import ServeProcess
+    from tabletdb.tools.daemons.launch import ServeProcess
 
     with ServeProcess("--ephemeral") as server:
         yield server.address

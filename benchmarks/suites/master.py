@@ -11,20 +11,20 @@ import uvloop
 from benchmarks.options import progress
 from benchmarks.report import Report, Table, Target
 from tabletdb.lock.service import Member
-from tabletdb.master.catalog import Change
-from tabletdb.master.metadata import Metadata
+from tabletdb.master.metadata.catalog import Change
+from tabletdb.master.metadata.metadata import Metadata
+from tabletdb.master.metadata.transitions import note
 from tabletdb.master.process import MasterProcess
 from tabletdb.master.settings import Settings
-from tabletdb.master.transitions import note
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import SystemClock
 from tabletdb.protocol.errors import Refused
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import Signal, run_together
-from tabletdb.storage.directory import DirectoryStore
+from tabletdb.storage.fencing import LEASE_SECONDS, new_permit
 from tabletdb.storage.layout import FileOrigin, permit_path
-from tabletdb.storage.permit import LEASE_SECONDS, new_permit
+from tabletdb.storage.stores.directory import DirectoryStore
 
 SERVERS = 1_000
 TABLETS = 100_000

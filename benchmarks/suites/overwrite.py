@@ -12,7 +12,7 @@ from tabletdb.tools.bench.client import ClientDriver, scratch_table
 from tabletdb.tools.bench.dataset import ROW_BYTES, Rows
 from tabletdb.tools.bench.runner import check
 from tabletdb.tools.bench.workloads import BULK_ROWS
-from tabletdb.tools.folder import Folder
+from tabletdb.tools.daemons.folder import Folder
 from tests.support.serve import Serve
 
 SECONDS = 600

@@ -13,7 +13,7 @@ from benchmarks.options import progress
 from benchmarks.processes import Usage
 from benchmarks.report import Report, Table, Target
 from tabletdb.storage import keys
-from tabletdb.storage.leveldb import plyvel
+from tabletdb.storage.leveldb.working_copy import plyvel
 from tabletdb.tools.bench.client import ClientDriver, scratch_table
 from tabletdb.tools.bench.dataset import Rows
 from tabletdb.tools.bench.runner import WrongResult, check

@@ -95,7 +95,7 @@ class Batch:
 
         Numbers become decimal text, but for those in `counters`. Each record batch is checked before it is sent.
         """
-        from tabletdb.client.arrow_writes import encoding_steps
+        from tabletdb.client.arrow.writes import encoding_steps
 
         if self._closed:
             raise _closed()

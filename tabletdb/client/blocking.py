@@ -12,14 +12,14 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from tabletdb.client import batch, database, scan, table
-from tabletdb.client.credentials import Credentials, chosen_credentials
 from tabletdb.client.pages import Page
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.session import BlockingSession
 from tabletdb.client.values import Text, Values
+from tabletdb.rpc.credentials import Credentials, chosen_credentials
 
 if TYPE_CHECKING:
-    from tabletdb.client.arrow_reads import Layout
+    from tabletdb.client.arrow.reads import Layout
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -17,10 +17,10 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tabletdb.client.credentials import Credentials
-from tabletdb.client.network import checked
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Unavailable
+from tabletdb.rpc.credentials import Credentials
+from tabletdb.rpc.network import checked
 
 LONGEST_WAIT_SECONDS = 1.0
 # How long a server may hold a call, so that its refusal still arrives within that wait.

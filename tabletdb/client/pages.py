@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
-from tabletdb.client.reading import Reading
-from tabletdb.client.retry import Attempts
-from tabletdb.client.router import Router
 from tabletdb.client.session import ReceivePage, Session
 from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.errors import TabletDBError, Unavailable
+from tabletdb.rpc.reading import Reading
+from tabletdb.rpc.retry import Attempts
+from tabletdb.rpc.router import Router
 
 
 class Page(NamedTuple):

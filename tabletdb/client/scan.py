@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 from tabletdb.client import filters
 from tabletdb.client._decode import column_names
 from tabletdb.client.filters import Filter
-from tabletdb.client.keyspace import row_set_of
 from tabletdb.client.pages import Pages
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.session import Session
@@ -16,9 +15,10 @@ from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.ranges import RowRange
+from tabletdb.rpc.keyspace import row_set_of
 
 if TYPE_CHECKING:
-    from tabletdb.client.arrow_reads import Layout
+    from tabletdb.client.arrow.reads import Layout
 
 
 class CellOptions(TypedDict, total=False):
@@ -153,7 +153,7 @@ class Scan:
         counters: Columns = (),
     ) -> "Layout":
         """A stream `needs_schema` before its first row. Unless its columns are named, that takes a pass of its own."""
-        from tabletdb.client.arrow_reads import Layout
+        from tabletdb.client.arrow.reads import Layout
 
         chosen = Layout(TableName.parse(self._table).id, layout, schema, text, counters)
         if layout == "wide" and self._selection.versions != 1:

@@ -15,18 +15,18 @@ from weakref import WeakSet
 
 import uvloop
 
-from tabletdb.client.credentials import Credentials
-from tabletdb.client.keyspace import Tablet, TabletMap
 from tabletdb.client.lines import HOLD_MS, LONGEST_WAIT_SECONDS, Arrival, Line, Lines
-from tabletdb.client.network import SMALL_REQUEST_BYTES, GrpcNetwork
-from tabletdb.client.retry import Attempts
-from tabletdb.client.router import Router
 from tabletdb.client.sharing import MOST_SHARED_BYTES, SharedWrite
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import SystemClock
 from tabletdb.protocol.errors import FailedPrecondition, TabletDBError
 from tabletdb.protocol.limits import MAX_RESEND_SECONDS
 from tabletdb.protocol.schema import Schema
+from tabletdb.rpc.credentials import Credentials
+from tabletdb.rpc.keyspace import Tablet, TabletMap
+from tabletdb.rpc.network import SMALL_REQUEST_BYTES, GrpcNetwork
+from tabletdb.rpc.retry import Attempts
+from tabletdb.rpc.router import Router
 
 T = TypeVar("T")
 

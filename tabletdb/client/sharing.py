@@ -7,10 +7,10 @@ so it still takes effect once, and a write whose caller has gone is not sent aga
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from tabletdb.client.retry import WriteIds
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import InvalidArgument, PermissionDenied, TabletDBError, Unavailable
 from tabletdb.protocol.limits import KIB
+from tabletdb.rpc.retry import WriteIds
 
 # Within what a stream carries, and what a server takes for no bulk work.
 MOST_SHARED_BYTES = 32 * KIB

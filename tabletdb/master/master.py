@@ -7,26 +7,27 @@ from pathlib import Path
 from typing import Any
 
 from tabletdb.lock.service import LockService
-from tabletdb.master import capacity, views
-from tabletdb.master.admin import Admin
-from tabletdb.master.backups import Backups
-from tabletdb.master.catalog import Catalog, Change
-from tabletdb.master.clock_record import record_clock
-from tabletdb.master.collector import Collector
-from tabletdb.master.fleet import Fleet
-from tabletdb.master.metadata import Metadata
-from tabletdb.master.operations import Operations
+from tabletdb.master.admin import views
+from tabletdb.master.admin.admin import Admin
+from tabletdb.master.admin.backups import Backups
+from tabletdb.master.assignment import capacity
+from tabletdb.master.assignment.operations import Operations
+from tabletdb.master.assignment.scheduler import Steward
+from tabletdb.master.garbage_collector import Collector
+from tabletdb.master.metadata.catalog import Catalog, Change
+from tabletdb.master.metadata.clock_record import record_clock
+from tabletdb.master.metadata.metadata import Metadata
+from tabletdb.master.metadata.transitions import Commits
+from tabletdb.master.servers.registry import Fleet
 from tabletdb.master.settings import Settings
-from tabletdb.master.steward import Steward
-from tabletdb.master.transitions import Commits
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import AlreadyExists, DeadlineExceeded, NotFound, TabletDBError
-from tabletdb.protocol.network import Network
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import run_together
-from tabletdb.storage.permit import Fenced, Permit
-from tabletdb.storage.store import Store
+from tabletdb.rpc.methods import Network
+from tabletdb.storage.fencing import Fenced, Permit
+from tabletdb.storage.stores.store import Store
 
 _logger = logging.getLogger(__name__)
 

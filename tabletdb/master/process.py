@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from tabletdb.lock.service import LockService, Member
-from tabletdb.master.catalog import Change
 from tabletdb.master.master import Master
-from tabletdb.master.roots import newest_number, read_root
+from tabletdb.master.metadata.catalog import Change
+from tabletdb.master.metadata.roots import newest_number, read_root
 from tabletdb.master.settings import Settings
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import Keyring
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import Damaged, FailedPrecondition, NotServed, TabletDBError, Unavailable
-from tabletdb.protocol.network import Network
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import run_together
-from tabletdb.storage.checkpoint import StoreFailed
-from tabletdb.storage.leveldb import LevelDBError
-from tabletdb.storage.permit import Fenced, new_permit, new_server_id
-from tabletdb.storage.store import Store
+from tabletdb.rpc.methods import Network
+from tabletdb.storage.fencing import Fenced, new_permit, new_server_id
+from tabletdb.storage.leveldb.working_copy import LevelDBError
+from tabletdb.storage.stores.store import Store
+from tabletdb.storage.tablet.checkpoint import StoreFailed
 
 _logger = logging.getLogger(__name__)
 

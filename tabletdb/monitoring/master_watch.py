@@ -12,11 +12,11 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from tabletdb.master.process import MasterProcess
+from tabletdb.monitoring.cluster_snapshot import Survey, take_survey
 from tabletdb.monitoring.metrics import counter, gauge, labelled
 from tabletdb.monitoring.port import Request, Response
 from tabletdb.monitoring.site import Page, rendered
 from tabletdb.monitoring.status import describe
-from tabletdb.monitoring.survey import Survey, take_survey
 from tabletdb.protocol import measures
 from tabletdb.protocol.clock import Clock
 

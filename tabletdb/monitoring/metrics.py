@@ -7,9 +7,9 @@ from prometheus_client import PROCESS_COLLECTOR, CollectorRegistry, Metric, gene
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from tabletdb.client.listener import STATUS_CODES
 from tabletdb.protocol import measures
 from tabletdb.protocol.measures import Histogram, totals
+from tabletdb.rpc.listener import STATUS_CODES
 
 _PREFIX = "tabletdb_"
 

@@ -11,8 +11,8 @@ from urllib.parse import parse_qsl
 
 import h11
 
-from tabletdb.client.listener import bind
 from tabletdb.protocol.limits import KIB
+from tabletdb.rpc.listener import bind
 
 MAX_CONNECTIONS = 64
 _HEAD_BYTES = 64 * KIB

@@ -10,8 +10,8 @@ from tabletdb.monitoring.metrics import counter, gauge, histogram, labelled
 from tabletdb.monitoring.site import Page
 from tabletdb.protocol import measures
 from tabletdb.protocol.measures import totals
-from tabletdb.tabletserver.hosted import Hosted
 from tabletdb.tabletserver.server import TabletServer
+from tabletdb.tabletserver.tablets.lifecycle import Hosted
 
 
 class ServerWatch:

@@ -12,11 +12,11 @@ from typing import Protocol
 
 from prometheus_client import Metric
 
-from tabletdb.client.credentials import is_loopback
 from tabletdb.monitoring.metrics import exposition, process_metrics
 from tabletdb.monitoring.port import Request, Response, plain
 from tabletdb.protocol.access import Keyring
 from tabletdb.protocol.errors import NotServed, PermissionDenied, Unauthenticated
+from tabletdb.rpc.credentials import is_loopback
 
 Page = Callable[[Request], Awaitable[Response]]
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tabletdb.monitoring import heat
+from tabletdb.monitoring.cluster_snapshot import ServerSeen, Survey, TableSeen, TabletSeen
 from tabletdb.monitoring.logs import one_line
-from tabletdb.monitoring.survey import ServerSeen, Survey, TableSeen, TabletSeen
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.text import show
 

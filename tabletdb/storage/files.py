@@ -15,7 +15,7 @@ from crc32c import crc32c
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged
 from tabletdb.protocol.limits import MIB
-from tabletdb.storage.store import SLOWEST_BYTES_PER_SECOND, Store
+from tabletdb.storage.stores.store import SLOWEST_BYTES_PER_SECOND, Store
 
 _PARALLEL_TRANSFERS = 8
 _UPLOAD_SECONDS = 300

@@ -7,7 +7,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged
 from tabletdb.storage.formats import seal, unseal
 from tabletdb.storage.layout import CLUSTER, LOGS, ROOTS
-from tabletdb.storage.store import Store
+from tabletdb.storage.stores.store import Store
 
 
 def read_cluster_id(store: Store) -> str | None:

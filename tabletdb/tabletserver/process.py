@@ -9,11 +9,11 @@ import grpc
 from tabletdb.lock.service import LockService, Member
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.tasks import run_together
-from tabletdb.tabletserver.bigtable import google_handlers
-from tabletdb.tabletserver.door import Door
-from tabletdb.tabletserver.line_port import LinePort
+from tabletdb.tabletserver.frontend.bigtable import google_handlers
+from tabletdb.tabletserver.frontend.dispatcher import Door
+from tabletdb.tabletserver.frontend.line_port import LinePort
+from tabletdb.tabletserver.frontend.native import Service, admit_and_answer
 from tabletdb.tabletserver.server import TabletServer
-from tabletdb.tabletserver.service import Service, admit_and_answer
 
 # For the requests that this server is forwarding when it has handed its tablets over.
 _GRACE_SECONDS = 5.0

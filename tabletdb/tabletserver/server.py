@@ -14,27 +14,27 @@ from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import DeadlineExceeded, FailedPrecondition, NotServed, error_from
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.names import METADATA_TABLET
-from tabletdb.protocol.network import METHODS, Network
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import Signal, run_together
-from tabletdb.storage.load import Loader
-from tabletdb.storage.log import CommitLog
-from tabletdb.storage.permit import LEASE_SECONDS, Permit
-from tabletdb.storage.store import Store
-from tabletdb.tabletserver.admission import Admission
-from tabletdb.tabletserver.calls import TabletCalls
-from tabletdb.tabletserver.hosted import Host, Hosted
-from tabletdb.tabletserver.locator import Locator
-from tabletdb.tabletserver.maintenance import maintain_files, maintain_tablet
-from tabletdb.tabletserver.master_link import MasterLink
-from tabletdb.tabletserver.metadata_view import metadata_view
-from tabletdb.tabletserver.pacer import CallRate
-from tabletdb.tabletserver.permissions import handle_for, permit_call
-from tabletdb.tabletserver.reads import read_page
-from tabletdb.tabletserver.reports import Reporter
+from tabletdb.rpc.methods import METHODS, Network
+from tabletdb.storage.fencing import LEASE_SECONDS, Permit
+from tabletdb.storage.log.commit_log import CommitLog
+from tabletdb.storage.recovery.load import Loader
+from tabletdb.storage.stores.store import Store
+from tabletdb.tabletserver.flow_control.backpressure import Upkeep
+from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
+from tabletdb.tabletserver.frontend.admission import Admission
+from tabletdb.tabletserver.frontend.locator import Locator
+from tabletdb.tabletserver.frontend.rights import handle_for, permit_call
+from tabletdb.tabletserver.master_client import MasterLink
+from tabletdb.tabletserver.read.metadata_view import metadata_view
+from tabletdb.tabletserver.read.pages import read_page
 from tabletdb.tabletserver.settings import Settings
-from tabletdb.tabletserver.upkeep import Upkeep
+from tabletdb.tabletserver.tablets.calls import TabletCalls
+from tabletdb.tabletserver.tablets.lifecycle import Host, Hosted
+from tabletdb.tabletserver.tablets.maintenance import maintain_files, maintain_tablet
+from tabletdb.tabletserver.tablets.reports import Reporter
 
 _PARALLEL_CHECKPOINTS = 4
 _TABLET_TASKS = (pb.MaintainRequest.CHECKPOINT, pb.MaintainRequest.COMPACT, pb.MaintainRequest.AWAIT_SERVING)

@@ -9,26 +9,29 @@ import typer
 from typer.core import TyperGroup
 
 from tabletdb.protocol.errors import TabletDBError
+from tabletdb.tools.commands.session import Session, with_session
 from tabletdb.tools.output import report_failure
-from tabletdb.tools.session import Session, with_session
 
 # Each name's "module:attribute" under tabletdb.tools, a command function or a typer.Typer, in the order of the help.
 COMMANDS = {
-    "serve": "serve:serve",
-    "master": "daemons:master",
-    "tabletserver": "daemons:tabletserver",
-    "shell": "shell:shell",
-    **{name: f"tables:{name}" for name in ["create", "tables", "describe", "alter", "drop"]},
-    **{name: f"rows:{name}" for name in ["put", "get", "scan", "count", "delete", "increment"]},
+    "serve": "daemons.serve:serve",
+    "master": "daemons.commands:master",
+    "tabletserver": "daemons.commands:tabletserver",
+    "shell": "shell.shell:shell",
+    **{name: f"commands.tables:{name}" for name in ["create", "tables", "describe", "alter", "drop"]},
+    **{name: f"commands.rows:{name}" for name in ["put", "get", "scan", "count", "delete", "increment"]},
     "import": "transfer.commands:import_file",
     "export": "transfer.commands:export_file",
-    **{name: f"cluster:{name}" for name in ["servers", "tablets", "events", "split", "merge", "move", "balance"]},
-    **{name: f"cluster:{name}" for name in ["drain", "undrain", "compact", "verify", "repair"]},
-    **{name: f"copies:{name}" for name in ["snapshot", "backup", "restore"]},
-    "certs": "security:certs",
-    "token": "security:token",
-    "job": "job:job",
-    "streaming": "streaming:streaming",
+    **{
+        name: f"commands.cluster:{name}"
+        for name in ["servers", "tablets", "events", "split", "merge", "move", "balance"]
+    },
+    **{name: f"commands.cluster:{name}" for name in ["drain", "undrain", "compact", "verify", "repair"]},
+    **{name: f"commands.copies:{name}" for name in ["snapshot", "backup", "restore"]},
+    "certs": "commands.security:certs",
+    "token": "commands.security:token",
+    "job": "commands.job:job",
+    "streaming": "commands.streaming:streaming",
     "bench": "bench.command:bench",
 }
 

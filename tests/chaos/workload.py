@@ -11,11 +11,11 @@ from datetime import UTC, datetime
 
 import tabletdb
 from tabletdb.client.mutation import encode_put
-from tabletdb.client.network import GrpcNetwork
 from tabletdb.client.row import rows_of
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import NotServed, Refused, TabletDBError
+from tabletdb.rpc.network import GrpcNetwork
 from tests.chaos.history import Operation, rows_not_linearizable
 from tests.support.serve import wait_until
 

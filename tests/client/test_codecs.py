@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from tabletdb import InvalidArgument
 from tabletdb.client._decode import column_names
 from tabletdb.client._encode import Encoder, divide, row_keys
-from tabletdb.client.arrow_reads import Layout
-from tabletdb.client.arrow_writes import encoding_steps
+from tabletdb.client.arrow.reads import Layout
+from tabletdb.client.arrow.writes import encoding_steps
 from tabletdb.client.row import Cell, Row, rows_of
 from tabletdb.protocol.bigtable import v2
 

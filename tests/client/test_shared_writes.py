@@ -7,8 +7,8 @@ import pytest
 
 import tabletdb
 from tabletdb.client._encode import row_keys
-from tabletdb.client.network import GrpcNetwork
 from tabletdb.protocol.errors import Unavailable
+from tabletdb.rpc.network import GrpcNetwork
 
 KEYS = [b"%02d" % number for number in range(40)]
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)

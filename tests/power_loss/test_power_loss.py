@@ -15,9 +15,9 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import TabletDBError
 from tabletdb.protocol.ranges import RowRange
-from tabletdb.storage import directory as directory_module
-from tabletdb.storage.directory import DirectoryStore
 from tabletdb.storage.layout import LOGS, ROOTS, numbers_in
+from tabletdb.storage.stores import directory as directory_module
+from tabletdb.storage.stores.directory import DirectoryStore
 from tabletdb.tabletserver.settings import Settings as ServerSettings
 from tests.power_loss.disk import DELETIONS, NAMES, NOTHING, Disk
 from tests.simulation.cluster import Cluster, laboratory

@@ -14,14 +14,14 @@ from pathlib import Path
 from random import Random
 from unittest import mock
 
-from tabletdb.client.router import Router
 from tabletdb.lock.service import Member
-from tabletdb.master import collector
+from tabletdb.master import garbage_collector
 from tabletdb.master.process import MasterProcess
 from tabletdb.protocol.errors import TabletDBError
 from tabletdb.protocol.tasks import run_together
-from tabletdb.storage import leveldb
-from tabletdb.storage.permit import new_permit
+from tabletdb.rpc.router import Router
+from tabletdb.storage.fencing import new_permit
+from tabletdb.storage.leveldb import working_copy
 from tabletdb.tabletserver.server import TabletServer
 from tests.simulation.engine import settled_plyvel
 from tests.simulation.locks import LockServer
@@ -42,8 +42,8 @@ def laboratory(seed, trace):
     try:
         with (
             mock.patch.object(uuid, "uuid4", lambda: uuid.UUID(int=ids.getrandbits(128))),
-            mock.patch.object(leveldb, "plyvel", settled_plyvel),
-            mock.patch.object(collector, "_SWEEP_SECONDS", SWEEP_SECONDS),
+            mock.patch.object(working_copy, "plyvel", settled_plyvel),
+            mock.patch.object(garbage_collector, "_SWEEP_SECONDS", SWEEP_SECONDS),
             mock.patch.multiple(logger, handlers=[trace], propagate=False),
             tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as directory,
         ):

@@ -4,7 +4,7 @@ import errno
 import time
 from types import SimpleNamespace
 
-from tabletdb.storage.leveldb import LevelDBError, plyvel
+from tabletdb.storage.leveldb.working_copy import LevelDBError, plyvel
 from tests.simulation.loop import current_process
 
 # At this many files LevelDB compacts unasked. No simulated tablet is large enough for its other reasons.

@@ -9,9 +9,9 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.storage import layout
+from tabletdb.storage.fencing import Fenced
 from tabletdb.storage.files import files_named_by
 from tabletdb.storage.formats import unseal
-from tabletdb.storage.permit import Fenced
 from tests.simulation.cluster import Observer
 from tests.simulation.loop import Violation
 from tests.simulation.workload import MARK

@@ -2,13 +2,14 @@
 
 from unittest import mock
 
-from tabletdb.master import collector, transitions
+from tabletdb.master import garbage_collector
+from tabletdb.master.metadata import transitions
 from tabletdb.protocol.steady_clock import SteadyClock
-from tabletdb.storage import purge
-from tabletdb.storage.ledger import Ledger
-from tabletdb.storage.log import CommitLog
-from tabletdb.storage.permit import Permit
-from tabletdb.tabletserver.upkeep import Upkeep
+from tabletdb.storage.fencing import Permit
+from tabletdb.storage.log.commit_log import CommitLog
+from tabletdb.storage.tablet import purge
+from tabletdb.storage.tablet.ledger import Ledger
+from tabletdb.tabletserver.flow_control.backpressure import Upkeep
 
 
 def _without_confirm():
@@ -35,7 +36,7 @@ WITHOUT = {
     "checkpoint-number": lambda: mock.patch.object(transitions, "is_later", lambda proposed, committed: True),
     "ledger": lambda: mock.patch.object(Ledger, "outcome", lambda ledger, write: None),
     "purge": lambda: mock.patch.object(purge, "_could_reveal", lambda old, new: False),
-    "grace": lambda: mock.patch.object(collector, "can_be_named_later", lambda origin, tablet, next_id: False),
+    "grace": lambda: mock.patch.object(garbage_collector, "can_be_named_later", lambda origin, tablet, next_id: False),
     "log-cap": lambda: mock.patch.object(Upkeep, "admit", lambda *_: None),
     "steady-clock": lambda: mock.patch.multiple(SteadyClock, now_us=_wall_us, lasted_us=_wall_us),
     "trim": lambda: mock.patch.object(Upkeep, "log_floor", lambda upkeep: 0),

@@ -8,7 +8,7 @@ from random import Random
 from typing import NamedTuple
 from unittest import mock
 
-from tabletdb.master import merges
+from tabletdb.master.assignment import merges
 from tabletdb.master.settings import Settings as MasterSettings
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import ResourceExhausted, TabletDBError

@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tabletdb.tools.launch import ServeProcess
-from tabletdb.tools.supervisor import python_command
+from tabletdb.tools.daemons.launch import ServeProcess
+from tabletdb.tools.daemons.supervisor import python_command
 
 
 def wait_until(condition, timeout=60):

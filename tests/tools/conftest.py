@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 from tabletdb.tools import cli
-from tabletdb.tools.session import Session
+from tabletdb.tools.commands.session import Session
 
 
 class Commands:

@@ -3,7 +3,7 @@ import os
 import socket
 import subprocess
 
-from tabletdb.tools.supervisor import python_command
+from tabletdb.tools.daemons.supervisor import python_command
 from tests.support.serve import run_tabletdb
 
 

@@ -6,7 +6,7 @@ from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
 from tabletdb import FailedPrecondition, InvalidArgument
-from tabletdb.tools.authority import issue
+from tabletdb.tools.daemons.authority import issue
 from tests.support.serve import Serve, run_tabletdb
 
 

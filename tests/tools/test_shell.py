@@ -7,9 +7,9 @@ from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 
 from tabletdb.tools.cli import COMMANDS, command_group
-from tabletdb.tools.completion import CommandCompleter
-from tabletdb.tools.session import Session
-from tabletdb.tools.supervisor import python_command
+from tabletdb.tools.commands.session import Session
+from tabletdb.tools.daemons.supervisor import python_command
+from tabletdb.tools.shell.completion import CommandCompleter
 
 
 def test_a_script_stops_at_its_first_failure(server, run):

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
 from tabletdb.client.blocking import Client, connect
-from tabletdb.client.credentials import Credentials
 from tabletdb.client.database import DEFAULT_TIMEOUT, parse_addresses
 from tabletdb.protocol.errors import DeadlineExceeded, Unavailable
+from tabletdb.rpc.credentials import Credentials
 
 _RECONNECT_SECONDS = 0.25
 _MAX_LEARNED_SERVERS = 8

@@ -20,7 +20,7 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from pyspark.sql.types import StructType
 
 from tabletdb.client._encode import Encoder, split_column
-from tabletdb.client.arrow_writes import encoding_steps
+from tabletdb.client.arrow.writes import encoding_steps
 from tabletdb.client.mapreduce import Endpoint
 from tabletdb.client.scan import ArrowOptions
 from tabletdb.client.spark.options import Options

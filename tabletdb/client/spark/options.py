@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from google.protobuf import text_format
 
-from tabletdb.client.arrow_reads import check_layout
+from tabletdb.client.arrow.reads import check_layout
 from tabletdb.client.filters import Filter
 from tabletdb.client.mapreduce import Endpoint, TableInputFormat, TableOutputFormat
 from tabletdb.protocol.bigtable import v2

@@ -8,8 +8,8 @@ from typer import Argument, Option
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.tools.bench.runner import Runner, Sample
 from tabletdb.tools.bench.workloads import WORKLOADS, Workload
+from tabletdb.tools.commands.session import Session, with_session
 from tabletdb.tools.output import print_json_array, print_table, progress
-from tabletdb.tools.session import Session, with_session
 from tabletdb.tools.units import parse_duration
 
 

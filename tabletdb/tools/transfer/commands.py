@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from tabletdb.protocol.errors import InvalidArgument
-from tabletdb.tools import options as o
+from tabletdb.tools.commands import options as o
+from tabletdb.tools.commands.session import Session, with_session
 from tabletdb.tools.output import counted
-from tabletdb.tools.session import Session, with_session
 from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, format_of
 
 ChosenFormat = Annotated[Format | None, Option("--format", help="[default: from the file's name]")]

@@ -10,8 +10,8 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabletdb.client.arrow_reads import CELL_FIELDS
-from tabletdb.client.arrow_writes import as_binary
+from tabletdb.client.arrow.reads import CELL_FIELDS
+from tabletdb.client.arrow.writes import as_binary
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.limits import MAX_QUALIFIER_BYTES, MAX_ROW_KEY_BYTES, MAX_VALUE_BYTES, check_size
 from tabletdb.protocol.names import check_family_name

@@ -1,0 +1,1 @@
+"""Which server has which tablet, and when tablets split, merge and move."""

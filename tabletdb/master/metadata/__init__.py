@@ -1,0 +1,1 @@
+"""METADATA: its records, its changes and its storage."""

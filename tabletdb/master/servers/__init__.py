@@ -1,0 +1,1 @@
+"""The tablet servers, as the master knows them."""

@@ -1,0 +1,135 @@
+"""What the master knows of the cluster, copied out every few seconds so that a thread can make a page of it."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tabletdb.master.admin import views
+from tabletdb.master.metadata.catalog import Catalog
+from tabletdb.master.servers.heartbeat import Link
+from tabletdb.master.servers.registry import Fleet
+from tabletdb.monitoring import heat
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.names import TableName
+
+# Of each kind, so that the moves that follow a failover do not hide it.
+_EVENTS_KEPT = 20
+_ROUTINE_EVENTS = ("created", "assigned")
+_TABLETS_PER_SLICE = 50
+_EVENTS_PER_SORT = 1000
+
+
+class TabletSeen(NamedTuple):
+    record: pb.Tablet
+    start: bytes
+    address: str
+    # As in TabletInfo, or "dormant" for a snapshot's that nobody is reading.
+    state: str
+    error: str
+    bytes: int
+    reads_per_second: float
+    writes_per_second: float
+    history: heat.History
+
+
+class TableSeen(NamedTuple):
+    name: str
+    # In key order.
+    tablets: list[TabletSeen]
+
+
+class ServerSeen(NamedTuple):
+    info: pb.ServerInfo
+    state: str
+
+
+class Event(NamedTuple):
+    time_us: int
+    kind: str
+    table: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    # Of this survey and those before it that the histories cover, newest first.
+    times_us: list[int] = field(default_factory=list)
+    servers: list[ServerSeen] = field(default_factory=list)
+    tables: dict[int, TableSeen] = field(default_factory=dict)
+    tablet_states: Counter[str] = field(default_factory=Counter)
+    # Newest first.
+    events: list[Event] = field(default_factory=list)
+
+
+async def take_survey(catalog: Catalog, fleet: Fleet, previous: Survey, now_us: int) -> Survey:
+    """Yields to the loop often, so tables may be seen at slightly different moments."""
+    servers = [ServerSeen(views.server_info(catalog, link), _state_of(catalog, link)) for link in fleet.links.values()]
+    tables: dict[int, TableSeen] = {}
+    states: Counter[str] = Counter()
+    events = set(previous.events)
+    for table in list(catalog.tables.values()):
+        if not (records := catalog.tablets_of(table.id)):
+            continue
+        before = previous.tables[table.id].tablets if table.id in previous.tables else []
+        known = {seen.record.id: seen.record for seen in before}
+        is_snapshot = TableName.parse(table.name).is_snapshot
+        histories = heat.inherited([t.start for t in before], [t.history for t in before], [r.start for r in records])
+        tablets = []
+        for index, (record, history) in enumerate(zip(records, histories, strict=True)):
+            if index % _TABLETS_PER_SLICE == 0:
+                await asyncio.sleep(0)
+            tablets.append(seen := _see(fleet, record, history, is_snapshot))
+            states[seen.state] += 1
+            if known.get(record.id) is not record:
+                events.update(_events_of(table, record))
+            if len(events) > _EVENTS_PER_SORT:
+                events = set(latest(events))
+        tables[table.id] = TableSeen(table.name, tablets)
+    return Survey(
+        [now_us, *previous.times_us][: heat.SAMPLES],
+        sorted(servers, key=lambda server: server.info.address),
+        tables,
+        states,
+        latest(events),
+    )
+
+
+def latest(events: Iterable[Event]) -> list[Event]:
+    """Newest first."""
+    counts: Counter[str] = Counter()
+    kept = []
+    for event in sorted(events, reverse=True):
+        counts[event.kind] += 1
+        if counts[event.kind] <= _EVENTS_KEPT:
+            kept.append(event)
+    return kept
+
+
+def _see(fleet: Fleet, record: pb.Tablet, history: heat.History, is_snapshot: bool) -> TabletSeen:
+    info = views.tablet_info(fleet, record)
+    return TabletSeen(
+        record,
+        record.start,
+        info.location.address,
+        "dormant" if is_snapshot and not record.owner else info.state,
+        info.error,
+        info.location.bytes,
+        info.reads_per_second,
+        info.writes_per_second,
+        heat.extended(history, info.reads_per_second + info.writes_per_second),
+    )
+
+
+def _events_of(table: pb.Table, record: pb.Tablet) -> Iterator[Event]:
+    """They are in METADATA, so they outlast a master."""
+    for event in record.events:
+        if event.kind not in _ROUTINE_EVENTS:
+            yield Event(event.time_us, event.kind, table.name, event.detail)
+
+
+def _state_of(catalog: Catalog, link: Link) -> str:
+    if not link.answers:
+        return "silent"
+    return "leaving" if link.leaving else "drained" if link.address in catalog.cluster.drained else "serving"

@@ -1,0 +1,1 @@
+"""How a call reaches a tablet: gRPC over HTTP/2, tablet locations, routing and retries."""

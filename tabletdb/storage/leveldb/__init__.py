@@ -1,0 +1,1 @@
+"""A tablet's working copy, which is a LevelDB."""

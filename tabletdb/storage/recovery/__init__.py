@@ -1,0 +1,1 @@
+"""Loading a tablet from its checkpoint and the commit log."""

@@ -1,0 +1,1 @@
+"""The stores: a directory, S3 and HDFS."""

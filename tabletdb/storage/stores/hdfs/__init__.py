@@ -1,0 +1,1 @@
+"""The HDFS store, on Hadoop's own client."""

@@ -1,0 +1,1 @@
+"""A loaded tablet: its data, checkpoints, ledger and purges."""

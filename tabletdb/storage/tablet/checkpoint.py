@@ -1,0 +1,172 @@
+"""Puts a tablet's state in the store.
+
+Invariant: a checkpoint holds every write up to its sequence number. Writes go on while it is made, so it may hold
+later ones too; those are in the log, and replaying them over themselves changes nothing.
+"""
+
+import asyncio
+import contextlib
+import copy
+import math
+import os
+import shutil
+import uuid
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from google.protobuf.message import Message
+
+from tabletdb.protocol import measures
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.errors import Unavailable
+from tabletdb.protocol.limits import MIB
+from tabletdb.protocol.ranges import RowRange
+from tabletdb.protocol.tasks import gather_all
+from tabletdb.storage.files import FileCache
+from tabletdb.storage.formats import seal
+from tabletdb.storage.keys import key_span
+from tabletdb.storage.layout import FileOrigin
+from tabletdb.storage.leveldb.manifest import table_name
+from tabletdb.storage.tablet.data import Contents
+
+_MAX_TAIL_BYTES = 16 * MIB
+
+
+class StoreFailed(Unavailable):
+    """The store failed, not the working copy, so a later checkpoint may succeed."""
+
+
+class Checkpointer:
+    """Makes one checkpoint at a time, for one epoch."""
+
+    def __init__(
+        self, contents: Contents, bounds: RowRange, files: FileCache, origin: FileOrigin, base: pb.Checkpoint | None
+    ) -> None:
+        """`base` is the checkpoint that `contents` equals, if there is one."""
+        self.latest = base
+        self._contents = contents
+        self._span = key_span(bounds)
+        self._files = files
+        self._origin = origin
+        self._tail: list[bytes] | None = None
+        self._tail_bytes = 0
+
+    @property
+    def tail_bytes(self) -> float:
+        """What `finish` would store now. Infinite if it cannot do without a flush."""
+        return math.inf if self._tail is None else self._tail_bytes
+
+    def is_current(self) -> bool:
+        """Whether the latest checkpoint is just what a new one would be."""
+        contents = self._contents
+        contents.copy.manifest.refresh()
+        return (
+            self.latest is not None
+            and self.latest.sequence == contents.sequence
+            and not contents.copy.unflushed_bytes
+            and not self.latest.HasField("tail")
+            and len(self.latest.tables) == len(contents.stored)
+            and contents.stored.keys() == contents.copy.manifest.files.keys()
+        )
+
+    def note_applied(self, body: bytes, *, erases: bool) -> None:
+        if self._tail is not None:
+            self._tail.append(body)
+            self._tail_bytes += len(body)
+            if erases or self._tail_bytes > _MAX_TAIL_BYTES:
+                self._tail = None
+
+    async def first(self) -> pb.Checkpoint:
+        """The checkpoint to begin the epoch with."""
+        return self._renumbered() if self.latest else await self.make()
+
+    async def make(self, *, keep_tail: bool = False) -> pb.Checkpoint:
+        """With `keep_tail`, the writes that follow are kept in memory for `finish`."""
+        self._tail, self._tail_bytes = [] if keep_tail else None, 0
+        try:
+            return self._renumbered() if self.is_current() else await self._store_all()
+        except BaseException:
+            self._tail = None
+            raise
+
+    async def finish(self) -> pb.Checkpoint:
+        """The last checkpoint of the epoch, once writes have stopped."""
+        if self._tail is None:
+            return await self.make()
+        checkpoint = self._renumbered()
+        if self._tail:
+            async with self._staging() as staging:
+                checkpoint.tail.CopyFrom(await self._store_message(pb.Tail(records=self._tail), staging / "tail"))
+            checkpoint.sequence = self._contents.sequence
+        self.latest, self._tail = checkpoint, None
+        return checkpoint
+
+    def _renumbered(self) -> pb.Checkpoint:
+        assert self.latest is not None
+        checkpoint = copy.copy(self.latest)
+        checkpoint.number = self._next_number()
+        return checkpoint
+
+    def _next_number(self) -> int:
+        self._origin = self._origin._replace(checkpoint=self._origin.checkpoint + 1)
+        return self._origin.checkpoint
+
+    async def _store_all(self) -> pb.Checkpoint:
+        contents = self._contents
+        async with self._staging() as staging:
+            async with contents.whole:
+                checkpoint = pb.Checkpoint(number=self._next_number(), sequence=contents.sequence)
+                clients = contents.ledger.save(contents.clock.monotonic())
+                state = pb.TabletState(table=contents.schema.table, clients=clients)
+                await contents.copy.flush()
+                live = self._link_new_tables(staging)
+            state.files.extend(live)
+            state.last_leveldb_sequence = contents.copy.manifest.last_sequence
+            state.last_timestamp_us = contents.last_timestamp_us
+            checkpoint.bytes = contents.copy.stored_bytes(*self._span)
+            new = [file.number for file in live if file.number not in contents.stored]
+            state_file, *new_files = await gather_all(
+                self._store_message(state, staging / "state"), *(self._store(staging / table_name(n)) for n in new)
+            )
+        known = contents.stored | dict(zip(new, new_files, strict=True))
+        contents.stored = {file.number: known[file.number] for file in live}
+        checkpoint.state.CopyFrom(state_file)
+        checkpoint.tables.extend(contents.stored.values())
+        self.latest = checkpoint
+        measures.totals.checkpoints += 1
+        return checkpoint
+
+    def _link_new_tables(self, staging: Path) -> list[pb.LevelFile]:
+        """The live table files at one moment, with links that keep the new ones from being compacted away."""
+        manifest, directory = self._contents.copy.manifest, self._contents.copy.directory
+        linked = set(self._contents.stored)
+        manifest.refresh()
+        while unlinked := sorted(manifest.files.keys() - linked):
+            try:
+                os.link(directory / table_name(unlinked[0]), staging / table_name(unlinked[0]))
+                linked.add(unlinked[0])
+            except FileNotFoundError:
+                manifest.refresh()
+                if unlinked[0] in manifest.files:
+                    raise
+        return list(manifest.files.values())
+
+    async def _store_message(self, message: Message, local: Path) -> pb.StoredFile:
+        await asyncio.to_thread(local.write_bytes, seal(message))
+        return await self._store(local)
+
+    async def _store(self, local: Path) -> pb.StoredFile:
+        try:
+            return await self._files.store(local, self._origin.path(local.name))
+        except OSError as error:
+            raise StoreFailed(f"could not store a checkpoint: {error}") from error
+
+    @contextlib.asynccontextmanager
+    async def _staging(self) -> AsyncIterator[Path]:
+        staging = self._contents.copy.directory / f"staging-{uuid.uuid4().hex}"
+        staging.mkdir()
+        try:
+            yield staging
+        finally:
+            # It may hold the last link to a large file, which takes a while to free.
+            await asyncio.to_thread(shutil.rmtree, staging, ignore_errors=True)

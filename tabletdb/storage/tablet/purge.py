@@ -1,0 +1,123 @@
+"""Removes what no reader can see: hidden versions, dropped families, and rows that went to a sibling in a split.
+
+Invariant: a hidden version never comes back. So hidden versions are deleted through the log like any others, and
+a family's rule changes only after all that the old rule hides is gone.
+"""
+
+import asyncio
+
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.limits import MIB
+from tabletdb.protocol.schema import TOKEN_FAMILY, Schema
+from tabletdb.storage._edits import encode_edits
+from tabletdb.storage.keys import KEY_SPACE_END, key_span, row_of
+from tabletdb.storage.leveldb.erase import DeletedRun, Pause, erase
+from tabletdb.storage.tablet._sweep import find_dead
+from tabletdb.storage.tablet.tablet import Tablet
+
+_SLICE_STEPS = 2000
+
+
+def may_hide(schema: Schema) -> bool:
+    has_dropped_family = len(schema.by_id) < schema.table.next_family_id - 1
+    return has_dropped_family or any(family.expiries or family.aggregate for family in schema.by_id.values())
+
+
+async def purge(tablet: Tablet, pause_seconds: Pause) -> float:
+    """One pass, while reads and writes go on. Gives the share of the cells that were dead."""
+    sweep = _Sweep(tablet)
+    while sweep.position is not None:
+        async with tablet.gate:
+            # A pending put can only hide more; a pending delete may be followed by a put of the same key.
+            await tablet.settle(lambda pending: not pending.blind)
+            found_dead = sweep.advance()
+        await sweep.catch_up()
+        # Where there is garbage the pass must outrun the writers who make it.
+        await asyncio.sleep(0 if found_dead else pause_seconds())
+    return sweep.dead / max(sweep.seen, 1)
+
+
+async def adopt(tablet: Tablet, schema: Schema, as_of_us: int | None = None) -> None:
+    """Bring a schema into force. If it could reveal hidden versions, writes wait while those are purged."""
+    async with tablet.gate:
+        await tablet.settle()
+        try:
+            if _could_reveal(tablet.contents.schema, schema):
+                tablet.frozen_us = as_of_us or tablet.now_us()
+                sweep = _Sweep(tablet)
+                while sweep.position is not None:
+                    sweep.advance()
+                    await sweep.catch_up()
+                    await asyncio.sleep(0)
+            await tablet.applied(tablet.submit(pb.RecordHead(table=schema.table), b"", frozenset()))
+        finally:
+            tablet.frozen_us = None
+
+
+async def shed(tablet: Tablet, pause_seconds: Pause = lambda: 0) -> None:
+    """Delete the rows outside the bounds. No reader looks at them, so the log need not know."""
+    copy = tablet.contents.copy
+    start, end = key_span(tablet.bounds)
+    # The nearest key on each side stays, so that a scan stops at it instead of walking over every deletion.
+    with copy.iterator() as iterator:
+        iterator.seek(start)
+        iterator.prev() if iterator.valid() else iterator.seek_to_last()
+        below = iterator.key() if iterator.valid() else None
+        iterator.seek(end)
+        above = iterator.key() if iterator.valid() else None
+    if below and (count := await erase(copy, [(b"", below)], pause_seconds)):
+        copy.deletes_since_compaction -= count
+        await copy.compact(end=start)
+    if above and (count := await erase(copy, [(above + b"\x00", KEY_SPACE_END)], pause_seconds)):
+        copy.deletes_since_compaction -= count
+        await copy.compact(start=end)
+
+
+def _could_reveal(old: Schema, new: Schema) -> bool:
+    return any(
+        not any(kept.versions <= expiry.versions and kept.age_us <= expiry.age_us for kept in successor.expiries)
+        for family in old.by_id.values()
+        if (successor := new.by_id.get(family.id))
+        for expiry in family.expiries
+    )
+
+
+class _Sweep:
+    def __init__(self, tablet: Tablet) -> None:
+        self._tablet = tablet
+        start, self._end = key_span(tablet.bounds)
+        self.position: bytes | None = start
+        self.seen = self.dead = 0
+        self._newer = 0
+        self._dead_when_settled = 0
+        self._run = DeletedRun()
+
+    def advance(self) -> bool:
+        """Submit the deletion of one slice's dead cells, if it has any. The caller holds the gate."""
+        tablet, start = self._tablet, self.position or self._end
+        families = tablet.contents.schema.by_id | {TOKEN_FAMILY.id: TOKEN_FAMILY}
+        # If versions that were counted may have gone, counting begins again. Too low a count only purges less.
+        newer = self._newer if self._newer and tablet.purging_row == row_of(start) else 0
+        now_us = tablet.frozen_us or tablet.contents.clock.lasted_us()
+        with tablet.contents.copy.iterator() as iterator:
+            found = find_dead(iterator, start, newer, self._end, families, now_us, _SLICE_STEPS)
+        dead, seen, size, self.position, self._newer = found
+        tablet.purging_row = row_of(self.position) if self.position and self._newer else None
+        self.seen += seen
+        self.dead += len(dead)
+        if dead:
+            tablet.submit(pb.RecordHead(), encode_edits((key, None) for key in dead), frozenset(), blind=True)
+        if dead and len(dead) == seen:
+            self._run.extend(dead, size)
+        else:
+            self._run.end()
+        return bool(dead)
+
+    async def catch_up(self) -> None:
+        """Wait for the deletions when they are many, and at the end."""
+        tablet, is_many = self._tablet, self.dead - self._dead_when_settled >= 25 * _SLICE_STEPS
+        if self.position is None or is_many or self._run.is_long or tablet.pending_bytes > 4 * MIB:
+            self._dead_when_settled = self.dead
+            await tablet.settle()
+            copy = tablet.contents.copy
+            await (self._run.compact(copy) if self._run.is_long else copy.flush_if_large())

@@ -1,0 +1,203 @@
+"""A loaded tablet: takes resolved writes through the log into its contents, and gives readers views.
+
+Invariant: the contents hold only writes that were synced and confirmed, so no reader sees one that could be lost.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Set
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.errors import Unavailable
+from tabletdb.protocol.ranges import RowRange, successor
+from tabletdb.storage.keys import key_span, row_of
+from tabletdb.storage.leveldb.erase import DeletedRun
+from tabletdb.storage.leveldb.working_copy import BROKEN, LevelDBError
+from tabletdb.storage.log.commit_log import CommitLog
+from tabletdb.storage.log.format import Record
+from tabletdb.storage.tablet.checkpoint import Checkpointer
+from tabletdb.storage.tablet.data import LARGE_RECORD_BYTES, Contents, record_body
+from tabletdb.storage.tablet.ledger import bits_of
+from tabletdb.storage.tablet.timestamps import Timestamps
+
+
+@dataclass(slots=True)
+class PendingWrite:
+    """In the log's hands, and not yet applied."""
+
+    record: Record
+    write: tuple[bytes, int]
+    # Which of that write's entries it holds, as bits. Empty for a write that has none.
+    entries: bytes
+    rows: Set[bytes]
+    # It only puts cells, whatever the rows held.
+    blind: bool
+    # Its record lies in no earlier segment.
+    segment: int
+    # The rows that it erases spans of lie in here.
+    erases: RowRange | None
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Tablet:
+    def __init__(
+        self, id: int, epoch: int, bounds: RowRange, contents: Contents, checkpointer: Checkpointer, log: CommitLog
+    ) -> None:
+        self.id = id
+        self.epoch = epoch
+        self.bounds = bounds
+        self.contents = contents
+        self.checkpointer = checkpointer
+        # Held from resolving a write to submitting it. It is fair, so a write that waits for a row cannot starve.
+        self.gate = asyncio.Lock()
+        # Writes that must read a row with pending writes queue here, so that they keep no other from the gate.
+        self.row_queues: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
+        self.timestamps = Timestamps(contents.clock, contents.last_timestamp_us)
+        # The row that a purge has paused in, until a write may have deleted from it.
+        self.purging_row: bytes | None = None
+        # What a deletion of many rows has left so far, and the row that it goes on from.
+        self.deleted_rows, self.deleted_rows_end = DeletedRun(), b""
+        # Why the working copy is of no more use. Writes that it missed are still in the log.
+        self.broken: str | None = None
+        self.on_broken: Callable[[], None] = lambda: None
+        # While set, age rules are judged at this time.
+        self.frozen_us: int | None = None
+        self.written_bytes = 0
+        self.pending_bytes = 0
+        self._log = log
+        self._submitted = contents.sequence
+        self._pending: deque[PendingWrite] = deque()
+        self._latest_by_write: dict[tuple[bytes, int], PendingWrite] = {}
+        # How many of the pending writes are durable, and the task that is applying the first of them.
+        self._durable = 0
+        self._applying: asyncio.Task[None] | None = None
+        self._span = key_span(bounds)
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.contents.copy.stored_bytes(*self._span)
+
+    @property
+    def redo_segment(self) -> int:
+        """Every record of this tablet in an earlier segment has been applied."""
+        return self._pending[0].segment if self._pending else self._log.unsettled_segment
+
+    @property
+    def erasing(self) -> PendingWrite | None:
+        """The write that is being applied in steps. Nobody may begin to read its rows meanwhile."""
+        return self._pending[0] if self._applying and self._pending[0].erases else None
+
+    def now_us(self) -> int:
+        """The time for age rules."""
+        return self.frozen_us or self.contents.clock.now_us()
+
+    def busy_row(self, rows: Set[bytes]) -> bytes | None:
+        """One of these rows that has writes pending or queued, if any has."""
+        for others in (*(pending.rows for pending in reversed(self._pending)), {*self.row_queues}):
+            if not rows.isdisjoint(others):
+                return min(rows & others)
+        return None
+
+    def submit(self, head: pb.RecordHead, edits: bytes, rows: Set[bytes], *, blind: bool = False) -> PendingWrite:
+        head.timestamp_us = self.timestamps.highest_us
+        if not blind and self.purging_row in rows:
+            self.purging_row = None
+        erased_rows = [row_of(span.start) for span in head.erased]
+        erases = RowRange(min(erased_rows), successor(max(erased_rows))) if erased_rows else None
+        self._submitted += 1
+        record = Record(self.id, self.epoch, self._submitted, record_body(head, edits))
+        write = head.write.client, head.write.number
+        pending = PendingWrite(record, write, head.outcome.entries, rows, blind, self._log.unsettled_segment, erases)
+        self._pending.append(pending)
+        self.pending_bytes += len(record.body)
+        self._latest_by_write[write] = pending
+        self._log.append(record, self._on_durable)
+        return pending
+
+    async def applied(self, pending: PendingWrite) -> None:
+        await pending.settled.wait()
+        if self.contents.sequence < pending.record.sequence:
+            self._raise_if_broken()
+
+    async def settle(self, matters: Callable[[PendingWrite], bool] = lambda _: True) -> None:
+        """Wait for the pending writes that matter to the caller. More may follow unless it holds the gate."""
+        for pending in reversed(self._pending):
+            if matters(pending):
+                return await self.applied(pending)
+        return None
+
+    async def settle_write(self, write: pb.WriteId) -> None:
+        """Wait for earlier copies of a write, so that the ledger has their outcome; but not for its other entries."""
+        if (key := (write.client, write.number)) in self._latest_by_write:
+            await self.settle(lambda pending: pending.write == key and _overlap(pending.entries, write.entries))
+
+    async def drain(self) -> None:
+        """Wait until the log has every submitted write, applied or not."""
+        while self._pending:
+            await self._pending[-1].settled.wait()
+
+    async def checkpoint(self, *, keep_tail: bool = False) -> pb.Checkpoint:
+        """It covers every record in the segments before `redo_segment`, as that is at the call."""
+        self._raise_if_broken()
+        return await self.checkpointer.make(keep_tail=keep_tail)
+
+    async def last_checkpoint(self) -> pb.Checkpoint:
+        """Of every write, once drained."""
+        self._raise_if_broken()
+        return await self.checkpointer.finish()
+
+    def mark_broken(self, error: BaseException) -> None:
+        if not self.broken:
+            self.broken = str(error)
+            self.on_broken()
+
+    def _raise_if_broken(self) -> None:
+        if self.broken:
+            raise Unavailable(f"tablet {self.id} is being reloaded: {self.broken}")
+
+    def _on_durable(self) -> None:
+        self._durable += 1
+        if self._applying is None:
+            self._apply_durable()
+
+    def _apply_durable(self) -> None:
+        """In order: small records at once, a large one beside the event loop."""
+        self._applying = None
+        while self._durable:
+            record = self._pending[0].record
+            if not self.broken and (len(record.body) > LARGE_RECORD_BYTES or self._pending[0].erases):
+                self._applying = asyncio.create_task(self._apply_large(record))
+                return
+            try:
+                if not self.broken:
+                    self.contents.apply(record.sequence, record.body)
+            except BROKEN as error:
+                self.mark_broken(error)
+            self._settle_oldest()
+
+    async def _apply_large(self, record: Record) -> None:
+        try:
+            if not self.broken:
+                with self.contents.copy.kept_open():
+                    await self.contents.apply_gently(record.sequence, record.body)
+        except (LevelDBError, OSError, MemoryError) as error:
+            self.mark_broken(error)
+        self._settle_oldest()
+        self._apply_durable()
+
+    def _settle_oldest(self) -> None:
+        pending = self._pending.popleft()
+        self._durable -= 1
+        if self._latest_by_write[pending.write] is pending:
+            del self._latest_by_write[pending.write]
+        self.pending_bytes -= len(pending.record.body)
+        self.written_bytes += len(pending.record.body)
+        self.checkpointer.note_applied(pending.record.body, erases=pending.erases is not None)
+        pending.settled.set()
+
+
+def _overlap(entries: bytes, others: bytes) -> bool:
+    """No bits at all stand for the whole write."""
+    return not entries or not others or bool(bits_of(entries) & bits_of(others))

@@ -1,0 +1,1 @@
+"""When tablets are purged and compacted."""

@@ -1,0 +1,1 @@
+"""What slows callers down, so that memory and the log stay bounded."""

@@ -1,0 +1,202 @@
+"""Keeps a server's memory, log and file cache within their bounds, pushing back on writers when it must."""
+
+import asyncio
+import heapq
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from tabletdb.protocol import measures
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.errors import NotServed, Overloaded, ResourceExhausted
+from tabletdb.protocol.limits import MIB
+from tabletdb.protocol.tasks import wait_for_event
+from tabletdb.storage.leveldb.working_copy import BROKEN
+from tabletdb.storage.stores.store import Store
+from tabletdb.storage.tablet.tablet import Tablet
+from tabletdb.tabletserver.tablets.lifecycle import Host, Hosted
+
+_TICK_SECONDS = 0.25
+_MAX_UNSETTLED_LOG_BYTES = 64 * MIB
+# Where each group is an object, recovery pays for their number.
+_MAX_SEGMENTS_BEHIND = 500
+_FLUSHES_AT_ONCE = 8
+_PREFETCH_SECONDS = 60.0
+_CAP_PATIENCE_SECONDS = 10.0
+_logger = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(self, store: Store, host: Host, hosted: Mapping[int, Hosted]) -> None:
+        self.split_bytes = 200 * MIB
+        self._store = store
+        self._host = host
+        self._settings = host.settings
+        self._hosted = hosted
+        self._log_floor = 0
+        self._free_bytes: int | None = None
+        self._admitted_bytes = 0
+        self._ledger_bytes = 0
+        self._capped_at = math.inf
+        self._pressed = asyncio.Event()
+        self._prefetched: list[tuple[float, list[pb.StoredFile]]] = []
+
+    def log_floor(self) -> int:
+        floors = (hosted.log_floor for hosted in self._hosted.values() if hosted.log_floor is not None)
+        self._log_floor = min(floors, default=self._host.log.unsettled_segment)
+        self._host.log.forget_before(self._log_floor)
+        return self._log_floor
+
+    def log_bytes(self) -> int:
+        return self._host.log.bytes_from(self._log_floor)
+
+    def keep_cached(self, files: list[pb.StoredFile]) -> None:
+        self._prefetched.append((self._host.clock.monotonic() + _PREFETCH_SECONDS, files))
+
+    def must_wait(self, hosted: Hosted, tablet: Tablet) -> bool:
+        """Whether a write has to wait for memory or for the log. It sets going what will make room."""
+        unflushed, flush_bytes = tablet.contents.copy.unflushed_bytes, self._settings.flush_bytes(self.split_bytes)
+        if unflushed > flush_bytes:
+            hosted.want_flush()
+        all_unflushed, budget = self._host.loader.meter.unflushed_bytes, self._settings.memtable_budget_bytes
+        log_bytes = self.log_bytes()
+        if all_unflushed > budget * 3 // 4 or log_bytes > self._settings.log_cap_bytes // 2:
+            self._pressed.set()
+        return (
+            self._awaits_checkpoints(log_bytes)
+            or unflushed + tablet.pending_bytes > max(3 * flush_bytes, 8 * MIB)
+            or all_unflushed > budget
+            or self._host.log.unsettled_bytes > _MAX_UNSETTLED_LOG_BYTES
+        )
+
+    def _awaits_checkpoints(self, log_bytes: int) -> bool:
+        """A burst that reaches the cap waits for the checkpoints under way. Only if they stop coming is it refused.
+
+        The log shortens only once every tablet has had one, which takes long where there are many.
+        """
+        if log_bytes <= self._settings.log_cap_bytes:
+            self._capped_at = math.inf
+            return False
+        now = self._host.clock.monotonic()
+        self._capped_at = min(self._capped_at, now)
+        master = self._host.master
+        return now - max(self._capped_at, master.committed_at) < _CAP_PATIENCE_SECONDS and master.silent_seconds < 2
+
+    async def await_room(self, hosted: Hosted, tablet: Tablet, deadline: float) -> None:
+        begun = self._host.clock.monotonic()
+        try:
+            while hosted.serving and self.must_wait(hosted, tablet):
+                if self._host.clock.monotonic() > deadline:
+                    raise NotServed("the server is waiting for its store, and has not applied the write")
+                await asyncio.sleep(0.002)
+        finally:
+            measures.stall_seconds.observe(self._host.clock.monotonic() - begun)
+
+    def admit(self, size: int) -> None:
+        """Refuse a write that would pass the log cap or eat into the reserve."""
+        if self.log_bytes() > self._settings.log_cap_bytes:
+            measures.refusals["log_cap"] += 1
+            raise ResourceExhausted(
+                f"writes are refused: the commit log has passed its cap of {self._settings.log_cap_bytes:,} bytes "
+                "(--log-cap), and only checkpoints committed by a master can shorten it"
+            )
+        if self._is_short_of_space(size):
+            measures.refusals["reserve"] += 1
+            raise ResourceExhausted(
+                f"writes are refused: the store is down to its reserve of {self._settings.reserve_bytes:,} bytes "
+                "(--reserve); free some space or drop a table"
+            )
+        # A write is stored in our log, in a table file and, before its tablet's first flush, in LevelDB's log.
+        self._admitted_bytes += 3 * size
+
+    def admit_client(self) -> None:
+        """Hold back a client that a tablet's ledger does not know, while the ledgers are full."""
+        if self._ledger_bytes > self._settings.ledger_budget_bytes:
+            measures.refusals["overload"] += 1
+            raise Overloaded(
+                "the server remembers as many recent clients as --memory allows: try again later, and reuse clients"
+            )
+
+    def _is_short_of_space(self, size: int = 0) -> bool:
+        if self._free_bytes is None:
+            return False
+        # Whoever recovers the log needs room to sort it and to checkpoint what it holds.
+        needed = self._settings.reserve_bytes + 2 * self.log_bytes() + self._admitted_bytes + 3 * size
+        return self._free_bytes < needed
+
+    async def watch_free_space(self) -> None:
+        while True:
+            try:
+                admitted = self._admitted_bytes
+                self._free_bytes = await asyncio.to_thread(self._store.free_bytes)
+                self._admitted_bytes -= admitted
+            except OSError as error:
+                _logger.debug("could not learn the store's free space: %s", error)
+            await asyncio.sleep(_TICK_SECONDS)
+
+    async def relieve_pressure(self) -> None:
+        while True:
+            await wait_for_event(self._pressed, _TICK_SECONDS)
+            serving = [(hosted, hosted.tablet) for hosted in self._hosted.values() if hosted.tablet and hosted.serving]
+            if self._host.loader.meter.unflushed_bytes > self._settings.memtable_budget_bytes * 3 // 4:
+                largest = heapq.nlargest(_FLUSHES_AT_ONCE, serving, lambda pair: pair[1].contents.copy.unflushed_bytes)
+                for hosted, _ in largest:
+                    hosted.want_flush()
+            self._shorten_log([hosted for hosted, _ in serving])
+            await asyncio.sleep(0.01)
+            self._pressed.clear()
+
+    def _shorten_log(self, serving: list[Hosted]) -> None:
+        log = self._host.log
+        target = 0 if self._is_short_of_space() else self._settings.log_target_bytes(len(serving))
+
+        def is_too_far_back(segment: int) -> bool:
+            behind = log.unsettled_segment - segment
+            return behind > 0 and (behind > _MAX_SEGMENTS_BEHIND or log.bytes_from(segment) > target)
+
+        if is_too_far_back(self.log_floor()):
+            for hosted in serving:
+                if is_too_far_back(hosted.log_floor or 0):
+                    hosted.want_checkpoint()
+
+    async def clear_up(self) -> None:
+        """Checkpoint idle tablets, so that the log and superseded files can go, and evict from the cache."""
+        unused: set[Path] = set()
+        while True:
+            segment = self._host.log.unsettled_segment
+            await asyncio.sleep(self._settings.idle_seconds / 2)
+            now = self._host.clock.monotonic()
+            log_is_quiet = self._host.log.unsettled_segment == segment
+            ledger_bytes = 0
+            for hosted in list(self._hosted.values()):
+                if (tablet := hosted.tablet) and hosted.serving:
+                    tablet.contents.ledger.forget_idle(now)
+                    ledger_bytes += tablet.contents.ledger.measure()
+                    if now - hosted.written_at >= self._settings.idle_seconds:
+                        self._checkpoint_if_behind(hosted, tablet, log_is_quiet and hosted.log_floor != segment)
+                    await asyncio.sleep(0)
+            self._ledger_bytes = ledger_bytes
+            if self._host.master.silent_seconds < self._settings.idle_seconds:
+                unused = await self._evict(unused, now)
+
+    def _checkpoint_if_behind(self, hosted: Hosted, tablet: Tablet, holds_log: bool) -> None:
+        try:
+            if holds_log or not tablet.checkpointer.is_current():
+                hosted.want_checkpoint()
+        except BROKEN as error:
+            tablet.mark_broken(error)
+
+    async def _evict(self, unused_before: set[Path], now: float) -> set[Path]:
+        """Evict the files that were unused last time too; a checkpoint's are cached before it is whole."""
+        files = self._host.loader.files
+        self._prefetched = [entry for entry in self._prefetched if entry[0] > now]
+        wanted = [file for _, prefetched in self._prefetched for file in prefetched]
+        wanted += [file for hosted in self._hosted.values() for file in hosted.files]
+        try:
+            unused = await asyncio.to_thread(files.unused, wanted)
+            await files.evict(unused & unused_before)
+        except OSError as error:
+            _logger.warning("could not clear the file cache: %s", error)
+            return set()
+        return unused - unused_before

@@ -1,0 +1,1 @@
+"""Where calls come in: methods, rights and admission."""

@@ -1,0 +1,282 @@
+"""The service google.bigtable.admin.v2.BigtableInstanceAdmin.
+
+An instance is only a name for a set of tables, so any instance is there until it is deleted, and has whatever
+cluster is asked for until it is given clusters. What is said of nodes, zones and routing is recorded and has no effect.
+"""
+
+import re
+
+from google.longrunning.operations_pb2 import Operation
+from google.protobuf.empty_pb2 import Empty
+
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.bigtable import Message, admin
+from tabletdb.protocol.clock import Clock
+from tabletdb.protocol.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
+from tabletdb.protocol.names import TableName
+from tabletdb.tabletserver.frontend.bigtable import rules
+from tabletdb.tabletserver.frontend.bigtable.fields import (
+    ALL,
+    APP_PROFILE,
+    CLUSTER,
+    INSTANCE,
+    PROJECT,
+    apply_mask,
+    id_of,
+    instance_of,
+    page_of,
+    parts_of,
+    timestamp,
+)
+from tabletdb.tabletserver.frontend.bigtable.operations import Operations
+from tabletdb.tabletserver.frontend.bigtable.records import AskMaster, Records
+from tabletdb.tabletserver.frontend.bigtable.rpc import Exchange, rpc
+
+# The record that an instance was deleted.
+_Deleted = admin.DeleteInstanceRequest
+
+_ID = re.compile(r"[_a-zA-Z0-9][-_.a-zA-Z0-9]{0,49}")
+_INSTANCE_FIELDS = ("display_name", "type_", "edition", "labels")
+_CLUSTER_FIELDS = ("serve_nodes", "cluster_config")
+_PROFILE_FIELDS = tuple(field.name for field in admin.AppProfile.DESCRIPTOR.fields if field.name != "name")
+
+
+class Instances:
+    def __init__(self, ask_master: AskMaster, records: Records, operations: Operations, clock: Clock) -> None:
+        self._ask_master = ask_master
+        self._records = records
+        self._operations = operations
+        self._clock = clock
+
+    async def clusters_of(self, instance: str, timeout: float) -> list[Message]:
+        recorded = await self._records.under(admin.Cluster, f"{instance}/clusters/", timeout)
+        return recorded or [_cluster(f"{instance}/clusters/{id_of(instance)}-c1", admin.Cluster())]
+
+    @rpc(admin.CreateInstanceRequest, Operation, rules.admin_of_all)
+    async def create_instance(self, request: Message, exchange: Exchange) -> Message:
+        name = _child(request.parent, PROJECT, "instances", request.instance_id, "instance_id")
+        if not request.clusters:
+            raise InvalidArgument("clusters must hold at least one cluster")
+        clusters = [
+            _cluster(_child(name, INSTANCE, "clusters", cluster_id, "clusters"), cluster)
+            for cluster_id, cluster in request.clusters.items()
+        ]
+        instance = _instance(name, request.instance)
+        instance.create_time.CopyFrom(timestamp(self._clock.now_us()))
+        await self._require_absent(instance, exchange)
+        await self._records.change(exchange.timeout, create=[instance], put=clusters, delete=[_Deleted(name=name)])
+        return await self._finished(instance, admin.CreateInstanceMetadata, request, exchange)
+
+    @rpc(admin.GetInstanceRequest, admin.Instance, rules.any_token)
+    async def get_instance(self, request: Message, exchange: Exchange) -> Message:
+        parts_of(request.name, INSTANCE, "name")
+        return await self._find_instance(request.name, exchange)
+
+    @rpc(admin.ListInstancesRequest, admin.ListInstancesResponse, rules.any_token)
+    async def list_instances(self, request: Message, exchange: Exchange) -> Message:
+        parts_of(request.parent, PROJECT, "parent")
+        return admin.ListInstancesResponse(instances=await self._instances_of(request.parent, exchange))
+
+    @rpc(admin.Instance, admin.Instance, rules.admin_of_all)
+    async def update_instance(self, request: Message, exchange: Exchange) -> Message:
+        instance = await self.get_instance(request, exchange)
+        instance.display_name = request.display_name or instance.display_name
+        instance.type_ = request.type_ or instance.type_
+        await self._records.change(exchange.timeout, put=[instance])
+        return instance
+
+    @rpc(admin.PartialUpdateInstanceRequest, Operation, rules.admin_of_all)
+    async def partial_update_instance(self, request: Message, exchange: Exchange) -> Message:
+        instance = await self.get_instance(request.instance, exchange)
+        # Google's Python package renames the field `type`.
+        request.update_mask.paths[:] = ["type_" if path == "type" else path for path in request.update_mask.paths]
+        apply_mask(request.update_mask, request.instance, instance, _INSTANCE_FIELDS)
+        instance = _instance(instance.name, instance)
+        await self._records.change(exchange.timeout, put=[instance])
+        return await self._finished(instance, admin.UpdateInstanceMetadata, request, exchange)
+
+    @rpc(admin.DeleteInstanceRequest, Empty, rules.admin_of_all)
+    async def delete_instance(self, request: Message, exchange: Exchange) -> Message:
+        instance = await self.get_instance(request, exchange)
+        tables = await self._tables_under(f"{instance.name}/", exchange)
+        for table in tables:
+            if TableName.parse(table.name).is_snapshot:
+                raise FailedPrecondition(f"the instance has a backup, {id_of(table.name)}: delete that first")
+            if table.deletion_protection:
+                raise FailedPrecondition(f"the instance's table {id_of(table.name)} is protected against deletion")
+        for table in tables:
+            await self._ask_master("DropTable", pb.DropTableRequest(table=table.name), exchange.timeout)
+        parts = [instance]
+        for kind in (admin.Cluster, admin.AppProfile):
+            parts += await self._records.under(kind, f"{instance.name}/", exchange.timeout)
+        await self._records.change(exchange.timeout, put=[_Deleted(name=instance.name)], delete=parts)
+        return Empty()
+
+    @rpc(admin.CreateClusterRequest, Operation, rules.admin_of_all)
+    async def create_cluster(self, request: Message, exchange: Exchange) -> Message:
+        name = _child(request.parent, INSTANCE, "clusters", request.cluster_id, "cluster_id")
+        cluster = _cluster(name, request.cluster)
+        await self._find_instance(request.parent, exchange)
+        await self._require_absent(cluster, exchange)
+        await self._records.change(exchange.timeout, create=[cluster])
+        return await self._finished(cluster, admin.CreateClusterMetadata, request, exchange)
+
+    @rpc(admin.GetClusterRequest, admin.Cluster, rules.any_token)
+    async def get_cluster(self, request: Message, exchange: Exchange) -> Message:
+        parts_of(request.name, CLUSTER, "name")
+        instance = await self._find_instance(instance_of(request.name), exchange)
+        recorded = await self._records.under(admin.Cluster, f"{instance.name}/", exchange.timeout)
+        for cluster in recorded or [_cluster(request.name, admin.Cluster())]:
+            if cluster.name == request.name:
+                return cluster
+        raise NotFound(f"instance {id_of(instance.name)} has no cluster {id_of(request.name)}")
+
+    @rpc(admin.ListClustersRequest, admin.ListClustersResponse, rules.any_token)
+    async def list_clusters(self, request: Message, exchange: Exchange) -> Message:
+        response = admin.ListClustersResponse()
+        for instance in await self._instances_named(request.parent, exchange):
+            response.clusters.extend(await self.clusters_of(instance.name, exchange.timeout))
+        return response
+
+    @rpc(admin.Cluster, Operation, rules.admin_of_all)
+    async def update_cluster(self, request: Message, exchange: Exchange) -> Message:
+        cluster = await self.get_cluster(request, exchange)
+        cluster.serve_nodes = request.serve_nodes or cluster.serve_nodes
+        await self._records.change(exchange.timeout, put=[cluster])
+        return await self._finished(cluster, admin.UpdateClusterMetadata, request, exchange)
+
+    @rpc(admin.PartialUpdateClusterRequest, Operation, rules.admin_of_all)
+    async def partial_update_cluster(self, request: Message, exchange: Exchange) -> Message:
+        cluster = await self.get_cluster(request.cluster, exchange)
+        apply_mask(request.update_mask, request.cluster, cluster, _CLUSTER_FIELDS)
+        cluster = _cluster(cluster.name, cluster)
+        await self._records.change(exchange.timeout, put=[cluster])
+        return await self._finished(cluster, admin.PartialUpdateClusterMetadata, request, exchange)
+
+    @rpc(admin.DeleteClusterRequest, Empty, rules.admin_of_all)
+    async def delete_cluster(self, request: Message, exchange: Exchange) -> Message:
+        cluster = await self.get_cluster(request, exchange)
+        if len(await self.clusters_of(instance_of(cluster.name), exchange.timeout)) == 1:
+            raise FailedPrecondition("an instance's only cluster cannot be deleted")
+        await self._records.change(exchange.timeout, delete=[cluster])
+        return Empty()
+
+    @rpc(admin.CreateAppProfileRequest, admin.AppProfile, rules.admin_of_all)
+    async def create_app_profile(self, request: Message, exchange: Exchange) -> Message:
+        name = _child(request.parent, INSTANCE, "appProfiles", request.app_profile_id, "app_profile_id")
+        profile = _profile(name, request.app_profile)
+        await self._find_instance(request.parent, exchange)
+        await self._require_absent(profile, exchange)
+        await self._records.change(exchange.timeout, create=[profile])
+        return profile
+
+    @rpc(admin.GetAppProfileRequest, admin.AppProfile, rules.any_token)
+    async def get_app_profile(self, request: Message, exchange: Exchange) -> Message:
+        parts_of(request.name, APP_PROFILE, "name")
+        instance = await self._find_instance(instance_of(request.name), exchange)
+        for profile in await self._profiles_of(instance.name, exchange):
+            if profile.name == request.name:
+                return profile
+        raise NotFound(f"instance {id_of(instance.name)} has no app profile {id_of(request.name)}")
+
+    @rpc(admin.ListAppProfilesRequest, admin.ListAppProfilesResponse, rules.any_token)
+    async def list_app_profiles(self, request: Message, exchange: Exchange) -> Message:
+        profiles = []
+        for instance in await self._instances_named(request.parent, exchange):
+            profiles += await self._profiles_of(instance.name, exchange)
+        page, token = page_of(sorted(profiles, key=lambda profile: profile.name), request)
+        return admin.ListAppProfilesResponse(app_profiles=page, next_page_token=token)
+
+    @rpc(admin.UpdateAppProfileRequest, Operation, rules.admin_of_all)
+    async def update_app_profile(self, request: Message, exchange: Exchange) -> Message:
+        profile = await self.get_app_profile(request.app_profile, exchange)
+        apply_mask(request.update_mask, request.app_profile, profile, _PROFILE_FIELDS)
+        profile = _profile(profile.name, profile)
+        await self._records.change(exchange.timeout, put=[profile])
+        return await self._operations.finished(profile, admin.UpdateAppProfileMetadata(), exchange.timeout)
+
+    @rpc(admin.DeleteAppProfileRequest, Empty, rules.admin_of_all)
+    async def delete_app_profile(self, request: Message, exchange: Exchange) -> Message:
+        profile = await self.get_app_profile(request, exchange)
+        if id_of(profile.name) == "default":
+            raise FailedPrecondition("the default app profile cannot be deleted")
+        await self._records.change(exchange.timeout, delete=[profile])
+        return Empty()
+
+    async def _find_instance(self, name: str, exchange: Exchange) -> Message:
+        if instance := await self._records.get(admin.Instance, name, exchange.timeout):
+            return instance
+        was_deleted = await self._records.get(_Deleted, name, exchange.timeout)
+        if was_deleted and not await self._tables_under(f"{name}/", exchange):
+            raise NotFound(f"instance {id_of(name)} was deleted")
+        return _instance(name, admin.Instance())
+
+    async def _instances_of(self, project: str, exchange: Exchange) -> list[Message]:
+        """Those that were created or hold a table."""
+        in_use = {instance_of(table.name) for table in await self._tables_under(f"{project}/", exchange)}
+        instances = {name: _instance(name, admin.Instance()) for name in in_use}
+        for instance in await self._records.under(admin.Instance, f"{project}/", exchange.timeout):
+            instances[instance.name] = instance
+        return [instances[name] for name in sorted(instances)]
+
+    async def _instances_named(self, parent: str, exchange: Exchange) -> list[Message]:
+        project, instance = parts_of(parent, INSTANCE, "parent")
+        if instance == ALL:
+            return await self._instances_of(f"projects/{project}", exchange)
+        return [await self._find_instance(parent, exchange)]
+
+    async def _profiles_of(self, instance: str, exchange: Exchange) -> list[Message]:
+        profiles = await self._records.under(admin.AppProfile, f"{instance}/", exchange.timeout)
+        if all(id_of(profile.name) != "default" for profile in profiles):
+            cluster = (await self.clusters_of(instance, exchange.timeout))[0]
+            routing = {"cluster_id": id_of(cluster.name), "allow_transactional_writes": True}
+            default = admin.AppProfile(single_cluster_routing=routing)
+            profiles.append(_profile(f"{instance}/appProfiles/default", default))
+        return profiles
+
+    async def _tables_under(self, prefix: str, exchange: Exchange) -> list[pb.Table]:
+        return list((await self._ask_master("ListTables", pb.ListRequest(prefix=prefix), exchange.timeout)).tables)
+
+    async def _require_absent(self, record: Message, exchange: Exchange) -> None:
+        if await self._records.get(type(record), record.name, exchange.timeout):
+            raise AlreadyExists(f"{record.name} already exists")
+
+    async def _finished(self, result: Message, metadata: Message, request: Message, exchange: Exchange) -> Message:
+        now = timestamp(self._clock.now_us())
+        described = metadata(original_request=request, request_time=now, finish_time=now)
+        return await self._operations.finished(result, described, exchange.timeout)
+
+
+def _child(parent: str, form: str, collection: str, child_id: str, field: str) -> str:
+    parts_of(parent, form, "parent")
+    if not _ID.fullmatch(child_id):
+        raise InvalidArgument(f"{field} {child_id[:80]!r} must be 1 to 50 letters, digits, '_', '-' and '.'")
+    return f"{parent}/{collection}/{child_id}"
+
+
+def _instance(name: str, given: Message) -> Message:
+    instance = admin.Instance(display_name=id_of(name), type_="PRODUCTION")
+    instance.MergeFrom(given)
+    instance.name, instance.state = name, instance.READY
+    return instance
+
+
+def _cluster(name: str, given: Message) -> Message:
+    location = f"projects/{name.split('/')[1]}/locations/local"
+    cluster = admin.Cluster(location=location, serve_nodes=1, default_storage_type="SSD")
+    cluster.MergeFrom(given)
+    cluster.name, cluster.state = name, cluster.READY
+    if least_nodes := cluster.cluster_config.cluster_autoscaling_config.autoscaling_limits.min_serve_nodes:
+        cluster.serve_nodes = least_nodes
+    else:
+        cluster.ClearField("cluster_config")
+    return cluster
+
+
+def _profile(name: str, given: Message) -> Message:
+    if not given.WhichOneof("routing_policy"):
+        raise InvalidArgument("app_profile needs single_cluster_routing or multi_cluster_routing_use_any")
+    profile = admin.AppProfile(standard_isolation={"priority": "PRIORITY_HIGH"})
+    profile.MergeFrom(given)
+    profile.name = name
+    return profile

@@ -1,0 +1,61 @@
+"""The service google.longrunning.Operations. Our calls return when their work is done, so every operation is."""
+
+from google.longrunning import operations_pb2 as lro
+from google.protobuf.empty_pb2 import Empty
+
+from tabletdb.protocol.bigtable import Message
+from tabletdb.protocol.clock import Clock
+from tabletdb.protocol.errors import NotFound, Unimplemented
+from tabletdb.tabletserver.frontend.bigtable import rules
+from tabletdb.tabletserver.frontend.bigtable.fields import id_of, page_of
+from tabletdb.tabletserver.frontend.bigtable.records import MAX_RECORD_BYTES, Records
+from tabletdb.tabletserver.frontend.bigtable.rpc import Exchange, rpc
+
+_REMEMBERED = 100
+
+
+class Operations:
+    def __init__(self, records: Records, clock: Clock) -> None:
+        self._records = records
+        self._clock = clock
+
+    async def finished(self, result: Message, metadata: Message, timeout: float) -> Message:
+        operation = lro.Operation(name=f"operations/{result.name}/operations/{self._clock.now_us()}", done=True)
+        operation.response.Pack(result)
+        operation.metadata.Pack(metadata)
+        is_small = operation.ByteSize() <= MAX_RECORD_BYTES
+        record = operation if is_small else lro.Operation(name=operation.name, done=True)
+        earlier = await self._records.under(lro.Operation, "", timeout)
+        earlier.sort(key=lambda other: int(id_of(other.name)), reverse=True)
+        await self._records.change(timeout, put=[record], delete=earlier[_REMEMBERED - 1 :])
+        return operation
+
+    @rpc(lro.GetOperationRequest, lro.Operation, rules.admin_of_all)
+    async def get_operation(self, request: Message, exchange: Exchange) -> Message:
+        operation = await self._records.get(lro.Operation, request.name, exchange.timeout)
+        if operation is None:
+            raise NotFound(f"no operation {request.name[:200]!r} is among the latest {_REMEMBERED}")
+        return operation
+
+    @rpc(lro.WaitOperationRequest, lro.Operation, rules.admin_of_all)
+    async def wait_operation(self, request: Message, exchange: Exchange) -> Message:
+        return await self.get_operation(request, exchange)
+
+    @rpc(lro.CancelOperationRequest, Empty, rules.admin_of_all)
+    async def cancel_operation(self, request: Message, exchange: Exchange) -> Message:
+        await self.get_operation(request, exchange)
+        return Empty()
+
+    @rpc(lro.DeleteOperationRequest, Empty, rules.admin_of_all)
+    async def delete_operation(self, request: Message, exchange: Exchange) -> Message:
+        await self._records.change(exchange.timeout, delete=[await self.get_operation(request, exchange)])
+        return Empty()
+
+    @rpc(lro.ListOperationsRequest, lro.ListOperationsResponse, rules.admin_of_all)
+    async def list_operations(self, request: Message, exchange: Exchange) -> Message:
+        if request.filter:
+            raise Unimplemented("filter is not supported for operations")
+        below = request.name.removeprefix("operations").strip("/")
+        prefix = f"operations/{below}/" if below else ""
+        page, token = page_of(await self._records.under(lro.Operation, prefix, exchange.timeout), request)
+        return lro.ListOperationsResponse(operations=page, next_page_token=token)

@@ -1,0 +1,211 @@
+"""The calls of google.bigtable.admin.v2.BigtableTableAdmin that concern tables."""
+
+from collections.abc import Iterable, Iterator
+
+from google.longrunning.operations_pb2 import Operation
+from google.protobuf.empty_pb2 import Empty
+
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.access import ADMIN, WRITE
+from tabletdb.protocol.bigtable import Message, admin
+from tabletdb.protocol.clock import Clock
+from tabletdb.protocol.errors import InvalidArgument, Unimplemented
+from tabletdb.protocol.limits import check_size
+from tabletdb.protocol.ranges import RowRange
+from tabletdb.rpc.router import Router
+from tabletdb.tabletserver.frontend.bigtable import rules
+from tabletdb.tabletserver.frontend.bigtable.fields import (
+    INSTANCE,
+    id_of,
+    instance_of,
+    masked_fields,
+    page_of,
+    parts_of,
+    table_name,
+    timestamp,
+)
+from tabletdb.tabletserver.frontend.bigtable.instances import Instances
+from tabletdb.tabletserver.frontend.bigtable.operations import Operations
+from tabletdb.tabletserver.frontend.bigtable.records import MAX_RECORD_BYTES, AskMaster
+from tabletdb.tabletserver.frontend.bigtable.rpc import Exchange, rpc
+
+_Table = admin.Table
+# Turning one of these off is accepted, since it is off.
+_UNSUPPORTED_FIELDS = ("change_stream_config", "automated_backup_policy")
+# These change no read or write. Each is kept in the annotation of its name, and shown again.
+_RECORDED_FIELDS = ("tiered_storage_config", "row_key_schema")
+
+
+class Tables:
+    def __init__(
+        self, router: Router, ask_master: AskMaster, instances: Instances, operations: Operations, clock: Clock
+    ) -> None:
+        self._router = router
+        self._ask_master = ask_master
+        self._instances = instances
+        self._operations = operations
+        self._clock = clock
+
+    @rpc(admin.CreateTableRequest, _Table, rules.admin_of_new_table)
+    async def create_table(self, request: Message, exchange: Exchange) -> Message:
+        given = request.table
+        _refuse_unsupported(given, _UNSUPPORTED_FIELDS)
+        splits = {split.key for split in request.initial_splits}
+        if b"" in splits:
+            raise InvalidArgument("initial_splits must not hold an empty key")
+        table = pb.Table(
+            name=new_table_name(request),
+            families=[_family(name, given.column_families[name]) for name in sorted(given.column_families)],
+            millisecond_timestamps=given.granularity != _Table.MICROS,
+            deletion_protection=given.deletion_protection,
+            annotations={name: value for name, value in annotations_of(given, _RECORDED_FIELDS).items() if value},
+        )
+        create = pb.CreateTableRequest(table=table, splits=sorted(splits))
+        return schema_view(await self._ask_master("CreateTable", create, exchange.timeout))
+
+    @rpc(admin.GetTableRequest, _Table, rules.on_table("name"))
+    async def get_table(self, request: Message, exchange: Exchange) -> Message:
+        [table] = await self._views([await self._find(request, exchange)], request.view or _Table.SCHEMA_VIEW, exchange)
+        return table
+
+    @rpc(admin.ListTablesRequest, admin.ListTablesResponse, rules.any_token)
+    async def list_tables(self, request: Message, exchange: Exchange) -> Message:
+        parts_of(request.parent, INSTANCE, "parent")
+        found = await self._ask_master(
+            "ListTables", pb.ListRequest(prefix=f"{request.parent}/tables/"), exchange.timeout
+        )
+        page, token = page_of(found.tables, request)
+        tables = await self._views(list(page), request.view or _Table.NAME_ONLY, exchange)
+        return admin.ListTablesResponse(tables=tables, next_page_token=token)
+
+    @rpc(admin.UpdateTableRequest, Operation, rules.on_table("table.name", ADMIN))
+    async def update_table(self, request: Message, exchange: Exchange) -> Message:
+        started = timestamp(self._clock.now_us())
+        alter = pb.AlterTableRequest(table=table_name(request.table.name, "table.name"))
+        if any(path.partition(".")[0] == "column_families" for path in request.update_mask.paths):
+            raise Unimplemented("UpdateTable does not change column_families: use ModifyColumnFamilies")
+        fields = masked_fields(request.update_mask, ("deletion_protection", *_RECORDED_FIELDS, *_UNSUPPORTED_FIELDS))
+        _refuse_unsupported(request.table, fields.intersection(_UNSUPPORTED_FIELDS))
+        alter.annotations.update(annotations_of(request.table, fields.intersection(_RECORDED_FIELDS)))
+        if "deletion_protection" in fields:
+            alter.deletion_protection = request.table.deletion_protection
+        table = schema_view(await self._ask_master("AlterTable", alter, exchange.timeout))
+        metadata = admin.UpdateTableMetadata(
+            name=table.name, start_time=started, end_time=timestamp(self._clock.now_us())
+        )
+        return await self._operations.finished(table, metadata, exchange.timeout)
+
+    @rpc(admin.DeleteTableRequest, Empty, rules.on_table("name", ADMIN))
+    async def delete_table(self, request: Message, exchange: Exchange) -> Message:
+        await self._ask_master(
+            "DropTable", pb.DropTableRequest(table=table_name(request.name, "name")), exchange.timeout
+        )
+        return Empty()
+
+    @rpc(admin.ModifyColumnFamiliesRequest, _Table, rules.on_table("name", ADMIN))
+    async def modify_column_families(self, request: Message, exchange: Exchange) -> Message:
+        if not request.modifications:
+            raise InvalidArgument("modifications must hold at least one modification")
+        changes = [change for modification in request.modifications for change in _changes(modification)]
+        alter = pb.AlterTableRequest(table=table_name(request.name, "name"), changes=changes)
+        return schema_view(await self._ask_master("AlterTable", alter, exchange.timeout))
+
+    @rpc(admin.DropRowRangeRequest, Empty, rules.on_table("name", WRITE))
+    async def drop_row_range(self, request: Message, exchange: Exchange) -> Message:
+        name = table_name(request.name, "name")
+        if request.row_key_prefix or request.delete_all_data_from_table:
+            await self._router.delete_range(name, RowRange.of_prefix(request.row_key_prefix), exchange.timeout)
+        elif request.HasField("delete_all_data_from_table"):
+            await self._find(request, exchange)
+        else:
+            raise InvalidArgument("give a row_key_prefix that is not empty, or delete_all_data_from_table")
+        return Empty()
+
+    @rpc(admin.GenerateConsistencyTokenRequest, admin.GenerateConsistencyTokenResponse, rules.on_table("name"))
+    async def generate_consistency_token(self, request: Message, exchange: Exchange) -> Message:
+        return admin.GenerateConsistencyTokenResponse(consistency_token=_token(await self._find(request, exchange)))
+
+    @rpc(admin.CheckConsistencyRequest, admin.CheckConsistencyResponse, rules.on_table("name"))
+    async def check_consistency(self, request: Message, exchange: Exchange) -> Message:
+        """There are no replicas, so every acknowledged write is already visible to all."""
+        if request.consistency_token != _token(await self._find(request, exchange)):
+            raise InvalidArgument("consistency_token was not generated for this table")
+        return admin.CheckConsistencyResponse(consistent=True)
+
+    async def _find(self, request: Message, exchange: Exchange) -> pb.Table:
+        lookup = pb.TableRequest(table=table_name(request.name, "name"))
+        table: pb.Table = await self._ask_master("GetTable", lookup, exchange.timeout)
+        return table
+
+    async def _views(self, tables: list[pb.Table], view: int, exchange: Exchange) -> list[Message]:
+        has_schema = view in (_Table.SCHEMA_VIEW, _Table.FULL)
+        views = [schema_view(table) if has_schema else _Table(name=table.name) for table in tables]
+        if tables and view in (_Table.REPLICATION_VIEW, _Table.ENCRYPTION_VIEW, _Table.FULL):
+            for cluster in await self._instances.clusters_of(instance_of(tables[0].name), exchange.timeout):
+                for table in views:
+                    state = table.cluster_states[id_of(cluster.name)]
+                    state.replication_state = state.READY
+                    state.encryption_info.add()
+        return views
+
+
+def new_table_name(request: Message) -> str:
+    parts_of(request.parent, INSTANCE, "parent")
+    return table_name(f"{request.parent}/tables/{request.table_id}", "table_id")
+
+
+def annotations_of(table: Message, fields: Iterable[str]) -> dict[str, bytes]:
+    annotations = {f"bigtable.{field}": getattr(table, field).SerializeToString() for field in fields}
+    for name, value in annotations.items():
+        check_size(name.replace("bigtable", "table"), len(value), MAX_RECORD_BYTES)
+    return annotations
+
+
+def schema_view(table: pb.Table) -> Message:
+    granularity = _Table.MILLIS if table.millisecond_timestamps else _Table.MICROS
+    view = _Table(name=table.name, granularity=granularity, deletion_protection=table.deletion_protection)
+    for field in ("restore_info", *_RECORDED_FIELDS):
+        if value := table.annotations.get(f"bigtable.{field}"):
+            getattr(view, field).MergeFromString(value)
+    for family in table.families:
+        shown = view.column_families[family.name]
+        if family.gc_rule:
+            shown.gc_rule.MergeFromString(family.gc_rule)
+        if family.value_type:
+            shown.value_type.MergeFromString(family.value_type)
+        if shown.value_type.HasField("aggregate_type"):
+            shown.value_type.aggregate_type.state_type.CopyFrom(shown.value_type.aggregate_type.input_type)
+    return view
+
+
+def _family(name: str, given: Message) -> pb.Family:
+    if given.value_type.HasField("aggregate_type"):
+        given.value_type.aggregate_type.ClearField("state_type")
+    return pb.Family(
+        name=name, gc_rule=given.gc_rule.SerializeToString(), value_type=given.value_type.SerializeToString()
+    )
+
+
+def _changes(modification: Message) -> Iterator[pb.FamilyChange]:
+    if modification.HasField("create"):
+        yield pb.FamilyChange(kind=pb.FamilyChange.CREATE, family=_family(modification.id, modification.create))
+    elif modification.HasField("update"):
+        kinds = {"gc_rule": pb.FamilyChange.SET_GC_RULE, "value_type": pb.FamilyChange.SET_VALUE_TYPE}
+        mask = modification.update_mask
+        for field in sorted(masked_fields(mask, kinds)) if mask.paths else ["gc_rule"]:
+            yield pb.FamilyChange(kind=kinds[field], family=_family(modification.id, modification.update))
+    elif modification.drop:
+        yield pb.FamilyChange(kind=pb.FamilyChange.DROP, family=pb.Family(name=modification.id))
+    else:
+        raise InvalidArgument("each of modifications must create, update or drop")
+
+
+def _refuse_unsupported(table: Message, fields: Iterable[str]) -> None:
+    for field in fields:
+        # Clients turn a policy off by sending it with every duration zero.
+        if any(not hasattr(value, "ByteSize") or value.ByteSize() for _, value in getattr(table, field).ListFields()):
+            raise Unimplemented(f"table.{field} is not supported")
+
+
+def _token(table: pb.Table) -> str:
+    return f"{table.id}-{table.created_us}"

@@ -1,0 +1,1 @@
+"""From a read request to pages of rows."""

@@ -1,0 +1,436 @@
+# cython: auto_pickle=False
+"""From a LevelDB iterator to the cells that a read selects. `storage.keys` describes the keys."""
+
+cimport cython
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memchr
+
+from tabletdb.protocol._wire cimport (
+    Buffer, Span, assign, buffer_bytes, compare, contents, put_byte, put_span, reserve, same_bytes, span_bytes, span_of,
+    span_size, spans_equal,
+)
+from tabletdb.tabletserver.read._page cimport PageWriter
+
+from tabletdb.protocol.errors import Damaged
+from tabletdb.protocol.text import brief
+
+
+cdef enum:
+    # A slice is about a millisecond's work, counted in steps of the iterator.
+    SLICE_STEPS = 3000
+    # What a seek or a regular expression costs, in steps; so also how far to step before seeking instead.
+    SEEK_STEPS = 8
+    REMEMBERED_COLUMNS = 512
+
+cdef enum Outcome:
+    FOUND = 1
+    END = 2
+    PAUSE = 3
+
+cdef struct Expiry:
+    uint64_t versions
+    int64_t age_us
+
+
+cdef inline bint starts_with(Span key, Span prefix) noexcept:
+    return span_size(key) >= span_size(prefix) and same_bytes(key.at, prefix.at, span_size(prefix))
+
+
+cdef int damaged(bytes key) except -1:
+    raise Damaged(f"the cell stored under {brief(key)} is not in a known format")
+
+
+cdef Span row_prefix_of(bytes key) except *:
+    cdef Span span = span_of(key)
+    cdef const uint8_t* at = span.at
+    while True:
+        at = <const uint8_t*>memchr(at, 0, span.end - at)
+        if at == NULL or span.end - at < 2 or (at == span.at and at[1] == 1):
+            damaged(key)
+        at += 2
+        if at[-1] == 1:
+            return Span(span.at, at)
+
+
+# The result lies in `escaped` or in `scratch`.
+cdef Span unescape(Span escaped, Buffer* scratch) except *:
+    cdef const uint8_t* at = escaped.at
+    while at < escaped.end and at[0]:
+        at += 1
+    if at == escaped.end:
+        return escaped
+    scratch.size = 0
+    reserve(scratch, span_size(escaped))
+    while escaped.at < escaped.end:
+        put_byte(scratch, escaped.at[0])
+        escaped.at += 1 if escaped.at[0] else 2
+    return contents(scratch)
+
+
+@cython.final
+cdef class Segment:
+    cdef bytes start, end, family_name
+    cdef object family_id
+    cdef tuple tests
+    cdef int64_t oldest, newest
+    cdef uint64_t versions
+    cdef Expiry* expiries
+    cdef size_t expiry_count
+    # Past this many newer versions, the family's rule no longer depends on their exact number.
+    cdef uint64_t versions_that_count
+
+    def __cinit__(self, bytes start, bytes end, family, tuple tests, oldest, newest, versions):
+        self.start, self.end, self.tests = start, end, tests
+        self.family_id, self.family_name = family.id, family.name.encode()
+        self.oldest, self.newest, self.versions = oldest, newest, versions
+        self.expiries = <Expiry*>calloc(len(family.expiries) + 1, sizeof(Expiry))
+        if self.expiries == NULL:
+            raise MemoryError()
+        for expiry in family.expiries:
+            self.expiries[self.expiry_count] = Expiry(expiry.versions, expiry.age_us)
+            self.expiry_count += 1
+            self.versions_that_count = max(self.versions_that_count, expiry.versions)
+
+    def __dealloc__(self):
+        free(self.expiries)
+
+    cdef inline bint hides(self, uint64_t newer, int64_t timestamp, int64_t now) noexcept:
+        cdef size_t i
+        cdef Expiry expiry
+        for i in range(self.expiry_count):
+            expiry = self.expiries[i]
+            if newer >= expiry.versions and (expiry.age_us == 0 or timestamp < now - expiry.age_us):
+                return True
+        return False
+
+
+@cython.final
+cdef class Program:
+    cdef list segments
+    cdef tuple row_tests
+    cdef uint64_t window_start, window_end
+    cdef bint strip
+    cdef Program fallback
+
+    def __cinit__(self, segments, tuple row_tests, window_start, window_end, bint strip, Program fallback):
+        self.segments = [Segment(*segment) for segment in segments]
+        self.row_tests, self.strip, self.fallback = row_tests, strip, fallback
+        self.window_start, self.window_end = window_start, window_end
+
+    # The first segment that ends above the column, or None.
+    cdef Segment segment_from(self, Span column):
+        cdef Py_ssize_t low = 0, high = len(self.segments), middle
+        while low < high:
+            middle = (low + high) >> 1
+            if compare(column, span_of((<Segment>self.segments[middle]).end)) < 0:
+                high = middle
+            else:
+                low = middle + 1
+        return <Segment>self.segments[low] if low < len(self.segments) else None
+
+
+@cython.final
+cdef class Scanner:
+    cdef object iterator, is_valid, step, read_key, read_value
+    # The row is read under `program`, which is `main` or its fallback.
+    cdef Program main, program
+    cdef list spans
+    cdef Py_ssize_t span_index
+    cdef bint reverse, placed
+    cdef int64_t now, steps_left
+    cdef Buffer target, scratch
+    cdef dict column_verdicts
+    # The key under the iterator; None past either end.
+    cdef bytes key
+
+    # Each prefix borrows from the key beside it.
+    cdef bytes row_key, column_key
+    cdef Span row_prefix, column_prefix
+    cdef uint64_t position
+    cdef Segment segment
+    cdef Span qualifier
+    cdef uint64_t newer_versions, versions_taken
+
+    # The cell found last, still under the iterator while `on_cell`.
+    cdef bint on_cell
+    cdef int64_t timestamp
+    cdef bytes stored_value
+    cdef Span value
+
+    cdef readonly bytes row
+    cdef readonly bint in_row, finished
+    cdef readonly uint64_t rows_seen, cells_seen
+
+    def __cinit__(self, iterator, Program program not None, list spans not None, bint reverse, int64_t now_us):
+        self.iterator = iterator
+        self.is_valid, self.step = iterator.valid, iterator.next
+        self.read_key, self.read_value = iterator.key, iterator.value
+        self.main, self.reverse, self.now = program, reverse, now_us
+        self.spans = spans[::-1] if reverse else spans
+        self.finished = not program.segments and program.fallback is None
+        self.steps_left = SLICE_STEPS
+        self.row = b""
+
+    def __dealloc__(self):
+        free(self.target.data)
+        free(self.scratch.data)
+
+    def refresh(self):
+        self.steps_left = SLICE_STEPS
+
+    def fill(self, PageWriter writer not None):
+        cdef Outcome outcome
+        cdef Span no_label = span_of(b"")
+        self.steps_left = SLICE_STEPS
+        while True:
+            if not self.in_row:
+                if writer.full:
+                    return True
+                if not self.next_row():
+                    return self.finished
+            outcome = self.next_cell()
+            while outcome == FOUND:
+                writer.add_cell(
+                    self.row, self.segment.family_name, self.qualifier, self.timestamp, self.value, no_label
+                )
+                outcome = self.next_cell()
+            if outcome == PAUSE:
+                return False
+            writer.end_row(self.row)
+
+    def take(self, Py_ssize_t limit=SLICE_STEPS):
+        cells = []
+        while self.in_row and len(cells) < limit and self.next_cell() == FOUND:
+            cells.append((
+                self.segment.family_id, self.segment.family_name, span_bytes(self.qualifier), self.timestamp,
+                span_bytes(self.value),
+            ))
+        return cells
+
+    def is_on_last_row(self):
+        if self.row_key is None or self.span_index != len(self.spans) - 1:
+            return False
+        start, end = self.spans[self.span_index]
+        return spans_equal(self.row_prefix, span_of(start)) if self.reverse else self.is_last_row_before(end)
+
+    def restart_row(self):
+        if self.row_key is not None:
+            self.seek(span_bytes(self.row_prefix))
+            self.begin_row(self.main)
+
+    cpdef bint next_row(self) except -1:
+        cdef bytes start, end
+        self.in_row = False
+        while not self.finished and self.steps_left > 0:
+            if self.span_index == len(self.spans):
+                self.finished = True
+                break
+            start, end = self.spans[self.span_index]
+            if not (self.find_previous_row(start, end) if self.reverse else self.find_next_row(start, end)):
+                self.span_index += 1
+                continue
+            self.row_key = self.key
+            self.row_prefix = row_prefix_of(self.row_key)
+            self.row = span_bytes(unescape(Span(self.row_prefix.at, self.row_prefix.end - 2), &self.scratch))
+            self.rows_seen += 1
+            self.steps_left -= 1
+            if self.passes(self.main.row_tests, self.row):
+                if self.reverse:
+                    self.seek(span_bytes(self.row_prefix))
+                self.begin_row(self.main)
+                return True
+        return False
+
+    cdef inline void begin_row(self, Program program) noexcept:
+        self.program = program
+        self.in_row, self.on_cell, self.position = True, False, 0
+        self.column_key = None
+        self.segment = None
+
+    cdef bint passes(self, tuple tests, bytes subject) except -1:
+        for test in tests:
+            self.steps_left -= SEEK_STEPS
+            if not test(subject):
+                return False
+        return True
+
+    cdef bint find_next_row(self, bytes start, bytes end) except -1:
+        if not self.placed or (self.key is not None and compare(span_of(self.key), span_of(start)) < 0):
+            self.seek(start)
+        elif self.key is not None and self.row_key is not None and starts_with(span_of(self.key), self.row_prefix):
+            # A get that has its answer need not find the next row.
+            if self.is_last_row_before(end):
+                return False
+            self.skip_past(self.row_prefix)
+        return self.key is not None and compare(span_of(self.key), span_of(end)) < 0
+
+    cdef bint is_last_row_before(self, bytes end) except -1:
+        # The row's successor is its prefix with 00 FF put in before the closing 00 01.
+        assign(&self.target, self.row_prefix, 2)
+        self.target.data[self.target.size - 1] = 0xFF
+        put_byte(&self.target, 0)
+        put_byte(&self.target, 1)
+        return compare(contents(&self.target), span_of(end)) >= 0
+
+    cdef bint find_previous_row(self, bytes start, bytes end) except -1:
+        if self.row_key is not None and compare(self.row_prefix, span_of(end)) < 0:
+            end = span_bytes(self.row_prefix)
+        if compare(span_of(end), span_of(start)) <= 0:
+            return False
+        self.seek(end)
+        if self.key is None:
+            self.iterator.seek_to_last()
+        else:
+            self.iterator.prev()
+        self.steps_left -= SEEK_STEPS
+        self.load_key()
+        return self.key is not None and compare(span_of(self.key), span_of(start)) >= 0
+
+    cdef Outcome next_cell(self) except? END:
+        cdef Span key
+        cdef Segment segment
+        cdef uint64_t inverted
+        cdef int i
+        while True:
+            if self.position >= self.program.window_end:
+                break
+            if self.on_cell:
+                self.on_cell = False
+                if self.versions_taken == self.segment.versions:
+                    self.skip_past(self.column_prefix)
+                else:
+                    self.advance()
+            if self.key is None:
+                break
+            key = span_of(self.key)
+            if not starts_with(key, self.row_prefix):
+                break
+            if self.steps_left <= 0:
+                return PAUSE
+            self.cells_seen += 1
+            if span_size(key) < span_size(self.row_prefix) + 4 + 2 + 8:
+                damaged(self.key)
+            key.end -= 8
+            if self.column_key is None or not spans_equal(key, self.column_prefix):
+                if not self.enter_column(key):
+                    if self.segment is None:
+                        break
+                    continue
+
+            segment = self.segment
+            inverted = 0
+            for i in range(8):
+                inverted = inverted << 8 | key.end[i]
+            self.timestamp = <int64_t>(<uint64_t>INT64_MAX - inverted)
+            if self.timestamp < segment.oldest or segment.hides(self.newer_versions, self.timestamp, self.now):
+                self.skip_past(self.column_prefix)
+                continue
+            self.newer_versions += 1
+            if self.timestamp > segment.newest:
+                if self.newer_versions < segment.versions_that_count:
+                    self.advance()
+                else:
+                    self.skip_to_time(segment.newest)
+                continue
+            self.on_cell = True
+            self.versions_taken += 1
+            self.position += 1
+            if self.position > self.program.window_start:
+                self.load_value()
+                return FOUND
+        if self.program.fallback is not None and self.position <= self.program.window_start:
+            self.seek(span_bytes(self.row_prefix))
+            self.begin_row(self.program.fallback)
+            return self.next_cell()
+        self.in_row = False
+        return END
+
+    # False if the column is not selected: then the iterator has moved on, or `segment` is None to end the row.
+    cdef bint enter_column(self, Span prefix) except -1:
+        cdef Span column = Span(prefix.at + span_size(self.row_prefix), prefix.end)
+        cdef Span start
+        if self.segment is None or compare(column, span_of(self.segment.end)) >= 0:
+            self.segment = self.program.segment_from(column)
+            if self.segment is None:
+                return False
+            start = span_of(self.segment.start)
+            if compare(column, start) < 0:
+                assign(&self.target, self.row_prefix, span_size(start))
+                put_span(&self.target, start)
+                self.skip_to_target()
+                return False
+        self.column_key, self.column_prefix = self.key, prefix
+        self.qualifier = unescape(Span(column.at + 4, column.end - 2), &self.scratch)
+        if self.segment.tests and not self.column_passes(span_bytes(column)):
+            self.skip_past(prefix)
+            return False
+        self.newer_versions = self.versions_taken = 0
+        return True
+
+    cdef bint column_passes(self, bytes column) except -1:
+        if self.column_verdicts is None:
+            self.column_verdicts = {}
+        verdict = self.column_verdicts.get((self.segment, column))
+        if verdict is None:
+            verdict = self.passes(self.segment.tests, span_bytes(self.qualifier))
+            if len(self.column_verdicts) < REMEMBERED_COLUMNS:
+                self.column_verdicts[self.segment, column] = verdict
+        return verdict
+
+    cdef inline int load_value(self) except -1:
+        if self.program.strip:
+            self.value = Span(self.qualifier.at, self.qualifier.at)
+            return 0
+        self.stored_value = self.read_value()
+        self.value = span_of(self.stored_value)
+        if self.value.at == self.value.end or self.value.at[0] != 0:
+            damaged(self.key)
+        self.value.at += 1
+        self.steps_left -= span_size(self.value) >> 8
+        return 0
+
+    cdef int skip_past(self, Span prefix) except -1:
+        # Most columns have one version, so look before building a target.
+        self.advance()
+        if self.key is not None and starts_with(span_of(self.key), prefix):
+            assign(&self.target, prefix, 0)
+            self.target.data[self.target.size - 1] = 2
+            self.skip_to_target()
+        return 0
+
+    cdef int skip_to_time(self, int64_t timestamp) except -1:
+        cdef int shift
+        assign(&self.target, self.column_prefix, 8)
+        for shift in range(56, -8, -8):
+            put_byte(&self.target, <uint8_t>(<uint64_t>(INT64_MAX - timestamp) >> shift))
+        return self.skip_to_target()
+
+    # The iterator must stand below the target.
+    cdef int skip_to_target(self) except -1:
+        for _ in range(SEEK_STEPS):
+            self.advance()
+            if self.key is None or compare(span_of(self.key), contents(&self.target)) >= 0:
+                return 0
+        return self.seek(buffer_bytes(&self.target))
+
+    cdef int seek(self, bytes target) except -1:
+        self.iterator.seek(target)
+        self.placed = True
+        self.steps_left -= SEEK_STEPS
+        return self.load_key()
+
+    cdef inline int advance(self) except -1:
+        self.step()
+        self.steps_left -= 1
+        return self.load_key()
+
+    cdef inline int load_key(self) except -1:
+        # Asking first whether there is a key would add a call to the three that each cell costs.
+        try:
+            self.key = self.read_key()
+        except Exception:
+            if self.is_valid():
+                raise
+            self.key = None
+        return 0

@@ -1,0 +1,93 @@
+"""Selections: the parts of a row that a scanner reads, seeking past the rest."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from tabletdb.protocol.schema import Schema
+from tabletdb.tabletserver.read.filters.tree import UNBOUNDED, Columns, Test
+
+# A place in a row: family id and qualifier.
+Place = tuple[int, bytes]
+
+
+class Segment(NamedTuple):
+    """Of each column in [start, end) whose qualifier passes `tests`, the newest `versions` in [since, before).
+
+    It lies within one family.
+    """
+
+    start: Place
+    end: Place
+    tests: tuple[Test, ...] = ()
+    since: int = 0
+    before: int = UNBOUNDED
+    versions: int = UNBOUNDED
+
+
+# In order, and without overlap.
+Selection = list[Segment]
+
+
+def everything(schema: Schema) -> Selection:
+    return of_columns(Columns(frozenset(schema.by_id)))
+
+
+def of_columns(columns: Columns) -> Selection:
+    if columns.end is not None and columns.start >= columns.end:
+        return []
+    tests = (columns.test,) if columns.test else ()
+    return [
+        Segment((family, columns.start), (family + 1, b"") if columns.end is None else (family, columns.end), tests)
+        for family in sorted(columns.families)
+    ]
+
+
+def compose(first: Selection, second: Selection) -> tuple[Selection, bool]:
+    """What `second` keeps of what `first` keeps, and True; or, where no selection says that, more and False."""
+    composed: Selection = []
+    exact = True
+    i = j = 0
+    while i < len(first) and j < len(second):
+        a, b = first[i], second[j]
+        start, end, since = max(a.start, b.start), min(a.end, b.end), max(a.since, b.since)
+        if start < end and since < min(a.before, b.before):
+            if a.versions == UNBOUNDED or a.before <= b.before:
+                before, versions = min(a.before, b.before), min(a.versions, b.versions)
+            else:
+                # Versions too new for `second` still use up the count of `first`.
+                before, versions, exact = a.before, a.versions, False
+            composed.append(Segment(start, end, a.tests + b.tests, since, before, versions))
+        if a.end <= b.end:
+            i += 1
+        else:
+            j += 1
+    return composed, exact
+
+
+def side_by_side(selections: list[Selection]) -> Selection | None:
+    """Their union, if no two can select the same cell."""
+    segments = _in_order(selections)
+    return segments if all(a.end <= b.start for a, b in pairwise(segments)) else None
+
+
+def covering(selections: list[Selection]) -> Selection:
+    """A selection from which each of these would select the same as from the whole row."""
+    merged: Selection = []
+    for b in _in_order(selections):
+        if not merged or merged[-1].end <= b.start:
+            merged.append(b)
+            continue
+        a = merged[-1]
+        merged[-1] = Segment(
+            a.start,
+            max(a.end, b.end),
+            a.tests if a.tests == b.tests else (),
+            min(a.since, b.since),
+            max(a.before, b.before),
+            max(a.versions, b.versions) if a.before == b.before else UNBOUNDED,
+        )
+    return merged
+
+
+def _in_order(selections: list[Selection]) -> Selection:
+    return sorted((segment for selection in selections for segment in selection), key=lambda segment: segment.start)

@@ -1,0 +1,300 @@
+"""One epoch of one tablet on this server: load, serve, then release or abandon.
+
+Invariant: it serves only between the commit of its first checkpoint and the start of its last one.
+"""
+
+import asyncio
+import copy
+import logging
+import resource
+from dataclasses import dataclass, field
+
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.clock import Clock
+from tabletdb.protocol.errors import Damaged, FailedPrecondition, NotServed, TabletDBError, Unavailable
+from tabletdb.protocol.limits import MIB
+from tabletdb.protocol.schema import Schema
+from tabletdb.protocol.tasks import Signal, run_together
+from tabletdb.storage.files import files_named_by, files_of
+from tabletdb.storage.leveldb.working_copy import BROKEN, LevelDBError
+from tabletdb.storage.log.commit_log import CommitLog
+from tabletdb.storage.recovery.load import Loader
+from tabletdb.storage.tablet.checkpoint import StoreFailed
+from tabletdb.storage.tablet.purge import adopt
+from tabletdb.storage.tablet.tablet import Tablet
+from tabletdb.tabletserver.compaction.policy import Tidier
+from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
+from tabletdb.tabletserver.master_client import MasterLink
+from tabletdb.tabletserver.settings import Settings
+from tabletdb.tabletserver.tablets.traffic import Traffic
+
+_MAX_RELOAD_WAIT_SECONDS = 30.0
+_ROOM_WAIT_SECONDS = 0.05
+_SHORT_TAIL_BYTES = 2 * MIB
+_FOR_DAMAGE = "put back a good copy, restore a backup, or `repair` the tablet"
+_logger = logging.getLogger(__name__)
+
+
+def tablet_limit() -> int:
+    """Each working copy holds four descriptors, and must leave enough for table files and connections."""
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8
+
+
+@dataclass
+class Host:
+    """What the tablets of a server share."""
+
+    log: CommitLog
+    loader: Loader
+    master: MasterLink
+    clock: Clock
+    settings: Settings
+    checkpoint_slots: asyncio.Semaphore
+    tidy_slot: asyncio.Lock
+    small_calls: CallRate
+    tablet_limit: int = field(default_factory=tablet_limit)
+    # Those that count against the limit: from their first load until their working copy is gone.
+    admitted: set["Hosted"] = field(default_factory=set)
+    # When a tablet's loads last kept failing for a local reason, if no load has succeeded since.
+    load_failed_at: float | None = None
+
+
+class Hosted:
+    def __init__(self, record: pb.Tablet, schema: Schema, host: Host) -> None:
+        self.record = copy.copy(record)
+        self.schema = schema
+        self.tablet: Tablet | None = None
+        self.serving = False
+        # It is about to be released, and takes no more large writes.
+        self.winding_down = False
+        self.ended = False
+        # Why the last load failed.
+        self.error: Exception | None = None
+        # Loads keep failing, for a reason that another server may not share.
+        self.fails_here = False
+        # The first log segment that METADATA may point to for this epoch.
+        self.log_floor: int | None = None
+        self.checkpointing = False
+        self.written_at = host.clock.monotonic()
+        self.traffic = Traffic(self.written_at)
+        self.tidier = Tidier(host.clock, host.settings.idle_seconds, host.tidy_slot, host.small_calls)
+        self.changed = Signal()
+        self._host = host
+        self._checkpoint_wanted = asyncio.Event()
+        self._flush_wanted = asyncio.Event()
+        self._keep_tail = False
+        self._checkpoints_begun = 0
+        self._checkpoints_committed = 0
+
+    @property
+    def files(self) -> list[pb.StoredFile]:
+        """Those worth keeping in the cache."""
+        latest = self.tablet.checkpointer.latest if self.tablet else None
+        return files_of(latest) if latest else files_named_by(self.record)
+
+    @property
+    def schema_version(self) -> int:
+        return self.tablet.contents.schema.table.version if self.tablet and self.serving else 0
+
+    def update(self, record: pb.Tablet, schema: Schema) -> None:
+        if schema is not self.schema or record.plan != self.record.plan or record.salvage != self.record.salvage:
+            self.record, self.schema = copy.copy(record), schema
+            self.changed.notify()
+
+    async def await_serving(self, timeout: float, schema_version: int = 0) -> Tablet:
+        deadline = self._host.clock.monotonic() + timeout
+        while not (self.tablet and self.serving and self.schema_version >= schema_version):
+            if isinstance(self.error, Damaged | FailedPrecondition):
+                stopped = f"tablet {self.record.id} of {self.schema.name.id} is stopped: {self.error}"
+                raise type(self.error)(f"{stopped}: {_FOR_DAMAGE}" if isinstance(self.error, Damaged) else stopped)
+            if self.ended or (remaining := deadline - self._host.clock.monotonic()) <= 0:
+                reason = f": {self.error}" if self.error else ""
+                raise NotServed(f"tablet {self.record.id} is not being served here{reason}")
+            await self.changed.wait(remaining)
+        return self.tablet
+
+    def want_checkpoint(self) -> None:
+        if not self.checkpointing:
+            self._checkpoint_wanted.set()
+
+    def want_flush(self) -> None:
+        """By a checkpoint where possible, since one would soon flush again anyway."""
+        if self.tablet and not self.tablet.contents.copy.flushing:
+            can_checkpoint = self.serving and not self.checkpointing and not self.record.HasField("plan")
+            (self._checkpoint_wanted if can_checkpoint else self._flush_wanted).set()
+
+    async def checkpoint_now(self) -> None:
+        """Return once a checkpoint begun after this call is committed. A release that follows soon is quick."""
+        needed = self._checkpoints_begun + 1
+        self._keep_tail = True
+        self._checkpoint_wanted.set()
+        await self.changed.until(lambda: self._checkpoints_committed >= needed or self.ended)
+        if self._checkpoints_committed < needed:
+            raise NotServed(f"tablet {self.record.id} is no longer served here")
+
+    async def run(self) -> None:
+        """Runs until the master has ended the epoch, or until cancelled."""
+        try:
+            if tablet := await self._load():
+                try:
+                    await run_together(self._flush_on_demand(tablet), self._live(tablet), self._until_broken(tablet))
+                except BROKEN as error:
+                    tablet.mark_broken(error)
+                except Unavailable:
+                    if not tablet.broken:
+                        raise
+                if tablet.broken:
+                    await self._stop_serving(tablet)
+                    self._host.loader.files.distrust()
+                    await self._abandon(f"its working copy broke: {tablet.broken}")
+            else:
+                await self._abandon(f"it had not loaded, and was asked for: {self.record.plan.reason}")
+        finally:
+            self.end()
+            try:
+                await self._close()
+            finally:
+                self._host.admitted.discard(self)
+
+    async def _close(self) -> None:
+        if tablet := self.tablet:
+            self.tablet = None
+            tablet.mark_broken(NotServed("the tablet was closed"))
+            async with tablet.gate:
+                await tablet.contents.copy.destroy()
+
+    async def _load(self) -> Tablet | None:
+        wait_seconds, failures = 0.25, 0
+        while not self.record.HasField("plan"):
+            if self not in self._host.admitted and len(self._host.admitted) >= self._host.tablet_limit:
+                # The master is unloading another tablet, or one is still being closed.
+                await self.changed.wait(_ROOM_WAIT_SECONDS)
+                continue
+            self._host.admitted.add(self)
+            attempted = self.record
+            try:
+                self.tablet, checkpoint = await self._host.loader.load(attempted, self.schema, failures)
+            except (TabletDBError, LevelDBError, OSError) as error:
+                failures += 1
+                self.fails_here = failures > 1 and not isinstance(error, TabletDBError)
+                if self.fails_here:
+                    self._host.load_failed_at = self._host.clock.monotonic()
+                if str(error) != str(self.error):
+                    _logger.error("tablet %d of %s cannot be loaded: %s", attempted.id, self.schema.name.id, error)
+                if self.record is attempted:
+                    self.error = error
+                    self.changed.notify()
+                    await self.changed.wait(wait_seconds)
+                    wait_seconds = min(2 * wait_seconds, _MAX_RELOAD_WAIT_SECONDS if isinstance(error, Damaged) else 2)
+                if self.record is not attempted:
+                    self.error = None
+                continue
+            self.error, self.fails_here, self._host.load_failed_at = None, False, None
+            self.tablet.on_broken = self.changed.notify
+            self.log_floor = self._host.log.unsettled_segment
+            await self._commit(pb.Proposal.LOADED, checkpoint, self.log_floor)
+            return self.tablet
+        return None
+
+    async def _live(self, tablet: Tablet) -> None:
+        await self._adopt_schema(tablet)
+        self.serving = not self.ended
+        self.changed.notify()
+        await run_together(
+            self.changed.until(lambda: self.record.HasField("plan")),
+            self._follow_schema(tablet),
+            self._checkpoint_on_demand(tablet),
+            self.tidier.run(tablet),
+        )
+        await self._release(tablet)
+
+    async def _until_broken(self, tablet: Tablet) -> None:
+        await self.changed.until(lambda: tablet.broken)
+
+    async def _adopt_schema(self, tablet: Tablet) -> None:
+        schema, in_force = self.schema, tablet.contents.schema.table
+        frozen_us = schema.table.origin.finished_us
+        if in_force != schema.table:
+            is_clone = (in_force.id, in_force.created_us) != (schema.table.id, schema.table.created_us)
+            await adopt(tablet, schema, frozen_us if is_clone or schema.name.is_snapshot else None)
+        if schema.name.is_snapshot:
+            tablet.frozen_us = frozen_us
+
+    async def _follow_schema(self, tablet: Tablet) -> None:
+        while True:
+            await self.changed.until(lambda: tablet.contents.schema.table != self.schema.table)
+            await self._adopt_schema(tablet)
+            self.changed.notify()
+
+    async def _flush_on_demand(self, tablet: Tablet) -> None:
+        while True:
+            await self._flush_wanted.wait()
+            await tablet.contents.copy.flush()
+            self._flush_wanted.clear()
+
+    async def _checkpoint_on_demand(self, tablet: Tablet) -> None:
+        while True:
+            await self._checkpoint_wanted.wait()
+            self.checkpointing = True
+            try:
+                async with self._host.checkpoint_slots:
+                    self._checkpoint_wanted.clear()
+                    self._checkpoints_begun += 1
+                    keep_tail, self._keep_tail = self._keep_tail, False
+                    segment = tablet.redo_segment
+                    checkpoint = await tablet.checkpoint(keep_tail=keep_tail)
+                await self._commit(pb.Proposal.CHECKPOINT, checkpoint, segment)
+                self.log_floor = segment
+                self._checkpoints_committed = self._checkpoints_begun
+                self.changed.notify()
+            except StoreFailed as error:
+                _logger.warning("tablet %d: %s", tablet.id, error)
+                await asyncio.sleep(1)
+                self._checkpoint_wanted.set()
+            finally:
+                self.checkpointing = False
+
+    async def _release(self, tablet: Tablet) -> None:
+        try:
+            # Every caller waits while the tail is stored and applied again, so a bulk load waits instead.
+            if tablet.checkpointer.tail_bytes + tablet.pending_bytes > _SHORT_TAIL_BYTES:
+                self.winding_down = True
+                await tablet.settle()
+                await tablet.checkpoint(keep_tail=True)
+            await self._stop_serving(tablet)
+            checkpoint = await tablet.last_checkpoint()
+        except StoreFailed as error:
+            await self._stop_serving(tablet)
+            await self._abandon(str(error))
+        else:
+            await self._commit(pb.Proposal.RELEASED, checkpoint)
+
+    async def _stop_serving(self, tablet: Tablet) -> None:
+        self.end()
+        # A write that holds the gate is submitted before this, and any later one sees that serving has ended.
+        async with tablet.gate:
+            await tablet.drain()
+
+    async def _abandon(self, reason: str) -> None:
+        self.end()
+        _logger.warning("giving up tablet %d of %s: %s", self.record.id, self.schema.name.id, reason)
+        await self._commit(pb.Proposal.ABANDONED, None, self._host.log.unsettled_segment, reason)
+
+    def end(self) -> None:
+        self.serving, self.ended = False, True
+        self.changed.notify()
+
+    async def _commit(
+        self,
+        kind: pb.Proposal.Kind,
+        checkpoint: pb.Checkpoint | None = None,
+        segment: int = 0,
+        reason: str = "",
+    ) -> None:
+        tablet, epoch = self.record.id, self.record.epoch
+        proposal = pb.Proposal(
+            kind=kind, tablet=tablet, epoch=epoch, checkpoint=checkpoint, segment=segment, reason=reason
+        )
+        if self.tablet and kind == pb.Proposal.ABANDONED:
+            proposal.sequence = self.tablet.contents.sequence
+        await self._host.master.commit(proposal)

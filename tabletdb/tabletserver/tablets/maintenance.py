@@ -1,0 +1,53 @@
+"""The one-off jobs that the master gives a tablet server."""
+
+import asyncio
+
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.errors import Damaged, FailedPrecondition
+from tabletdb.protocol.tasks import gather_all
+from tabletdb.storage.files import FileCache
+from tabletdb.storage.stores.store import Store
+from tabletdb.storage.stores.urls import open_store
+from tabletdb.tabletserver.tablets.lifecycle import Hosted
+
+Task = pb.MaintainRequest
+
+
+async def maintain_tablet(hosted: Hosted, request: pb.MaintainRequest, timeout: float) -> None:
+    await hosted.await_serving(timeout, request.schema_version)
+    if request.task == Task.COMPACT:
+        await hosted.tidier.compact_now()
+    if request.task != Task.AWAIT_SERVING:
+        await hosted.checkpoint_now()
+
+
+async def maintain_files(files: FileCache, store: Store, request: pb.MaintainRequest) -> pb.MaintainResponse:
+    response = pb.MaintainResponse()
+
+    async def export(file: pb.StoredFile, path: str) -> None:
+        try:
+            await files.copy(pb.StoredFile(path=path, size=file.size, crc32c=file.crc32c), other, None)
+        except Damaged:
+            await files.copy(file, store, (other, path))
+            response.copied_files += 1
+            response.copied_bytes += file.size
+
+    async def maintain(index: int, file: pb.StoredFile) -> None:
+        try:
+            if request.task == Task.PREFETCH:
+                await files.fetch(file)
+            elif request.task == Task.VERIFY:
+                await files.copy(file, store, None)
+            elif request.task == Task.EXPORT:
+                await export(file, request.destinations[index])
+            else:
+                await files.copy(file, other, (store, request.destinations[index]))
+        except Damaged as damage:
+            response.problems[file.path] = str(damage)
+
+    try:
+        other = await asyncio.to_thread(open_store, request.url) if request.url else store
+        await gather_all(*(maintain(index, file) for index, file in enumerate(request.files)))
+    except OSError as error:
+        raise FailedPrecondition(f"could not transfer a file: {error}") from None
+    return response

@@ -1,0 +1,315 @@
+"""The four kinds of write. Each turns a request into edits and an outcome, while its caller holds the tablet's gate.
+
+A write that comes again finds its earlier outcome, and gives that instead of taking effect twice. An outcome that
+changed nothing is logged too, or a delayed copy of the write could later succeed.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
+from functools import lru_cache
+from typing import NamedTuple
+
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.bigtable import Message, v2
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, OutcomeUnknown, TabletDBError
+from tabletdb.protocol.limits import MAX_QUALIFIER_BYTES, MIB, check_mutation_count, check_row_key, check_size
+from tabletdb.protocol.ranges import RowRange, successor
+from tabletdb.protocol.schema import TOKEN_FAMILY, TOKEN_LIFETIME_US, Schema, parse
+from tabletdb.protocol.text import brief
+from tabletdb.storage import keys
+from tabletdb.storage._edits import encode_edits
+from tabletdb.storage.tablet.ledger import bits_of, bits_to_bytes
+from tabletdb.storage.tablet.tablet import Tablet
+from tabletdb.storage.view import View
+from tabletdb.tabletserver.frontend.rights import narrowed
+from tabletdb.tabletserver.read.pages import row_matches
+from tabletdb.tabletserver.write._sets import encode_sets
+from tabletdb.tabletserver.write.editor import RecordDraft, RowEditor, depends_on_row
+from tabletdb.tabletserver.write.mutations import Combine, Step, check_families, steps_of
+from tabletdb.tabletserver.write.outcomes import (
+    entries_outcome,
+    failures_among,
+    modified_outcome,
+    numbers_in,
+    reply_of,
+    wire_error,
+)
+
+# A page of a range's deletion ends with the row that takes it past either of these. It lists up to twice as much.
+_DELETE_PAGE_KEYS = 20_000
+_DELETE_PAGE_BYTES = 16 * MIB
+_SLICE = 500
+
+
+class Write(NamedTuple):
+    tablet: Tablet
+    call: pb.Call
+    earlier: pb.WriteOutcome | None
+    # The families that its condition may see, if not all.
+    readable: frozenset[str] | None
+    # It has had its turn in a row's queue, so it waits for any further writes where it is.
+    has_queued: bool
+
+
+class RowBusy(Exception):
+    """The write must read a row that other writes have yet to reach. It should queue for that row, and try again."""
+
+    def __init__(self, row: bytes) -> None:
+        self.row = row
+
+
+class Resolved(NamedTuple):
+    reply: pb.Reply
+    # None when there is nothing to log.
+    outcome: pb.WriteOutcome | None = None
+    edits: bytes = b""
+    rows: Set[bytes] = frozenset()
+    blind: bool = False
+    erased: Sequence[pb.KeyRange] = ()
+
+
+async def mutate_rows(write: Write) -> Resolved:
+    tablet, call, earlier, _, _ = write
+    schema, timestamps = tablet.contents.schema, tablet.timestamps
+    timestamp_us = timestamps.next(schema.granularity_us)
+    doubtful = timestamps.doubtful_span(timestamp_us, schema.granularity_us)
+    sets = not earlier and encode_sets(call.request, _plain_ids(schema), schema.granularity_us, timestamp_us, doubtful)
+    if sets and not (sets[-1] and timestamps.are_behind):
+        edits, rows, count, last_timestamp_us = sets
+        _check_held(tablet, *(rows if count == 1 else (min(rows), max(rows))))
+        timestamps.use(last_timestamp_us)
+        outcome = pb.WriteOutcome(entries=call.write.entries or bits_to_bytes((1 << count) - 1))
+        return Resolved(pb.Reply(), outcome, edits, rows, blind=True)
+
+    entries = parse(v2.MutateRowsRequest, call.request, "the MutateRowsRequest").entries
+    steps_by_entry = await _validate_entries(tablet, entries)
+    last_entries = {entry.row_key: index for index, entry in enumerate(entries)}
+    rows = set(last_entries)
+    blind = not any(depends_on_row(step, timestamps, doubtful) for steps in steps_by_entry for step in steps)
+    if not blind:
+        await _settle_rows(write, rows)
+    numbers = _entry_numbers(call.write, len(entries))
+    done_before, done_now = bits_of(earlier.entries) if earlier else 0, 0
+    failed: list[tuple[int, TabletDBError]] = []
+    editors: dict[bytes, RowEditor] = {}
+    with view_of(tablet) as view:
+        draft = RecordDraft(view, timestamps)
+        for index, (number, entry, steps) in enumerate(zip(numbers, entries, steps_by_entry, strict=True)):
+            row = entry.row_key
+            editor = editors.get(row) or editors.setdefault(row, RowEditor(draft, row))
+            if not done_before >> number & 1:
+                done_now |= 1 << number
+                try:
+                    check_families(steps, schema)
+                    if not _is_replay(editor, entry, steps, view.now_us):
+                        await editor.apply(steps)
+                except TabletDBError as error:
+                    failed.append((number, error.with_traceback(None)))
+            if index == last_entries[row]:
+                editors.pop(row).finish()
+            await draft.pause_after(3)
+    outcome = entries_outcome(done_now, failed)
+    reply = pb.Reply(failures=failures_among(numbers, [outcome, earlier] if earlier else [outcome]))
+    return Resolved(reply, outcome if done_now else None, b"".join(draft.edits), rows, blind, draft.erased)
+
+
+async def check_and_mutate_row(write: Write) -> Resolved:
+    request = parse(v2.CheckAndMutateRowRequest, write.call.request, "the CheckAndMutateRowRequest")
+    schema = write.tablet.contents.schema
+    if_true = steps_of(request.true_mutations, schema.granularity_us, "true_mutations")
+    if_false = steps_of(request.false_mutations, schema.granularity_us, "false_mutations")
+    if not if_true and not if_false:
+        raise InvalidArgument("No mutations provided: true_mutations and false_mutations are both empty")
+
+    async def edit(view: View, editor: RowEditor) -> tuple[bytes, pb.WriteOutcome]:
+        matched = await row_matches(narrowed(view, write.readable), request.row_key, request.predicate_filter)
+        steps = if_true if matched else if_false
+        check_families(steps, schema)
+        await editor.apply(steps)
+        response = v2.CheckAndMutateRowResponse(predicate_matched=matched).SerializeToString()
+        return response, pb.WriteOutcome(response=response)
+
+    return Resolved(reply_of(write.earlier)) if write.earlier else await _edit_row(write, request.row_key, edit)
+
+
+async def read_modify_write_row(write: Write) -> Resolved:
+    request = parse(v2.ReadModifyWriteRowRequest, write.call.request, "the ReadModifyWriteRowRequest")
+    check_mutation_count(len(request.rules), "rules")
+    if not request.rules:
+        raise InvalidArgument("No rules provided: rules is empty")
+
+    async def edit(view: View, editor: RowEditor) -> tuple[bytes, pb.WriteOutcome]:
+        modified = await editor.read_modify_write(request.rules)
+        return (response := modified.SerializeToString()), modified_outcome(modified.row, response)
+
+    if not write.earlier:
+        return await _edit_row(write, request.row_key, edit)
+    if not write.earlier.cells:
+        return Resolved(reply_of(write.earlier))
+    await _settle_rows(write, {request.row_key})
+    with view_of(write.tablet) as view:
+        editor = RowEditor(RecordDraft(view, write.tablet.timestamps), request.row_key)
+        try:
+            recalled = await editor.recall(request.rules, write.earlier.cells)
+        except OutcomeUnknown as error:
+            return Resolved(pb.Reply(error=wire_error(error, settled=True)))
+    return Resolved(pb.Reply(response=recalled.SerializeToString()))
+
+
+async def delete_range(write: Write) -> Resolved:
+    tablet, call, earlier, _, _ = write
+    if earlier:
+        # The outcome is the reply, with the id of the tablet that gave it: "no more rows" held only for that one.
+        reply = pb.Reply.FromString(earlier.response)
+        if reply.id != tablet.id:
+            reply.page.resume_after = reply.page.last_row
+        if reply.id == tablet.id or reply.page.last_row:
+            return Resolved(reply)
+    request = parse(pb.KeyRange, call.request, "the KeyRange")
+    reply = pb.Reply(id=tablet.id, page=pb.Page())
+    doomed = _Doomed(reply.page)
+    if within := tablet.bounds.intersect(RowRange(request.start, request.end)):
+        await tablet.settle()
+        if within.start != tablet.deleted_rows_end:
+            tablet.deleted_rows.end()
+        elif tablet.deleted_rows.is_long:
+            await tablet.deleted_rows.compact(tablet.contents.copy)
+        with view_of(tablet) as view:
+            await doomed.gather(view, within)
+        if doomed.keys:
+            tablet.deleted_rows.extend(doomed.keys, doomed.size)
+            tablet.deleted_rows_end = successor(reply.page.last_row)
+    outcome = pb.WriteOutcome(response=reply.SerializeToString())
+    return Resolved(reply, outcome, encode_edits((key, None) for key in doomed.keys), doomed.rows, False, doomed.erased)
+
+
+RESOLVERS = {
+    pb.Call.MUTATE_ROWS: mutate_rows,
+    pb.Call.CHECK_AND_MUTATE_ROW: check_and_mutate_row,
+    pb.Call.READ_MODIFY_WRITE_ROW: read_modify_write_row,
+    pb.Call.DELETE_RANGE: delete_range,
+}
+
+
+@contextlib.contextmanager
+def view_of(tablet: Tablet) -> Iterator[View]:
+    with tablet.contents.copy.iterator() as iterator:
+        yield View(iterator, tablet.bounds, tablet.contents.schema, tablet.now_us())
+
+
+@lru_cache(maxsize=4096)
+def _plain_ids(schema: Schema) -> dict[bytes, int]:
+    return {name.encode(): family.id for name, family in schema.by_name.items() if not family.aggregate}
+
+
+def _check_held(tablet: Tablet, *rows: bytes) -> None:
+    for row in rows:
+        check_row_key(row)
+        if not tablet.bounds.holds(row):
+            raise InvalidArgument(f"row {brief(row)} is not in tablet {tablet.id}")
+
+
+async def _settle_rows(write: Write, rows: Set[bytes]) -> None:
+    tablet = write.tablet
+    if not write.has_queued and (row := tablet.busy_row(rows)):
+        raise RowBusy(row)
+    await tablet.settle(lambda pending: not pending.rows.isdisjoint(rows))
+
+
+async def _validate_entries(tablet: Tablet, entries: Message) -> list[list[Step]]:
+    if not entries:
+        raise InvalidArgument("No mutations provided: entries is empty")
+    check_mutation_count(sum(len(entry.mutations) for entry in entries))
+    steps_by_entry = []
+    for index, entry in enumerate(entries, 1):
+        _check_held(tablet, entry.row_key)
+        if not entry.mutations:
+            raise InvalidArgument(f"No mutations provided for row {brief(entry.row_key)}")
+        if token := entry.idempotency.token:
+            check_size("idempotency.token", len(token), MAX_QUALIFIER_BYTES)
+            if len(token) < 8:
+                raise InvalidArgument("idempotency.token must be at least 8 bytes")
+        steps_by_entry.append(steps_of(entry.mutations, tablet.contents.schema.granularity_us))
+        if index % _SLICE == 0:
+            await asyncio.sleep(0)
+    return steps_by_entry
+
+
+def _entry_numbers(write: pb.WriteId, count: int) -> list[int]:
+    """Each entry's place in the first attempt."""
+    if not write.entries:
+        return list(range(count))
+    if bits_of(write.entries).bit_count() != count:
+        raise InvalidArgument("write.entries does not match the request's entries")
+    return numbers_in(write.entries)
+
+
+def _is_replay(editor: RowEditor, entry: Message, steps: list[Step], now_us: int) -> bool:
+    """Whether an idempotency token shows that the entry was added to its aggregates already."""
+    idempotency = entry.idempotency
+    if not idempotency.token or not any(isinstance(step, Combine) for step in steps):
+        return False
+    if 0 < idempotency.start_time.seconds * 1_000_000 < now_us - TOKEN_LIFETIME_US:
+        raise FailedPrecondition("idempotency.start_time is over 15 minutes ago, so a replay cannot be recognised")
+    return not editor.claim_token(idempotency.token)
+
+
+async def _edit_row(
+    write: Write, row: bytes, edit: Callable[[View, RowEditor], Awaitable[tuple[bytes, pb.WriteOutcome]]]
+) -> Resolved:
+    """`edit` gives the response and the outcome."""
+    _check_held(write.tablet, row)
+    await _settle_rows(write, {row})
+    with view_of(write.tablet) as view:
+        editor = RowEditor(draft := RecordDraft(view, write.tablet.timestamps), row)
+        try:
+            response, outcome = await edit(view, editor)
+        except TabletDBError as error:
+            outcome = pb.WriteOutcome(error=wire_error(error))
+            return Resolved(reply_of(outcome), outcome, rows={row})
+    editor.finish()
+    return Resolved(pb.Reply(response=response), outcome, draft.edits[0], {row}, False, draft.erased)
+
+
+class _Doomed:
+    """A page of whole rows to delete. It counts in `page` those that a reader could see."""
+
+    def __init__(self, page: pb.Page) -> None:
+        self.keys: list[bytes] = []
+        self.size = 0
+        self.rows: set[bytes] = set()
+        self.erased: list[pb.KeyRange] = []
+        self._page = page
+
+    async def gather(self, view: View, within: RowRange) -> None:
+        start, end = keys.key_span(within)
+        iterator, page = view.iterator, self._page
+        row_end, counted, work = b"", False, 0
+        iterator.seek(start)
+        while iterator.valid() and (key := iterator.key()) < end:
+            fullness = max(len(self.keys) / _DELETE_PAGE_KEYS, self.size / _DELETE_PAGE_BYTES)
+            if key >= row_end:
+                if fullness >= 1:
+                    page.resume_after = page.last_row
+                    return
+                page.last_row = keys.row_of(key)
+                self.rows.add(page.last_row)
+                row_end, counted = keys.past(keys.row_prefix(page.last_row)), False
+            size = len(key) + len(iterator.value())
+            if (family_id := keys.family_of(key)) != TOKEN_FAMILY.id:
+                if fullness >= 2:
+                    self.erased.append(pb.KeyRange(start=key, end=row_end))
+                    page.rows += not counted and await row_matches(view, page.last_row, v2.RowFilter())
+                    page.resume_after = page.last_row
+                    return
+                self.keys.append(key)
+                self.size += size
+                family = view.schema.by_id.get(family_id)
+                if not counted and family and not family.hides(0, keys.timestamp_of(key), view.now_us):
+                    page.rows += 1
+                    counted = True
+            if (work := work + 1 + size // 2000) >= _SLICE:
+                work = 0
+                await asyncio.sleep(0)
+            iterator.next()

@@ -1,0 +1,79 @@
+"""Arguments and options that several commands take."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from tabletdb.protocol.errors import InvalidArgument
+from tabletdb.protocol.text import parse
+from tabletdb.tools.commands.session import Session
+from tabletdb.tools.units import parse_time
+
+if TYPE_CHECKING:
+    from tabletdb import Table
+    from tabletdb.client.scan import CellOptions
+    from tabletdb.client.table import ScanOptions
+
+TableName = Annotated[str, Argument(metavar="TABLE")]
+RowKey = Annotated[str, Argument(metavar="ROW")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+
+FromSnapshot = Annotated[bool, Option("--snapshot", help="TABLE is the name of a snapshot.")]
+Prefix = Annotated[str | None, Option(metavar="KEY", help="Rows whose key starts with this.")]
+Start = Annotated[str | None, Option(metavar="KEY", help="Rows from this key on.")]
+Stop = Annotated[str | None, Option(metavar="KEY", help="Rows below this key.")]
+Limit = Annotated[int | None, Option(metavar="N", help="At most this many rows.")]
+Columns = Annotated[
+    list[str] | None, Option("--column", metavar="COLUMN", help="Only this FAMILY or FAMILY:QUALIFIER. Repeatable.")
+]
+Versions = Annotated[str, Option(metavar="N|all", help="How many versions of each column.")]
+Since = Annotated[str | None, Option(metavar="TIME", help="Cells from this time on: 2026-03-01T12:00Z, or 2h for ago.")]
+Until = Annotated[str | None, Option(metavar="TIME", help="Cells before this time.")]
+
+
+def source(session: Session, name: str, is_snapshot: bool) -> "Table":
+    return session.db.snapshot(name) if is_snapshot else session.db.table(name)
+
+
+def optional_key(text: str | None) -> bytes | None:
+    return None if text is None else parse(text)
+
+
+def optional_time(text: str | None) -> datetime | None:
+    return None if text is None else parse_time(text, datetime.now(UTC))
+
+
+def parse_versions(text: str, option: str) -> int | Literal["all"]:
+    if text == "all":
+        return "all"
+    if not text.isdecimal() or len(text) > 10 or not int(text):
+        raise InvalidArgument(f"{option} takes a number from 1 up, or all, not {text!r}")
+    return int(text)
+
+
+def cell_options(columns: list[str] | None, versions: str, since: str | None, until: str | None) -> "CellOptions":
+    return {
+        "columns": [parse(column) for column in columns] if columns else None,
+        "versions": parse_versions(versions, "--versions"),
+        "since": optional_time(since),
+        "until": optional_time(until),
+    }
+
+
+def row_options(
+    prefix: str | None,
+    start: str | None,
+    stop: str | None,
+    cells: "CellOptions",
+    limit: int | None = None,
+    reverse: bool = False,
+) -> "ScanOptions":
+    return {
+        "prefix": optional_key(prefix),
+        "start": optional_key(start),
+        "stop": optional_key(stop),
+        "limit": limit,
+        "reverse": reverse,
+        **cells,
+    }

@@ -1,0 +1,145 @@
+"""The commands on a table's schema."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import tabletdb
+from tabletdb.protocol.errors import InvalidArgument, NotFound
+from tabletdb.protocol.text import parse
+from tabletdb.tools.commands.options import TableName, Yes, parse_versions
+from tabletdb.tools.commands.session import Session, with_session
+from tabletdb.tools.output import counted, print_json, print_table
+from tabletdb.tools.units import parse_duration, show_size, show_time
+
+if TYPE_CHECKING:
+    from tabletdb import TableInfo
+
+MaxVersions = Annotated[str | None, Option(metavar="N|all", help="Keep this many versions of a column.")]
+MaxAge = Annotated[str | None, Option(metavar="AGE|forever", help="Keep cells this long, such as 12h or 7d.")]
+
+
+@with_session
+def create(
+    session: Session,
+    table: TableName,
+    families: Annotated[list[str], Argument(metavar="FAMILY...")],
+    split: Annotated[list[str] | None, Option(metavar="KEY", help="Start a tablet here. Repeatable.")] = None,
+    max_versions: MaxVersions = None,
+    max_age: MaxAge = None,
+    protect: Annotated[bool, Option("--protect", help="Refuse to drop it until `alter --unprotect`.")] = False,
+) -> None:
+    """Create a table with these column families."""
+    splits, rule = [parse(key) for key in split or []], _rule(max_versions, max_age)
+    session.db.create_table(table, families, splits, deletion_protection=protect, **rule)
+    session.done(f"created table {table}", table=table)
+
+
+@with_session
+def tables(session: Session) -> None:
+    """List the tables."""
+    found = session.db.describe_tables()
+    if session.json:
+        print_json([table_facts(table) for table in found])
+    else:
+        print_table(["table", "families"], ([table.name, ", ".join(table.families)] for table in found))
+
+
+@with_session
+def describe(session: Session, table: TableName) -> None:
+    """Show a table's families and their rules."""
+    info, tablets = session.db.describe(table), session.db.tablets(table)
+    size = sum(tablet.bytes for tablet in tablets)
+    if session.json:
+        print_json({**table_facts(info), "tablets": len(tablets), "bytes": size})
+        return
+    facts = [counted(len(tablets), "tablet"), show_size(size), f"created {show_time(info.created, 'seconds')}"]
+    if info.deletion_protection:
+        facts.append("protected from drop")
+    if info.millisecond_timestamps:
+        facts.append("timestamps in milliseconds")
+    print(f"table {info.name}: {', '.join(facts)}")
+    rows = ([name, family.aggregate or "bytes", family.rule] for name, family in info.families.items())
+    print_table(["family", "type", "versions"], rows)
+
+
+@with_session
+def alter(
+    session: Session,
+    table: TableName,
+    families: Annotated[list[str] | None, Argument(metavar="[FAMILY]...")] = None,
+    add: Annotated[list[str] | None, Option(metavar="NAME", help="Add a family. Repeatable.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="FAMILY", help="Drop a family and its cells.")] = None,
+    max_versions: MaxVersions = None,
+    max_age: MaxAge = None,
+    protect: Annotated[bool | None, Option("--protect/--unprotect", help="Refuse or allow drop.")] = None,
+    yes: Yes = False,
+) -> None:
+    """Add or drop families, or change their rules.
+
+    --max-versions and --max-age apply to each FAMILY and each --add. A limit that is not given stays as it is.
+    """
+    rule = _rule(max_versions, max_age)
+    if rule and not (families or add):
+        raise InvalidArgument(f"name the families that get the rule: alter {table} FAMILY... --max-versions N")
+    if families and not rule:
+        raise InvalidArgument(f"give {families[0]} --max-versions or --max-age, or put --add or --drop before it")
+    if not (families or add or drop or protect is not None):
+        raise InvalidArgument("nothing to change: give --add, --drop, --max-versions, --max-age or --protect")
+
+    known = session.db.describe(table).families
+    for name in (families or []) + (drop or []):
+        if name not in known:
+            raise NotFound(f"table {table} has no column family {name!r} (it has: {', '.join(known)})")
+    if drop:
+        session.confirm(f"Drop {', '.join(drop)} from table {table}, with every cell?", yes)
+    if families and any(rule.values()):
+        session.confirm(f"Cells of {', '.join(families)} past the new rule will be gone for good. Go on?", yes)
+    # Someone else may have changed the other limit while the question was open.
+    known |= session.db.describe(table).families
+    altered = session.db.alter_table(
+        table,
+        add={name: tabletdb.Family(**rule) for name in add or []},
+        rules={name: known[name].with_limits(**rule) for name in families or []},
+        drop=drop or [],
+        deletion_protection=protect,
+    )
+    session.done(f"altered table {table}", **table_facts(altered))
+
+
+@with_session
+def drop(session: Session, table: TableName, yes: Yes = False) -> None:
+    """Drop a table and all its rows."""
+    session.db.describe(table)
+    session.confirm(f"Drop table {table} and all its rows?", yes)
+    session.db.drop_table(table)
+    session.done(f"dropped table {table}", table=table)
+
+
+def table_facts(table: "TableInfo") -> dict[str, Any]:
+    return {
+        "name": table.name,
+        "families": {
+            name: {
+                "max_versions": family.max_versions,
+                "max_age_seconds": family.max_age and family.max_age.total_seconds(),
+                "rule": family.rule,
+                "aggregate": family.aggregate,
+            }
+            for name, family in table.families.items()
+        },
+        "created": show_time(table.created),
+        "protected": table.deletion_protection,
+    }
+
+
+def _rule(max_versions: str | None, max_age: str | None) -> dict[str, Any]:
+    """The limits that were given, with None for one that is lifted."""
+    rule: dict[str, int | timedelta | None] = {}
+    if max_versions is not None:
+        versions = parse_versions(max_versions, "--max-versions")
+        rule["max_versions"] = None if versions == "all" else versions
+    if max_age is not None:
+        rule["max_age"] = None if max_age == "forever" else parse_duration(max_age)
+    return rule

@@ -1,0 +1,120 @@
+"""Google's own clients and test suites, unchanged, against `tabletdb serve`."""
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import uuid
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from google.longrunning import operations_pb2
+
+from tests.interop import downloads
+from tests.interop.clients.tour import LARGE, ROWS
+from tests.interop.raw import INSTANCES, Api
+
+TOURS = [
+    pytest.param(lambda _: [sys.executable, downloads.CLIENTS / "tour.py", "data"], id="python"),
+    pytest.param(lambda _: [sys.executable, downloads.CLIENTS / "tour.py", "classic"], id="python-classic"),
+    pytest.param(downloads.go_tour, id="go", marks=pytest.mark.slow),
+    pytest.param(downloads.java_tour, id="java", marks=pytest.mark.slow),
+    pytest.param(downloads.node_tour, id="node", marks=pytest.mark.slow),
+]
+
+# The rest want SQL, views, IAM, change streams, sessions, encryption at rest or other cloud services, or
+# (LargeReadsWritesAndScans) a larger row than the client accepts under BIGTABLE_EMULATOR_HOST.
+GO_TESTS = [
+    "AdminBackup",
+    "AdminCopyBackup",
+    "AdminCreateInstance",
+    "AdminUpdateInstanceAndSyncClusters",
+    "Aggregates",
+    "Autoscaling",
+    "FullReadStats",
+    "Granularity",
+    "HighlyConcurrentReadsAndWrites",
+    "InstanceAdminClient_CreateAppProfile",
+    "InstanceAdminClient_UpdateAppProfile",
+    "InstanceUpdate",
+    "NodeScalingFactor",
+    "NoopMetricsProvider",
+    "Pinger",
+    "Presidents",
+    "SampleRowKeys",
+    "TableDeletionProtection",
+    "UpdateFamilyValueType",
+]
+
+
+def run(server, *command, **options):
+    cloud = ("GOOGLE_", "GCLOUD_", "BIGTABLE_", "PYTEST_", "PYTHONPATH")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(cloud)}
+    environment["BIGTABLE_EMULATOR_HOST"] = server.address
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600, **options)
+    assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-4000:]
+    return result.stdout
+
+
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("tour", TOURS)
+def test_a_client_creates_writes_filters_increments_and_scans(server, tour, tmp_path):
+    instance = f"i-{uuid.uuid4().hex[:8]}"
+    printed = run(server, *tour(tmp_path), instance)
+
+    rows = sorted({**ROWS, b"m-large": LARGE, b"z-counter": (12).to_bytes(8)}.items())
+    digest = hashlib.sha256(b"".join(key + value for key, value in rows)).hexdigest()
+    assert printed.splitlines() == [
+        "counter 12",
+        "filtered c0990,d0991,e0992",
+        f"scanned 1002 {digest}",
+        "samples g,n,t",
+    ]
+    api = Api(server.address, f"projects/tour/instances/{instance}")
+    with api.channel:
+        stored = api.rows(table_name=f"{api.instance}/tables/tour")
+    assert [(key, cells[0].value) for key, cells in stored] == rows
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_googles_python_system_tests(server, tmp_path):
+    python, source = downloads.python_suite()
+    files = ["data", "v2_client/test_data_api.py", "v2_client/test_table_admin.py"]
+    report = tmp_path / "report.xml"
+    # The archive lies inside this repository, whose settings and conftest.py must not reach it.
+    apart = ["-c", os.devnull, "--rootdir=.", "--confcutdir=.", "-p", "no:cacheprovider"]
+    paths = [f"tests/system/{file}" for file in files]
+    run(server, python, "-m", "pytest", "-q", *apart, f"--junitxml={report}", *paths, cwd=source)
+    outcomes = Counter(case.find("skipped") is None for case in ElementTree.parse(report).iter("testcase"))
+    assert outcomes[True] == 142
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_googles_go_integration_tests(server):
+    """In production mode they start no emulator of their own, and BIGTABLE_EMULATOR_HOST sends every call to us."""
+    project = f"go-{uuid.uuid4().hex[:8]}"
+    api = Api(server.address, f"projects/{project}/instances/instance")
+    flags = ["-it.use-prod", f"-it.project={project}", "-it.instance=instance", "-it.cluster=cluster"]
+    selection = f"-test.run=^TestIntegration_({'|'.join(GO_TESTS)})$"
+    with api.channel:
+        creation = {"parent": f"projects/{project}", "instance_id": "instance", "clusters": {"cluster": {}}}
+        api.admin("CreateInstance", service=INSTANCES, **creation)
+        printed = run(
+            server, downloads.go_module() / "integration.test", "-test.v", "-test.parallel=8", selection, *flags
+        )
+        listing = operations_pb2.ListOperationsRequest(name=f"projects/{project}")
+        operations = operations_pb2.OperationsStub(api.channel).ListOperations(listing).operations
+    assert sorted(re.findall(r"^--- PASS: TestIntegration_(\w+)", printed, re.MULTILINE)) == sorted(GO_TESTS)
+    assert any("/backups/mybackup-" in operation.name for operation in operations)
+
+
+def test_the_documented_examples_run(server, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/google-clients.md").read_text()
+    script, suite = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert run(server, sys.executable, "-c", script) == "b'Hello'\n"
+    run(server, sys.executable, "-c", f"{suite}\ntest_a_new_table_is_empty(None)")
