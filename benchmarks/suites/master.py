@@ -115,10 +115,10 @@ class _WatchedStore(DirectoryStore):
 
 
 async def _measure(options, servers, tablets):
-    store, fleet = _WatchedStore(options.directory / "store"), _Fleet(servers)
+    store, registry = _WatchedStore(options.directory / "store"), _Fleet(servers)
     store.probe()
     progress(f"writing METADATA for {tablets:,} tablets")
-    await _populate(store, options.directory / "first", list(fleet.members.values()), tablets)
+    await _populate(store, options.directory / "first", list(registry.members.values()), tablets)
     gc.collect()
     gc.freeze()
     process = MasterProcess(
@@ -126,8 +126,8 @@ async def _measure(options, servers, tablets):
         address="master:8085",
         store=store,
         cache=options.directory / "second",
-        locks=fleet,
-        network=fleet,
+        locks=registry,
+        network=registry,
         clock=SystemClock(),
         settings=Settings(),
     )
@@ -135,16 +135,16 @@ async def _measure(options, servers, tablets):
     started, cpu_started = time.perf_counter(), time.process_time()
 
     async def observe():
-        await fleet.told.until(fleet.has_told_all)
+        await registry.told.until(registry.has_told_all)
         figures.update(takeover=[time.perf_counter() - started], takeover_cpu=[time.process_time() - cpu_started])
-        if (held := sum(map(len, fleet.held.values()))) != tablets:
+        if (held := sum(map(len, registry.held.values()))) != tablets:
             raise AssertionError(f"the servers were given {held} tablets of {tablets}")
         progress("idling")
         await asyncio.sleep(3)
         figures.update(await _idle(max(1, IDLE_SECONDS * options.scale)))
         figures.update(find=[await _time_find(process, tablets)])
         for _ in range(options.rounds):
-            for name, seconds in (await _lose_a_server(fleet, store)).items():
+            for name, seconds in (await _lose_a_server(registry, store)).items():
                 figures.setdefault(name, []).append(seconds)
 
     await run_together(process.run(lambda: figures.update(answers=[time.perf_counter() - started])), observe())
@@ -205,12 +205,12 @@ async def _time_find(process, tablets):
     return time.perf_counter() - started
 
 
-async def _lose_a_server(fleet, store):
+async def _lose_a_server(registry, store):
     """Seconds until its tablets have all been sent elsewhere: from the end of its lease, and from its death."""
     died_at = time.perf_counter()
-    address, member = fleet.members.popitem()
-    fleet.orphans = set(fleet.held.pop(address))
-    await fleet.told.until(lambda: not fleet.orphans)
+    address, member = registry.members.popitem()
+    registry.orphans = set(registry.held.pop(address))
+    await registry.told.until(lambda: not registry.orphans)
     now, (fenced_at, cpu_when_fenced) = time.perf_counter(), store.deleted_at[permit_path(member.id)]
     return {
         "planning": now - fenced_at - LEASE_SECONDS,

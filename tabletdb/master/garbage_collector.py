@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tabletdb.master.metadata.catalog import Catalog, Change
 from tabletdb.master.metadata.losses import unissued_files
 from tabletdb.master.metadata.metadata import Metadata
-from tabletdb.master.servers.registry import Fleet
+from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.names import METADATA_TABLET
@@ -54,13 +54,13 @@ class _LogNeed(NamedTuple):
         return segment >= self.floor or any(segment in stretch for stretch in self.stretches)
 
 
-class Collector:
-    def __init__(self, metadata: Metadata, fleet: Fleet, store: Store, clock: Clock) -> None:
+class GarbageCollector:
+    def __init__(self, metadata: Metadata, registry: ServerRegistry, store: Store, clock: Clock) -> None:
         # Directories that a restore is filling. If this master ends, so does the restore.
         self.importing: set[int] = set()
         self._metadata = metadata
         self._catalog = metadata.catalog
-        self._fleet = fleet
+        self._registry = registry
         self._store = store
         self._clock = clock
         self._superseded: set[str] = set()
@@ -144,7 +144,11 @@ class Collector:
         for tablet in (self._metadata.root.metadata, *self._catalog.tablets.values()):
             pointers[tablet.log.server].append(tablet.log)
         # A live server also reports what the tablets that it is still loading will point to.
-        floors = {link.id: link.report.log_floor for link in self._fleet.links.values() if link.report}
+        floors = {
+            heartbeat.id: heartbeat.report.log_floor
+            for heartbeat in self._registry.heartbeats.values()
+            if heartbeat.report
+        }
         floors[self._metadata.root.metadata.owner] = self._metadata.root.metadata.log.segment
         needs = {server: _LogNeed.of(floor, pointers.get(server, [])) for server, floor in floors.items()}
         unneeded = [server for server in self._catalog.servers.values() if server.fenced and server.id not in pointers]
@@ -157,7 +161,7 @@ class Collector:
         for record in unneeded:
             await self._delete([layout.permit_path(record.id), *await self._list(layout.log_directory(record.id))])
         # A record stays while the lock service lists its server, or the server would be admitted again.
-        listed = self._fleet.listed
+        listed = self._registry.listed
         if forgotten := [record for record in unneeded if listed is not None and record.id not in listed]:
             await self._metadata.update(lambda _: Change(delete=list(forgotten)))
 
@@ -165,9 +169,9 @@ class Collector:
         """Those of processes that ended before any master heard of them, once two sweeps have met them."""
         servers = {path.split("/")[1] for path in await self._list(layout.LOGS) if path.count("/") == 2}
         unknown = servers - self._catalog.servers.keys() - {self._metadata.root.metadata.owner}
-        if self._fleet.listed is not None:
+        if self._registry.listed is not None:
             for server in sorted(unknown & self._unknown_logs):
-                await self._fleet.fence(server, "it never announced itself")
+                await self._registry.fence(server, "it never announced itself")
         self._unknown_logs = unknown
 
     async def _list(self, directory: str) -> list[str]:

@@ -12,13 +12,13 @@ from tabletdb.master.admin.admin import Admin
 from tabletdb.master.admin.backups import Backups
 from tabletdb.master.assignment import capacity
 from tabletdb.master.assignment.operations import Operations
-from tabletdb.master.assignment.scheduler import Steward
-from tabletdb.master.garbage_collector import Collector
+from tabletdb.master.assignment.scheduler import Scheduler
+from tabletdb.master.garbage_collector import GarbageCollector
 from tabletdb.master.metadata.catalog import Catalog, Change
 from tabletdb.master.metadata.clock_record import record_clock
 from tabletdb.master.metadata.metadata import Metadata
 from tabletdb.master.metadata.transitions import Commits
-from tabletdb.master.servers.registry import Fleet
+from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.master.settings import Settings
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -49,12 +49,12 @@ class Master:
         root = pb.RootRecord(cluster=cluster, address=address)
         self.metadata = Metadata(store, permit, cache, clock, root, settings.segment_bytes)
         self.catalog = self.metadata.catalog
-        self.fleet = Fleet(self.metadata, store, locks, network, clock, settings)
-        self.collector = Collector(self.metadata, self.fleet, store, clock)
-        operations = Operations(self.metadata, self.fleet)
-        self._steward = Steward(self.metadata, self.fleet, operations, clock, settings)
+        self.registry = ServerRegistry(self.metadata, store, locks, network, clock, settings)
+        self.collector = GarbageCollector(self.metadata, self.registry, store, clock)
+        operations = Operations(self.metadata, self.registry)
+        self._scheduler = Scheduler(self.metadata, self.registry, operations, clock, settings)
         backups = Backups(self.metadata, operations, self.collector, clock)
-        self._admin = Admin(self.metadata, self.fleet, operations, self._steward, backups, store, clock)
+        self._admin = Admin(self.metadata, self.registry, operations, self._scheduler, backups, store, clock)
         self._permit = permit
         self._locks = locks
         self._clock = clock
@@ -101,9 +101,9 @@ class Master:
         if predecessor := self.metadata.predecessor:
             await self.metadata.update(lambda _: Change([pb.Server(id=predecessor, fenced=True)]))
         await run_together(
-            self.fleet.run(),
-            self.fleet.record_log_reach(),
-            self._steward.run(),
+            self.registry.run(),
+            self.registry.record_log_reach(),
+            self._scheduler.run(),
             self.collector.run(),
             record_clock(self.metadata, self._clock),
         )
@@ -118,11 +118,12 @@ class Master:
 
         def decide(catalog: Catalog) -> Change:
             releases = any(
-                proposal.kind in (pb.Proposal.RELEASED, pb.Proposal.ABANDONED) for proposal in request.proposals
+                tablet_commit.kind in (pb.TabletCommit.RELEASED, pb.TabletCommit.ABANDONED)
+                for tablet_commit in request.tablet_commits
             )
-            room = capacity.room_for_tables(catalog, self.fleet.limits()) if releases else {}
+            room = capacity.room_for_tables(catalog, self.registry.limits()) if releases else {}
             commits = Commits(catalog, request.server, room, self._clock.now_us())
-            response.committed.extend([commits.judge(proposal) for proposal in request.proposals])
+            response.committed.extend([commits.judge(tablet_commit) for tablet_commit in request.tablet_commits])
             return commits.change()
 
         await self.metadata.update(decide)
@@ -134,9 +135,9 @@ class Master:
         except NotFound:
             await self._permit.confirm()
             raise
-        self._steward.use(table)
-        tablets = [views.location(self.fleet, tablet) for tablet in self.catalog.tablets_of(table.id)]
-        return pb.Locations(table=table, tablets=tablets, servers=self.fleet.peers)
+        self._scheduler.use(table)
+        tablets = [views.location(self.registry, tablet) for tablet in self.catalog.tablets_of(table.id)]
+        return pb.Locations(table=table, tablets=tablets, servers=self.registry.peers)
 
     async def _read_metadata(self, _: pb.Empty) -> pb.Resources:
         return views.metadata_rows(self.catalog)

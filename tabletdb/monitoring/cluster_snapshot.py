@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tabletdb.master.admin import views
 from tabletdb.master.metadata.catalog import Catalog
-from tabletdb.master.servers.heartbeat import Link
-from tabletdb.master.servers.registry import Fleet
+from tabletdb.master.servers.heartbeat import Heartbeat
+from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.monitoring import heat
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.names import TableName
@@ -53,7 +53,7 @@ class Event(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class ClusterSnapshot:
     # Of this survey and those before it that the histories cover, newest first.
     times_us: list[int] = field(default_factory=list)
     servers: list[ServerSeen] = field(default_factory=list)
@@ -63,9 +63,14 @@ class Survey:
     events: list[Event] = field(default_factory=list)
 
 
-async def take_survey(catalog: Catalog, fleet: Fleet, previous: Survey, now_us: int) -> Survey:
+async def take_cluster_snapshot(
+    catalog: Catalog, registry: ServerRegistry, previous: ClusterSnapshot, now_us: int
+) -> ClusterSnapshot:
     """Yields to the loop often, so tables may be seen at slightly different moments."""
-    servers = [ServerSeen(views.server_info(catalog, link), _state_of(catalog, link)) for link in fleet.links.values()]
+    servers = [
+        ServerSeen(views.server_info(catalog, heartbeat), _state_of(catalog, heartbeat))
+        for heartbeat in registry.heartbeats.values()
+    ]
     tables: dict[int, TableSeen] = {}
     states: Counter[str] = Counter()
     events = set(previous.events)
@@ -80,14 +85,14 @@ async def take_survey(catalog: Catalog, fleet: Fleet, previous: Survey, now_us: 
         for index, (record, history) in enumerate(zip(records, histories, strict=True)):
             if index % _TABLETS_PER_SLICE == 0:
                 await asyncio.sleep(0)
-            tablets.append(seen := _see(fleet, record, history, is_snapshot))
+            tablets.append(seen := _see(registry, record, history, is_snapshot))
             states[seen.state] += 1
             if known.get(record.id) is not record:
                 events.update(_events_of(table, record))
             if len(events) > _EVENTS_PER_SORT:
                 events = set(latest(events))
         tables[table.id] = TableSeen(table.name, tablets)
-    return Survey(
+    return ClusterSnapshot(
         [now_us, *previous.times_us][: heat.SAMPLES],
         sorted(servers, key=lambda server: server.info.address),
         tables,
@@ -107,8 +112,8 @@ def latest(events: Iterable[Event]) -> list[Event]:
     return kept
 
 
-def _see(fleet: Fleet, record: pb.Tablet, history: heat.History, is_snapshot: bool) -> TabletSeen:
-    info = views.tablet_info(fleet, record)
+def _see(registry: ServerRegistry, record: pb.Tablet, history: heat.History, is_snapshot: bool) -> TabletSeen:
+    info = views.tablet_info(registry, record)
     return TabletSeen(
         record,
         record.start,
@@ -129,7 +134,7 @@ def _events_of(table: pb.Table, record: pb.Tablet) -> Iterator[Event]:
             yield Event(event.time_us, event.kind, table.name, event.detail)
 
 
-def _state_of(catalog: Catalog, link: Link) -> str:
-    if not link.answers:
+def _state_of(catalog: Catalog, heartbeat: Heartbeat) -> str:
+    if not heartbeat.answers:
         return "silent"
-    return "leaving" if link.leaving else "drained" if link.address in catalog.cluster.drained else "serving"
+    return "leaving" if heartbeat.leaving else "drained" if heartbeat.address in catalog.cluster.drained else "serving"

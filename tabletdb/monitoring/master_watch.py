@@ -12,7 +12,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from tabletdb.master.process import MasterProcess
-from tabletdb.monitoring.cluster_snapshot import Survey, take_survey
+from tabletdb.monitoring.cluster_snapshot import ClusterSnapshot, take_cluster_snapshot
 from tabletdb.monitoring.metrics import counter, gauge, labelled
 from tabletdb.monitoring.port import Request, Response
 from tabletdb.monitoring.site import Page, rendered
@@ -38,7 +38,7 @@ class MasterWatch:
         self._process = process
         self._address = address
         self._clock = clock
-        self._survey = Survey()
+        self._cluster_snapshot = ClusterSnapshot()
 
     @property
     def knows_tokens(self) -> bool:
@@ -51,11 +51,13 @@ class MasterWatch:
     async def run(self) -> None:
         while True:
             if not (master := self._process.master):
-                self._survey = Survey()
+                self._cluster_snapshot = ClusterSnapshot()
                 await asyncio.sleep(0.2)
                 continue
             try:
-                self._survey = await take_survey(master.catalog, master.fleet, self._survey, self._clock.now_us())
+                self._cluster_snapshot = await take_cluster_snapshot(
+                    master.catalog, master.registry, self._cluster_snapshot, self._clock.now_us()
+                )
             except Exception:
                 # Being unable to show the cluster is no reason to stop running it.
                 _logger.exception("could not survey the cluster")
@@ -66,24 +68,24 @@ class MasterWatch:
         heading = {"master": self._address, "leading": self._process.master is not None}
 
         def encode() -> bytes:
-            status = heading | describe(self._survey, request.query.get("find", ""))
+            status = heading | describe(self._cluster_snapshot, request.query.get("find", ""))
             # Piece by piece, since json.dumps would hold the GIL throughout.
             return "".join(json.JSONEncoder(separators=(",", ":")).iterencode(status)).encode()
 
         return await rendered(encode, "application/json")
 
     def metrics(self) -> Iterator[Metric]:
-        leads, survey = self._process.master is not None, self._survey
+        leads, cluster_snapshot = self._process.master is not None, self._cluster_snapshot
         yield gauge("master_leading", "1 on the master that leads, 0 on a standby.", leads)
         yield counter("fenced_servers", "Tablet servers fenced while they had tablets.", measures.totals.fenced_servers)
         yield labelled(CounterMetricFamily, "tablet_events", "What befell tablets.", "kind", measures.tablet_events)
-        if leads and survey.times_us:
-            server_states = Counter(server.state for server in survey.servers)
+        if leads and cluster_snapshot.times_us:
+            server_states = Counter(server.state for server in cluster_snapshot.servers)
             servers = {state: server_states[state] for state in _SERVER_STATES}
-            tablets = {state: survey.tablet_states[state] for state in _TABLET_STATES}
+            tablets = {state: cluster_snapshot.tablet_states[state] for state in _TABLET_STATES}
             yield labelled(GaugeMetricFamily, "servers", "The cluster's tablet servers.", "state", servers)
             yield labelled(GaugeMetricFamily, "tablets", "The cluster's tablets.", "state", tablets)
-            yield gauge("tables", "The cluster's tables and snapshots.", len(survey.tables))
+            yield gauge("tables", "The cluster's tables and snapshots.", len(cluster_snapshot.tables))
 
 
 def _file(name: str, content_type: str) -> Page:

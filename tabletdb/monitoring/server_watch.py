@@ -11,7 +11,7 @@ from tabletdb.monitoring.site import Page
 from tabletdb.protocol import measures
 from tabletdb.protocol.measures import totals
 from tabletdb.tabletserver.server import TabletServer
-from tabletdb.tabletserver.tablets.lifecycle import Hosted
+from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 
 
 class ServerWatch:
@@ -34,8 +34,8 @@ class ServerWatch:
     def metrics(self) -> Iterator[Metric]:
         server = self._server
         states = dict.fromkeys(["serving", "loading", "releasing", "failed"], 0)
-        for hosted in server.hosted.values():
-            states[_state_of(hosted)] += 1
+        for lifecycle in server.lifecycles.values():
+            states[_state_of(lifecycle)] += 1
         yield labelled(GaugeMetricFamily, "server_tablets", "Tablets assigned to this server.", "state", states)
         yield counter("read_rows", "Rows returned by reads.", totals.read_rows)
         yield counter("read_bytes", "Bytes of rows returned by reads.", totals.read_bytes)
@@ -49,7 +49,7 @@ class ServerWatch:
         yield labelled(CounterMetricFamily, "refusals", "Calls turned away.", "reason", measures.refusals)
 
 
-def _state_of(hosted: Hosted) -> str:
-    if hosted.ended or hosted.record.HasField("plan"):
+def _state_of(lifecycle: TabletLifecycle) -> str:
+    if lifecycle.ended or lifecycle.record.HasField("plan"):
         return "releasing"
-    return "serving" if hosted.serving else "failed" if hosted.error else "loading"
+    return "serving" if lifecycle.serving else "failed" if lifecycle.error else "loading"

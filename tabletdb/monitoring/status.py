@@ -1,4 +1,4 @@
-"""A survey as the status page reads it. Its size is bounded however many tables and tablets there are."""
+"""A cluster snapshot as the status page reads it. Its size is bounded however many tables and tablets there are."""
 
 import math
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tabletdb.monitoring import heat
-from tabletdb.monitoring.cluster_snapshot import ServerSeen, Survey, TableSeen, TabletSeen
+from tabletdb.monitoring.cluster_snapshot import ClusterSnapshot, ServerSeen, TableSeen, TabletSeen
 from tabletdb.monitoring.logs import one_line
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.text import show
@@ -21,11 +21,13 @@ _KEY_BYTES = 64
 Json = dict[str, Any]
 
 
-def describe(survey: Survey, find: str) -> Json:
+def describe(cluster_snapshot: ClusterSnapshot, find: str) -> Json:
     """Of the tables whose names hold `find`, the busiest and then the largest are drawn."""
-    labels = _labels([table.name for table in survey.tables.values()] + [event.table for event in survey.events])
-    totals = {table.name: _totals(table.tablets) for table in survey.tables.values()}
-    found = [table for table in survey.tables.values() if find.lower() in labels[table.name].lower()]
+    labels = _labels(
+        [table.name for table in cluster_snapshot.tables.values()] + [event.table for event in cluster_snapshot.events]
+    )
+    totals = {table.name: _totals(table.tablets) for table in cluster_snapshot.tables.values()}
+    found = [table for table in cluster_snapshot.tables.values() if find.lower() in labels[table.name].lower()]
 
     def rank(table: TableSeen) -> tuple[bool, float, int]:
         total = totals[table.name]
@@ -34,24 +36,26 @@ def describe(survey: Survey, find: str) -> Json:
     drawn = sorted(sorted(found, key=rank, reverse=True)[:MAX_TABLES], key=lambda table: labels[table.name])
     wide = sum(len(table.tablets) > _FEWEST_COLUMNS for table in drawn)
     most = min(MAX_COLUMNS, _FEWEST_COLUMNS * MAX_TABLES // (wide or 1))
-    failed = [(table, seen) for table in survey.tables.values() for seen in table.tablets if seen.state == "failed"]
+    failed = [
+        (table, seen) for table in cluster_snapshot.tables.values() for seen in table.tablets if seen.state == "failed"
+    ]
     return {
-        "times": [time_us // 1000 for time_us in survey.times_us],
+        "times": [time_us // 1000 for time_us in cluster_snapshot.times_us],
         "totals": {
-            "tables": len(survey.tables),
+            "tables": len(cluster_snapshot.tables),
             **{key: sum(total[key] for total in totals.values()) for key in ("tablets", "bytes", "reads", "writes")},
         },
-        "states": survey.tablet_states,
+        "states": cluster_snapshot.tablet_states,
         "problems": [
             f"Tablet {seen.record.id} of {labels[table.name]} cannot be loaded: {one_line(seen.error[:500])}"
             for table, seen in failed[:_MAX_PROBLEMS]
         ],
-        "servers": [_server(server) for server in survey.servers],
+        "servers": [_server(server) for server in cluster_snapshot.servers],
         "found": len(found),
         "tables": [{"name": labels[t.name], **totals[t.name], "columns": _columns(t.tablets, most)} for t in drawn],
         "events": [
             {"time": time_us // 1000, "kind": kind, "table": labels[table], "detail": one_line(detail)}
-            for time_us, kind, table, detail in survey.events
+            for time_us, kind, table, detail in cluster_snapshot.events
         ],
     }
 

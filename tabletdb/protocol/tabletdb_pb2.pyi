@@ -864,7 +864,7 @@ class Assignment(_message.Message):
     def __init__(self, cluster: _Optional[str] = ..., server: _Optional[str] = ..., master_address: _Optional[str] = ..., generation: _Optional[int] = ..., version: _Optional[int] = ..., whole: _Optional[bool] = ..., tablets: _Optional[_Iterable[_Union[Tablet, _Mapping]]] = ..., tables: _Optional[_Iterable[_Union[Table, _Mapping]]] = ..., peers: _Optional[_Iterable[str]] = ..., split_bytes: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ...) -> None: ...
 
 class TabletReport(_message.Message):
-    __slots__ = ("id", "epoch", "serving", "error", "schema_version", "bytes", "reads_per_second", "writes_per_second", "size_middle", "load_middle", "worn", "sequence", "fails_here")
+    __slots__ = ("id", "epoch", "serving", "error", "schema_version", "bytes", "reads_per_second", "writes_per_second", "size_middle", "load_middle", "needs_reload", "sequence", "fails_here")
     ID_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     SERVING_FIELD_NUMBER: _ClassVar[int]
@@ -875,7 +875,7 @@ class TabletReport(_message.Message):
     WRITES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     SIZE_MIDDLE_FIELD_NUMBER: _ClassVar[int]
     LOAD_MIDDLE_FIELD_NUMBER: _ClassVar[int]
-    WORN_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_RELOAD_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     FAILS_HERE_FIELD_NUMBER: _ClassVar[int]
     id: int
@@ -888,10 +888,10 @@ class TabletReport(_message.Message):
     writes_per_second: float
     size_middle: bytes
     load_middle: bytes
-    worn: bool
+    needs_reload: bool
     sequence: int
     fails_here: bool
-    def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., worn: _Optional[bool] = ..., sequence: _Optional[int] = ..., fails_here: _Optional[bool] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., needs_reload: _Optional[bool] = ..., sequence: _Optional[int] = ..., fails_here: _Optional[bool] = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("generation", "version", "tablets", "pid", "log_floor", "log_bytes", "leaving", "another_server", "lease_age_seconds", "clock", "log_segments", "tablet_limit", "load_failure_age_seconds")
@@ -972,18 +972,18 @@ class MaintainResponse(_message.Message):
     copied_bytes: int
     def __init__(self, problems: _Optional[_Mapping[str, str]] = ..., copied_files: _Optional[int] = ..., copied_bytes: _Optional[int] = ...) -> None: ...
 
-class Proposal(_message.Message):
+class TabletCommit(_message.Message):
     __slots__ = ("kind", "tablet", "epoch", "checkpoint", "segment", "reason", "sequence")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
-        CHECKPOINT: _ClassVar[Proposal.Kind]
-        LOADED: _ClassVar[Proposal.Kind]
-        RELEASED: _ClassVar[Proposal.Kind]
-        ABANDONED: _ClassVar[Proposal.Kind]
-    CHECKPOINT: Proposal.Kind
-    LOADED: Proposal.Kind
-    RELEASED: Proposal.Kind
-    ABANDONED: Proposal.Kind
+        CHECKPOINT: _ClassVar[TabletCommit.Kind]
+        LOADED: _ClassVar[TabletCommit.Kind]
+        RELEASED: _ClassVar[TabletCommit.Kind]
+        ABANDONED: _ClassVar[TabletCommit.Kind]
+    CHECKPOINT: TabletCommit.Kind
+    LOADED: TabletCommit.Kind
+    RELEASED: TabletCommit.Kind
+    ABANDONED: TabletCommit.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     TABLET_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
@@ -991,22 +991,22 @@ class Proposal(_message.Message):
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
-    kind: Proposal.Kind
+    kind: TabletCommit.Kind
     tablet: int
     epoch: int
     checkpoint: Checkpoint
     segment: int
     reason: str
     sequence: int
-    def __init__(self, kind: _Optional[_Union[Proposal.Kind, str]] = ..., tablet: _Optional[int] = ..., epoch: _Optional[int] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., segment: _Optional[int] = ..., reason: _Optional[str] = ..., sequence: _Optional[int] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[TabletCommit.Kind, str]] = ..., tablet: _Optional[int] = ..., epoch: _Optional[int] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., segment: _Optional[int] = ..., reason: _Optional[str] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class CommitRequest(_message.Message):
-    __slots__ = ("server", "proposals")
+    __slots__ = ("server", "tablet_commits")
     SERVER_FIELD_NUMBER: _ClassVar[int]
-    PROPOSALS_FIELD_NUMBER: _ClassVar[int]
+    TABLET_COMMITS_FIELD_NUMBER: _ClassVar[int]
     server: str
-    proposals: _containers.RepeatedCompositeFieldContainer[Proposal]
-    def __init__(self, server: _Optional[str] = ..., proposals: _Optional[_Iterable[_Union[Proposal, _Mapping]]] = ...) -> None: ...
+    tablet_commits: _containers.RepeatedCompositeFieldContainer[TabletCommit]
+    def __init__(self, server: _Optional[str] = ..., tablet_commits: _Optional[_Iterable[_Union[TabletCommit, _Mapping]]] = ...) -> None: ...
 
 class CommitResponse(_message.Message):
     __slots__ = ("committed",)

@@ -16,7 +16,7 @@ _RETRY_SECONDS = 0.1
 _logger = logging.getLogger(__name__)
 
 
-class MasterLink:
+class MasterClient:
     def __init__(self, server: str, network: Network, clock: Clock) -> None:
         self.committed_at = -math.inf
         self._server = server
@@ -26,8 +26,8 @@ class MasterLink:
         self._generation = 0
         self._heard_at = -math.inf
         self._replaced = Signal()
-        self._proposals: list[tuple[pb.Proposal, asyncio.Future[None]]] = []
-        self._proposed = Signal()
+        self._waiting: list[tuple[pb.TabletCommit, asyncio.Future[None]]] = []
+        self._added = Signal()
 
     @property
     def silent_seconds(self) -> float:
@@ -64,19 +64,21 @@ class MasterLink:
 
         return await run_together(self._network.request(self._address, method, request, timeout), until_replaced())
 
-    async def commit(self, proposal: pb.Proposal) -> None:
+    async def commit(self, tablet_commit: pb.TabletCommit) -> None:
         """Return once the master has committed it. If it never will, the next assignment ends the caller."""
         committed = asyncio.get_running_loop().create_future()
-        self._proposals.append((proposal, committed))
-        self._proposed.notify()
+        self._waiting.append((tablet_commit, committed))
+        self._added.notify()
         await committed
         self.committed_at = self._clock.monotonic()
 
     async def send_commits(self) -> None:
         while True:
-            await self._proposed.until(lambda: self._proposals)
-            batch, self._proposals = [entry for entry in self._proposals if not entry[1].done()], []
-            request = pb.CommitRequest(server=self._server, proposals=[proposal for proposal, _ in batch])
+            await self._added.until(lambda: self._waiting)
+            batch, self._waiting = [entry for entry in self._waiting if not entry[1].done()], []
+            request = pb.CommitRequest(
+                server=self._server, tablet_commits=[tablet_commit for tablet_commit, _ in batch]
+            )
             try:
                 answers = (await self.ask_once("Commit", request, _COMMIT_TIMEOUT_SECONDS)).committed
             except TabletDBError as error:
@@ -86,6 +88,6 @@ class MasterLink:
                 if answer and not committed.done():
                     committed.set_result(None)
             if unanswered := [entry for entry in batch if not entry[1].done()]:
-                self._proposals += unanswered
+                self._waiting += unanswered
                 if not any(answers):
                     await self._replaced.wait(_RETRY_SECONDS)

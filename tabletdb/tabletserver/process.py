@@ -10,7 +10,7 @@ from tabletdb.lock.service import LockService, Member
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.tasks import run_together
 from tabletdb.tabletserver.frontend.bigtable import google_handlers
-from tabletdb.tabletserver.frontend.dispatcher import Door
+from tabletdb.tabletserver.frontend.dispatcher import RightsCheck
 from tabletdb.tabletserver.frontend.line_port import LinePort
 from tabletdb.tabletserver.frontend.native import Service, admit_and_answer
 from tabletdb.tabletserver.server import TabletServer
@@ -31,7 +31,7 @@ async def run_tablet_server(
     """Returns after `stop`. Raises Fenced if it must be started again."""
     service = Service(server, lines, clock)
     google = google_handlers(service.router, server, clock)
-    listener.add_generic_rpc_handlers([Door([*service.handlers(), *google], server)])
+    listener.add_generic_rpc_handlers([RightsCheck([*service.handlers(), *google], server)])
     await lines.serve(partial(admit_and_answer, server), server.admission.scans)
     await listener.start()
 

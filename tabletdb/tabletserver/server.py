@@ -22,17 +22,17 @@ from tabletdb.storage.fencing import LEASE_SECONDS, Permit
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.load import Loader
 from tabletdb.storage.stores.store import Store
-from tabletdb.tabletserver.flow_control.backpressure import Upkeep
+from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
 from tabletdb.tabletserver.frontend.admission import Admission
 from tabletdb.tabletserver.frontend.locator import Locator
 from tabletdb.tabletserver.frontend.rights import handle_for, permit_call
-from tabletdb.tabletserver.master_client import MasterLink
+from tabletdb.tabletserver.master_client import MasterClient
 from tabletdb.tabletserver.read.metadata_view import metadata_view
 from tabletdb.tabletserver.read.pages import read_page
 from tabletdb.tabletserver.settings import Settings
 from tabletdb.tabletserver.tablets.calls import TabletCalls
-from tabletdb.tabletserver.tablets.lifecycle import Host, Hosted
+from tabletdb.tabletserver.tablets.lifecycle import Host, TabletLifecycle
 from tabletdb.tabletserver.tablets.maintenance import maintain_files, maintain_tablet
 from tabletdb.tabletserver.tablets.reports import Reporter
 
@@ -61,8 +61,8 @@ class TabletServer:
         self.admission = Admission(settings)
         self.id = permit.server
         self.address = address
-        self.hosted: dict[int, Hosted] = {}
-        self.master = MasterLink(self.id, network, clock)
+        self.lifecycles: dict[int, TabletLifecycle] = {}
+        self.master = MasterClient(self.id, network, clock)
         self.local_network = _ShortCircuit(self, network)
         self._cluster = cluster
         self._permit = permit
@@ -73,13 +73,13 @@ class TabletServer:
         slots = asyncio.Semaphore(_PARALLEL_CHECKPOINTS)
         small_calls = CallRate(clock.monotonic())
         self._host = Host(log, loader, self.master, clock, settings, slots, asyncio.Lock(), small_calls)
-        self._upkeep = Upkeep(store, self._host, self.hosted)
-        self._calls = TabletCalls(permit, self._upkeep, clock, small_calls)
+        self._backpressure = Backpressure(store, self._host, self.lifecycles)
+        self._calls = TabletCalls(permit, self._backpressure, clock, small_calls)
         self._locator = Locator(address, self.master, self.local_network, clock)
         self._reporter = Reporter(clock)
         self._version = self._peers_version = (0, 0)
         self._schemas: dict[int, Schema] = {}
-        self._tasks: dict[Hosted, asyncio.Task[None]] = {}
+        self._tasks: dict[TabletLifecycle, asyncio.Task[None]] = {}
         self._crash: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._assigned = Signal()
         self.leaving = False
@@ -87,7 +87,7 @@ class TabletServer:
 
     @property
     def log_bytes(self) -> int:
-        return self._upkeep.log_bytes()
+        return self._backpressure.log_bytes()
 
     @property
     def memtable_bytes(self) -> int:
@@ -95,15 +95,15 @@ class TabletServer:
 
     async def run(self) -> None:
         """Serve until cancelled. Raises Fenced when this start must end."""
-        upkeep = self._upkeep
+        backpressure = self._backpressure
         try:
             await run_together(
                 self._permit.keep(),
                 self._host.log.run(),
                 self.master.send_commits(),
-                upkeep.watch_free_space(),
-                upkeep.relieve_pressure(),
-                upkeep.clear_up(),
+                backpressure.watch_free_space(),
+                backpressure.relieve_pressure(),
+                backpressure.clear_up(),
                 self._until_crash(),
             )
         finally:
@@ -116,16 +116,16 @@ class TabletServer:
         deadline = self._clock.monotonic() + _LEAVE_SECONDS
         while self._clock.monotonic() < deadline:
             silent_seconds = self.master.silent_seconds
-            if self.hosted and silent_seconds > _LEAVE_WITHOUT_MASTER_SECONDS:
+            if self.lifecycles and silent_seconds > _LEAVE_WITHOUT_MASTER_SECONDS:
                 return
-            if not self.hosted and (self._leaving_reported or silent_seconds > 1):
+            if not self.lifecycles and (self._leaving_reported or silent_seconds > 1):
                 return
             await self._assigned.wait(0.1)
 
     def can_read_at_once(self, tablet: int) -> bool:
         """Only a forecast: a read checks the lease for itself."""
-        hosted = self.hosted.get(tablet)
-        return hosted is not None and hosted.serving and self._permit.age_seconds < LEASE_SECONDS / 2
+        lifecycle = self.lifecycles.get(tablet)
+        return lifecycle is not None and lifecycle.serving and self._permit.age_seconds < LEASE_SECONDS / 2
 
     async def call(self, call: pb.Call) -> pb.Reply:
         """With the rights of `access.caller`. Raises the error that the reply is to carry."""
@@ -135,9 +135,9 @@ class TabletServer:
         rights = self.keyring.current(caller.get())
         if rights is CLUSTER and call.on_behalf_of:
             rights = self.keyring.look_up(call.on_behalf_of)
-        if hosted := self.hosted.get(call.tablet):
-            readable = None if rights.is_admin else permit_call(rights, hosted.schema, call)
-            reply = await self._calls.carry_out(hosted, call, readable)
+        if lifecycle := self.lifecycles.get(call.tablet):
+            readable = None if rights.is_admin else permit_call(rights, lifecycle.schema, call)
+            reply = await self._calls.carry_out(lifecycle, call, readable)
             if reply.HasField("error"):
                 raise error_from(reply.error.code, reply.error.message)
             return reply
@@ -195,10 +195,13 @@ class TabletServer:
         return pb.Report(
             generation=self._version[0],
             version=self._version[1],
-            tablets=[self._reporter.report(hosted, self._upkeep.split_bytes) for hosted in self.hosted.values()],
+            tablets=[
+                self._reporter.report(lifecycle, self._backpressure.split_bytes)
+                for lifecycle in self.lifecycles.values()
+            ],
             pid=os.getpid(),
-            log_floor=self._upkeep.log_floor(),
-            log_bytes=self._upkeep.log_bytes(),
+            log_floor=self._backpressure.log_floor(),
+            log_bytes=self._backpressure.log_bytes(),
             log_segments=log.written_segments,
             tablet_limit=self._host.tablet_limit,
             load_failure_age_seconds=None if failed_at is None else self._clock.monotonic() - failed_at,
@@ -209,45 +212,45 @@ class TabletServer:
 
     def _follow(self, assignment: pb.Assignment) -> None:
         self.keyring.replace(map(copy.copy, assignment.tokens))
-        self._upkeep.split_bytes = assignment.split_bytes
+        self._backpressure.split_bytes = assignment.split_bytes
         self._host.loader.table_file_bytes = min(max(assignment.split_bytes // 16, MIB), 16 * MIB)
         self._schemas = {
             table.id: known if (known := self._schemas.get(table.id)) and known.table == table else Schema(table)
             for table in assignment.tables
         }
         epochs = {record.id: record.epoch for record in assignment.tablets}
-        for tablet, hosted in list(self.hosted.items()):
-            if epochs.get(tablet) != hosted.record.epoch:
-                del self.hosted[tablet]
-                self._upkeep.keep_cached(hosted.files)
-                hosted.end()
-                if task := self._tasks.get(hosted):
+        for tablet, lifecycle in list(self.lifecycles.items()):
+            if epochs.get(tablet) != lifecycle.record.epoch:
+                del self.lifecycles[tablet]
+                self._backpressure.keep_cached(lifecycle.files)
+                lifecycle.end()
+                if task := self._tasks.get(lifecycle):
                     task.cancel()
         for record in assignment.tablets:
-            if record.id in self.hosted:
-                self.hosted[record.id].update(record, self._schemas[record.table])
+            if record.id in self.lifecycles:
+                self.lifecycles[record.id].update(record, self._schemas[record.table])
             else:
-                self._start(Hosted(record, self._schemas[record.table], self._host))
+                self._start(TabletLifecycle(record, self._schemas[record.table], self._host))
 
-    def _start(self, hosted: Hosted) -> None:
+    def _start(self, lifecycle: TabletLifecycle) -> None:
         def finished(task: "asyncio.Task[None]") -> None:
-            del self._tasks[hosted]
+            del self._tasks[lifecycle]
             if not task.cancelled() and (error := task.exception()) and not self._crash.done():
                 self._crash.set_exception(error)
 
-        self.hosted[hosted.record.id] = hosted
-        self._tasks[hosted] = asyncio.create_task(hosted.run())
-        self._tasks[hosted].add_done_callback(finished)
+        self.lifecycles[lifecycle.record.id] = lifecycle
+        self._tasks[lifecycle] = asyncio.create_task(lifecycle.run())
+        self._tasks[lifecycle].add_done_callback(finished)
 
     async def _until_crash(self) -> None:
         await self._crash
 
     async def _held(self, request: pb.LocateRequest) -> pb.Locations:
         held = pb.Locations()
-        for hosted in self.hosted.values():
-            if hosted.serving and hosted.schema.table.name == request.table:
-                record = hosted.record
-                held.table.CopyFrom(hosted.schema.table)
+        for lifecycle in self.lifecycles.values():
+            if lifecycle.serving and lifecycle.schema.table.name == request.table:
+                record = lifecycle.record
+                held.table.CopyFrom(lifecycle.schema.table)
                 held.tablets.add(
                     tablet=record.id, start=record.start, end=record.end, address=self.address, epoch=record.epoch
                 )
@@ -259,15 +262,15 @@ class TabletServer:
             if request.task == pb.MaintainRequest.PREFETCH:
                 return await self._prefetch(request)
             return await maintain_files(self._host.loader.files, self._store, request)
-        if request.tablet not in self.hosted:
+        if request.tablet not in self.lifecycles:
             await self._assigned.wait(0.1)
-        if request.tablet not in self.hosted:
+        if request.tablet not in self.lifecycles:
             raise NotServed(f"tablet {request.tablet} is not assigned here")
-        await maintain_tablet(self.hosted[request.tablet], request, timeout)
+        await maintain_tablet(self.lifecycles[request.tablet], request, timeout)
         return pb.MaintainResponse()
 
     async def _prefetch(self, request: pb.MaintainRequest) -> pb.MaintainResponse:
-        self._upkeep.keep_cached(list(request.files))
+        self._backpressure.keep_cached(list(request.files))
         try:
             return await maintain_files(self._host.loader.files, self._store, request)
         except FailedPrecondition:

@@ -12,7 +12,7 @@ class Settings:
     log_cap_bytes: int = 2 * GIB
     reserve_bytes: int = 256 * MIB
     segment_bytes: int = 8 * MIB
-    # How long a tablet goes without writes before it is checkpointed and tidied.
+    # How long a tablet goes without writes before it is checkpointed and compacted.
     idle_seconds: float = 10.0
     # See CommitLog. It is measured in real time, so a simulation leaves it at 0.
     quick_sync_seconds: float = 0.0

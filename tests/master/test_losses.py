@@ -19,7 +19,7 @@ from tabletdb.protocol.errors import Damaged, Unavailable
 from tabletdb.protocol.tasks import run_together
 from tabletdb.storage.fencing import new_permit
 from tabletdb.storage.stores.directory import DirectoryStore
-from tabletdb.storage.tablet.data import Contents
+from tabletdb.storage.tablet.data import TabletData
 from tests.support.cluster import Cluster
 from tests.support.serve import Serve, run_tabletdb, wait_until
 
@@ -133,7 +133,7 @@ def test_nothing_is_decided_after_a_change_that_reached_the_log_but_not_the_cata
         metadata = await take_over(tmp_path)
         running = asyncio.create_task(metadata.run())
         with monkeypatch.context() as patch:
-            patch.setattr(Contents, "apply", fail)
+            patch.setattr(TabletData, "apply", fail)
             updates = [asyncio.create_task(metadata.update(reserve)) for _ in range(2)]
             await asyncio.wait([running, updates[0]])
         assert decided == [1]

@@ -47,6 +47,8 @@ def test_a_merge_under_way_is_called_off_if_a_user_asks_for_the_boundary(cause_b
     catalog.apply(Change([pb.Table(id=1, name="projects/p/instances/i/tables/t"), pb.Server(id="s"), *halves]))
     commits = transitions.Commits(catalog, "s", {"s": 0}, 0)
     for half in halves:
-        assert commits.judge(pb.Proposal(kind=pb.Proposal.RELEASED, tablet=half.id, epoch=1, checkpoint={"number": 1}))
+        assert commits.judge(
+            pb.TabletCommit(kind=pb.TabletCommit.RELEASED, tablet=half.id, epoch=1, checkpoint={"number": 1})
+        )
     catalog.apply(commits.change())
     assert len(catalog.tablets) == tablets_left

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tabletdb.monitoring import heat, status
-from tabletdb.monitoring.cluster_snapshot import Event, Survey, TableSeen, TabletSeen, latest
+from tabletdb.monitoring.cluster_snapshot import ClusterSnapshot, Event, TableSeen, TabletSeen, latest
 from tabletdb.protocol import tabletdb_pb2 as pb
 
 STARTS = st.sets(st.binary(min_size=1, max_size=1), max_size=8).map(lambda keys: [b"", *sorted(keys)])
@@ -58,7 +58,7 @@ def table(name, tablets, rate):
 
 
 def test_thousands_of_tablets_make_a_small_page_with_the_same_totals():
-    described = status.describe(Survey(tables={1: table("wide", 5001, 2.0)}), "")
+    described = status.describe(ClusterSnapshot(tables={1: table("wide", 5001, 2.0)}), "")
     columns = described["tables"][0]["columns"]
     assert len(columns) <= status.MAX_COLUMNS and len(json.dumps(described)) < 300_000
     assert sum(column["tablets"] for column in columns) == described["totals"]["tablets"] == 5001
@@ -66,15 +66,17 @@ def test_thousands_of_tablets_make_a_small_page_with_the_same_totals():
 
 
 def test_many_wide_tables_make_a_small_page_too():
-    described = status.describe(Survey(tables={number: table(f"t{number}", 160, 2.0) for number in range(20)}), "")
+    described = status.describe(
+        ClusterSnapshot(tables={number: table(f"t{number}", 160, 2.0) for number in range(20)}), ""
+    )
     assert len(json.dumps(described)) < 1_000_000
 
 
 def test_the_busiest_tables_are_drawn_and_any_other_can_be_found():
-    survey = Survey(tables={number: table(f"t{number}", 1, number) for number in range(1, 200)})
+    cluster_snapshot = ClusterSnapshot(tables={number: table(f"t{number}", 1, number) for number in range(1, 200)})
 
     def drawn(find):
-        return [table["name"] for table in status.describe(survey, find)["tables"]]
+        return [table["name"] for table in status.describe(cluster_snapshot, find)["tables"]]
 
     assert drawn("") == [f"t{number}" for number in range(200 - status.MAX_TABLES, 200)]
     assert drawn("T23") == ["t23"]

@@ -104,7 +104,7 @@ class Faults:
 
     async def _maroon(self):
         """It is replaced, and is slow to find out, while clients still reach it."""
-        running = [name for name, server in self._cluster.servers.items() if server.hosted]
+        running = [name for name, server in self._cluster.servers.items() if server.lifecycles]
         name = self._random.choice(running) if running and self._random.random() < 0.85 else self._victim()
         cuts = [(name, other) for other in (*self._cluster.names("master"), LOCKS)]
         operations = self._random.choice([["confirm"]] * 3 + [OPERATIONS])

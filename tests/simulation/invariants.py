@@ -59,9 +59,9 @@ class Invariants(Observer):
             self._fail(f"damage is named: nothing that this names was damaged: {error}")
 
     async def call(self, server, call):
-        hosted, arrived_at = server.hosted.get(call.tablet), self._cluster.loop.now
+        lifecycle, arrived_at = server.lifecycles.get(call.tablet), self._cluster.loop.now
         reply = await server.call(call)
-        record = hosted.record
+        record = lifecycle.record
         owner = _Owner(record.id, record.epoch, server.address, record.table, RowRange(record.start, record.end))
         self._first_answers.setdefault(owner, self._cluster.loop.now)
         for other, since in self._first_answers.items():
@@ -83,15 +83,17 @@ class Invariants(Observer):
         servers = {server.id: server for name, server in cluster.servers.items() if cluster.processes[name].alive}
         if catalog.servers.keys() != servers.keys() or len(servers) != len(cluster.names("server")):
             return f"METADATA lists the servers {sorted(catalog.servers)}, and {sorted(servers)} run"
-        serving = {(s.id, h.record.id, h.record.epoch, h.serving) for s in servers.values() for h in s.hosted.values()}
+        serving = {
+            (s.id, h.record.id, h.record.epoch, h.serving) for s in servers.values() for h in s.lifecycles.values()
+        }
         if odd := serving ^ {(tablet.owner, tablet.id, tablet.epoch, True) for tablet in catalog.tablets.values()}:
             return f"METADATA and the servers differ on {sorted(odd)}"
         if planned := [tablet.id for tablet in catalog.tablets.values() if tablet.HasField("plan")]:
             return f"the tablets {planned} have yet to be released"
         for server in servers.values():
             copies = sorted(path.name for path in (cluster.cache(server.address) / "work").glob("*"))
-            if len(copies) != len(server.hosted):
-                return f"{server.address} has the working copies {copies} for the tablets {sorted(server.hosted)}"
+            if len(copies) != len(server.lifecycles):
+                return f"{server.address} has the working copies {copies} for the tablets {sorted(server.lifecycles)}"
         return self._garbage(servers)
 
     def _garbage(self, servers):

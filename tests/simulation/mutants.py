@@ -9,7 +9,7 @@ from tabletdb.storage.fencing import Permit
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.tablet import purge
 from tabletdb.storage.tablet.ledger import Ledger
-from tabletdb.tabletserver.flow_control.backpressure import Upkeep
+from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 
 
 def _without_confirm():
@@ -37,7 +37,7 @@ WITHOUT = {
     "ledger": lambda: mock.patch.object(Ledger, "outcome", lambda ledger, write: None),
     "purge": lambda: mock.patch.object(purge, "_could_reveal", lambda old, new: False),
     "grace": lambda: mock.patch.object(garbage_collector, "can_be_named_later", lambda origin, tablet, next_id: False),
-    "log-cap": lambda: mock.patch.object(Upkeep, "admit", lambda *_: None),
+    "log-cap": lambda: mock.patch.object(Backpressure, "admit", lambda *_: None),
     "steady-clock": lambda: mock.patch.multiple(SteadyClock, now_us=_wall_us, lasted_us=_wall_us),
-    "trim": lambda: mock.patch.object(Upkeep, "log_floor", lambda upkeep: 0),
+    "trim": lambda: mock.patch.object(Backpressure, "log_floor", lambda backpressure: 0),
 }

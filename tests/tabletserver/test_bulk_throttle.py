@@ -8,7 +8,7 @@ import pytest
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.tabletserver.flow_control import bulk_throttle
-from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate, Pacer
+from tabletdb.tabletserver.flow_control.bulk_throttle import BulkThrottle, CallRate
 
 
 def paused_seconds(monkeypatch, calls_per_slice, slices=1):
@@ -20,7 +20,7 @@ def paused_seconds(monkeypatch, calls_per_slice, slices=1):
 
     async def work():
         rate, waited = CallRate(0), 0
-        turns = Pacer(SimpleNamespace(monotonic=lambda: now.seconds), rate)
+        turns = BulkThrottle(SimpleNamespace(monotonic=lambda: now.seconds), rate)
         for _ in range(1000):
             now.seconds += 0.001
             rate.count += calls_per_slice
@@ -48,7 +48,7 @@ def test_the_rate_rises_within_a_few_calls_and_falls_only_after_a_whole_window()
 
 def test_a_turn_of_the_event_loop_runs_one_slice_however_many_scans_there_are():
     async def slices_by_turn():
-        turns, done, counts = Pacer(SimpleNamespace(monotonic=lambda: 0), CallRate(0)), [], []
+        turns, done, counts = BulkThrottle(SimpleNamespace(monotonic=lambda: 0), CallRate(0)), [], []
 
         async def scan():
             for _ in range(5):

@@ -9,11 +9,11 @@ from tabletdb.master.admin.audit import audit
 from tabletdb.master.admin.backups import Backups
 from tabletdb.master.assignment import capacity
 from tabletdb.master.assignment.operations import Operations, Task
-from tabletdb.master.assignment.scheduler import Steward
+from tabletdb.master.assignment.scheduler import Scheduler
 from tabletdb.master.metadata import tables
 from tabletdb.master.metadata.catalog import Catalog, Change, is_loaded
 from tabletdb.master.metadata.metadata import Metadata
-from tabletdb.master.servers.registry import Fleet
+from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import check_token, governing_table
 from tabletdb.protocol.clock import Clock
@@ -44,9 +44,9 @@ class Admin:
     def __init__(
         self,
         metadata: Metadata,
-        fleet: Fleet,
+        registry: ServerRegistry,
         operations: Operations,
-        steward: Steward,
+        scheduler: Scheduler,
         backups: Backups,
         store: Store,
         clock: Clock,
@@ -54,9 +54,9 @@ class Admin:
         self._store = store
         self._metadata = metadata
         self._catalog = metadata.catalog
-        self._fleet = fleet
+        self._registry = registry
         self._operations = operations
-        self._steward = steward
+        self._scheduler = scheduler
         self._backups = backups
         self._clock = clock
 
@@ -79,7 +79,7 @@ class Admin:
     async def drop_table(self, request: pb.DropTableRequest) -> pb.Empty:
         change = await self._metadata.update(lambda catalog: tables.drop(catalog, request))
         owners = {record.owner for record in change.delete if isinstance(record, pb.Tablet)}
-        await self._fleet.until_informed(owners if change else None)
+        await self._registry.until_informed(owners if change else None)
         return pb.Empty()
 
     async def clone_table(self, request: pb.CloneTableRequest) -> pb.Table:
@@ -117,11 +117,13 @@ class Admin:
         return await self._when_served(request.name)
 
     async def list_tablets(self, request: pb.TableRequest) -> pb.TabletInfos:
-        return views.tablet_infos(self._catalog, self._fleet, tables.writable_table(self._catalog, request.table).id)
+        return views.tablet_infos(self._catalog, self._registry, tables.writable_table(self._catalog, request.table).id)
 
     async def list_servers(self, _: pb.Empty) -> pb.ServerInfos:
-        await self._fleet.until_heard()
-        return pb.ServerInfos(servers=[views.server_info(self._catalog, link) for link in self._fleet.answering()])
+        await self._registry.until_heard()
+        return pb.ServerInfos(
+            servers=[views.server_info(self._catalog, heartbeat) for heartbeat in self._registry.answering()]
+        )
 
     async def split(self, request: pb.TabletRequest) -> pb.Empty:
         check_row_key(request.key)
@@ -164,14 +166,14 @@ class Admin:
 
         async def attempt() -> None:
             while True:
-                target, tablet = self._fleet.at(request.address), self._tablet(request)
-                if target.id not in self._fleet.usable():
+                target, tablet = self._registry.at(request.address), self._tablet(request)
+                if target.id not in self._registry.usable():
                     raise FailedPrecondition(f"the server at {target.address} is drained or shutting down")
                 if tablet.owner == target.id and not tablet.HasField("plan"):
                     return await self._operations.ask_owner(tablet, Task.AWAIT_SERVING)
                 if target.load_failure_age_seconds < self._clock.monotonic() - begun:
                     raise FailedPrecondition(f"the server at {target.address} fails to load tablets: see its log")
-                room = capacity.room_for_tables(self._catalog, self._fleet.limits())[target.id]
+                room = capacity.room_for_tables(self._catalog, self._registry.limits())[target.id]
                 if tablet.owner != target.id and room <= 0:
                     raise ResourceExhausted(
                         f"the server at {target.address} is at its limit of {target.tablet_limit:,} tablets"
@@ -179,8 +181,8 @@ class Admin:
                 await self._operations.move(tablet, target.id, _BY_OPERATOR)
 
         begun = self._clock.monotonic()
-        await self._fleet.until_heard()
-        self._fleet.at(request.address)
+        await self._registry.until_heard()
+        self._registry.at(request.address)
         await self._metadata.update(pin)
         await self._operations.persist(attempt)
         return pb.Empty()
@@ -192,10 +194,10 @@ class Admin:
             return Change([tablet])
 
         def has_failed() -> bool:
-            report = self._fleet.report_of(self._tablet(request))
+            report = self._registry.report_of(self._tablet(request))
             return bool(report and report.error)
 
-        await self._fleet.reported.until(lambda: has_failed() or is_loaded(self._tablet(request)))
+        await self._registry.reported.until(lambda: has_failed() or is_loaded(self._tablet(request)))
         if has_failed():
             await self._metadata.update(mark)
             await self._metadata.changed.until(lambda: not self._tablet(request).salvage)
@@ -210,29 +212,35 @@ class Admin:
         return pb.Empty()
 
     async def balance(self, _: pb.Empty) -> pb.BalanceResponse:
-        await self._fleet.until_heard()
-        moves = await self._steward.balance()
+        await self._registry.until_heard()
+        moves = await self._scheduler.balance()
         await self._settle()
         return pb.BalanceResponse(moves=moves)
 
     async def drain(self, request: pb.DrainRequest) -> pb.Empty:
-        await self._fleet.until_heard()
+        await self._registry.until_heard()
         known = request.address in self._catalog.cluster.drained
-        address = request.address if known else self._fleet.at(request.address).address
+        address = request.address if known else self._registry.at(request.address).address
 
         def decide(catalog: Catalog) -> Change:
             cluster = copy.copy(catalog.cluster)
             cluster.drained[:] = sorted({*cluster.drained, address} - (set() if request.drained else {address}))
-            if request.drained and all(link.address in cluster.drained for link in self._fleet.answering()):
+            if request.drained and all(
+                heartbeat.address in cluster.drained for heartbeat in self._registry.answering()
+            ):
                 raise FailedPrecondition(f"no other tablet server could take the tablets of {address}")
             if request.drained:
-                others = (link for link in self._fleet.answering() if link.address not in cluster.drained)
-                capacity.check_room(catalog, {link.id: link.tablet_limit for link in others}, 0)
+                others = (
+                    heartbeat for heartbeat in self._registry.answering() if heartbeat.address not in cluster.drained
+                )
+                capacity.check_room(catalog, {heartbeat.id: heartbeat.tablet_limit for heartbeat in others}, 0)
             return Change([cluster])
 
         def is_empty() -> bool:
-            links = self._fleet.links.values()
-            return not any(self._catalog.count_owned_by(link.id) for link in links if link.address == address)
+            heartbeats = self._registry.heartbeats.values()
+            return not any(
+                self._catalog.count_owned_by(heartbeat.id) for heartbeat in heartbeats if heartbeat.address == address
+            )
 
         await self._metadata.update(decide)
         if request.drained:
@@ -247,7 +255,7 @@ class Admin:
         still_named = self._named_files()
         problems = await self._settle() + [damaged[path] for path in sorted(damaged) if path in still_named]
         try:
-            problems += await audit(self._store, self._metadata, self._fleet)
+            problems += await audit(self._store, self._metadata, self._registry)
         except OSError as error:
             raise FailedPrecondition(f"could not list {self._store.url}: {error}") from None
         return pb.VerifyResponse(
@@ -270,7 +278,7 @@ class Admin:
 
         check_token(request)
         await self._metadata.update(decide)
-        await self._fleet.until_informed()
+        await self._registry.until_informed()
         return pb.Empty()
 
     async def list_tokens(self, _: pb.Empty) -> pb.Tokens:
@@ -284,16 +292,16 @@ class Admin:
             return Change(delete=[token for token in catalog.tokens.values() if token.name == request.name])
 
         await self._metadata.update(decide)
-        await self._fleet.until_informed()
+        await self._registry.until_informed()
         return pb.Empty()
 
     async def _settle(self) -> list[str]:
         """Wait a little for tablets in motion, and return the layout problems that lasted all that time."""
         deadline = self._clock.monotonic() + _VERIFY_SETTLE_SECONDS
-        lasting = views.layout_problems(self._catalog, self._fleet)
+        lasting = views.layout_problems(self._catalog, self._registry)
         while lasting and self._clock.monotonic() < deadline:
             await asyncio.sleep(0.05 + len(self._catalog.tablets) / 50_000)
-            problems = views.layout_problems(self._catalog, self._fleet)
+            problems = views.layout_problems(self._catalog, self._registry)
             lasting = {subject: problems[subject] for subject in lasting if subject in problems}
         return list(lasting.values())
 

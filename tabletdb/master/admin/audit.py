@@ -4,7 +4,7 @@ import asyncio
 
 from tabletdb.master.metadata.losses import missing_segments, segments_by_server, unissued_files
 from tabletdb.master.metadata.metadata import Metadata
-from tabletdb.master.servers.registry import Fleet
+from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.storage import layout
 from tabletdb.storage.stores.store import Store
 
@@ -14,10 +14,12 @@ _FOR_A_LIVE_SERVER = "put back a copy, or stop the server at {} with SIGTERM, so
 _FOR_A_LOST_SERVER = "put back a copy, or `repair` the tablets that need it"
 
 
-async def audit(store: Store, metadata: Metadata, fleet: Fleet) -> list[str]:
+async def audit(store: Store, metadata: Metadata, registry: ServerRegistry) -> list[str]:
     catalog, root_number = metadata.catalog, metadata.root_number
     # What was written is taken before the listing and what is needed after it, since both move on.
-    written = {link.id: link.report.log_segments for link in fleet.links.values() if link.report}
+    written = {
+        heartbeat.id: heartbeat.report.log_segments for heartbeat in registry.heartbeats.values() if heartbeat.report
+    }
     for log in (tablet.log for tablet in catalog.tablets.values()):
         written[log.server] = max(written.get(log.server, 0), log.known_segments, log.last_segment)
     written[metadata.root.metadata.owner] = metadata.log_segments
@@ -27,8 +29,8 @@ async def audit(store: Store, metadata: Metadata, fleet: Fleet) -> list[str]:
         if server == metadata.root.metadata.owner:
             remedy = _FOR_METADATA
         else:
-            link = fleet.links.get(server)
-            remedy = _FOR_A_LIVE_SERVER.format(link.address) if link else _FOR_A_LOST_SERVER
+            heartbeat = registry.heartbeats.get(server)
+            remedy = _FOR_A_LIVE_SERVER.format(heartbeat.address) if heartbeat else _FOR_A_LOST_SERVER
         problems.append(f"{store.url}/{layout.segment_path(server, segment)} is missing: {remedy}")
     del problems[_MOST_NAMED:]
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tabletdb.master.assignment.operations import Operations, Task
-from tabletdb.master.garbage_collector import Collector
+from tabletdb.master.garbage_collector import GarbageCollector
 from tabletdb.master.metadata import tables
 from tabletdb.master.metadata.catalog import Catalog, Change
 from tabletdb.master.metadata.metadata import Metadata
@@ -31,7 +31,7 @@ _T = TypeVar("_T")
 
 
 class Backups:
-    def __init__(self, metadata: Metadata, operations: Operations, collector: Collector, clock: Clock) -> None:
+    def __init__(self, metadata: Metadata, operations: Operations, collector: GarbageCollector, clock: Clock) -> None:
         self._metadata = metadata
         self._operations = operations
         self._collector = collector

@@ -7,37 +7,37 @@ from google.protobuf.json_format import MessageToDict
 
 from tabletdb.master.assignment import capacity
 from tabletdb.master.metadata.catalog import Catalog, Record, is_loaded, row_key
-from tabletdb.master.servers.heartbeat import Link
-from tabletdb.master.servers.registry import Fleet
+from tabletdb.master.servers.heartbeat import Heartbeat
+from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.text import brief, show
 
 
-def location(fleet: Fleet, tablet: pb.Tablet) -> pb.Location:
-    link, report = fleet.links.get(tablet.owner), fleet.report_of(tablet)
+def location(registry: ServerRegistry, tablet: pb.Tablet) -> pb.Location:
+    heartbeat, report = registry.heartbeats.get(tablet.owner), registry.report_of(tablet)
     return pb.Location(
         tablet=tablet.id,
         start=tablet.start,
         end=tablet.end,
-        address=link.address if link and not link.closed else "",
+        address=heartbeat.address if heartbeat and not heartbeat.closed else "",
         bytes=report.bytes if report else tablet.checkpoint.bytes,
         epoch=tablet.epoch,
     )
 
 
-def tablet_infos(catalog: Catalog, fleet: Fleet, table: int) -> pb.TabletInfos:
-    lack_of_room = "" if table in catalog.snapshots else _lack_of_room(catalog, fleet)
-    return pb.TabletInfos(tablets=[tablet_info(fleet, tablet, lack_of_room) for tablet in catalog.tablets_of(table)])
+def tablet_infos(catalog: Catalog, registry: ServerRegistry, table: int) -> pb.TabletInfos:
+    lack_of_room = "" if table in catalog.snapshots else _lack_of_room(catalog, registry)
+    return pb.TabletInfos(tablets=[tablet_info(registry, tablet, lack_of_room) for tablet in catalog.tablets_of(table)])
 
 
-def _lack_of_room(catalog: Catalog, fleet: Fleet) -> str:
-    room = capacity.room_for_tables(catalog, fleet.limits())
+def _lack_of_room(catalog: Catalog, registry: ServerRegistry) -> str:
+    room = capacity.room_for_tables(catalog, registry.limits())
     return f"every server is at its limit of tablets: {capacity.REMEDY}" if room and max(room.values()) <= 0 else ""
 
 
-def tablet_info(fleet: Fleet, tablet: pb.Tablet, lack_of_room: str = "") -> pb.TabletInfo:
-    where, report = location(fleet, tablet), fleet.report_of(tablet) or pb.TabletReport()
+def tablet_info(registry: ServerRegistry, tablet: pb.Tablet, lack_of_room: str = "") -> pb.TabletInfo:
+    where, report = location(registry, tablet), registry.report_of(tablet) or pb.TabletReport()
     if not where.address:
         state = "unassigned"
     elif tablet.HasField("plan"):
@@ -55,17 +55,17 @@ def tablet_info(fleet: Fleet, tablet: pb.Tablet, lack_of_room: str = "") -> pb.T
     )
 
 
-def server_info(catalog: Catalog, link: Link) -> pb.ServerInfo:
-    report = link.report or pb.Report()
+def server_info(catalog: Catalog, heartbeat: Heartbeat) -> pb.ServerInfo:
+    report = heartbeat.report or pb.Report()
     return pb.ServerInfo(
-        id=link.id,
-        address=link.address,
+        id=heartbeat.id,
+        address=heartbeat.address,
         pid=report.pid,
-        tablets=catalog.count_owned_by(link.id),
+        tablets=catalog.count_owned_by(heartbeat.id),
         bytes=sum(tablet.bytes for tablet in report.tablets),
         reads_per_second=sum(tablet.reads_per_second for tablet in report.tablets),
         writes_per_second=sum(tablet.writes_per_second for tablet in report.tablets),
-        drained=link.address in catalog.cluster.drained,
+        drained=heartbeat.address in catalog.cluster.drained,
         log_bytes=report.log_bytes,
     )
 
@@ -78,9 +78,9 @@ def metadata_rows(catalog: Catalog) -> pb.Resources:
     return pb.Resources(resources=[pb.Resource(name=name, value=value) for name, value in rows])
 
 
-def layout_problems(catalog: Catalog, fleet: Fleet) -> dict[int, str]:
+def layout_problems(catalog: Catalog, registry: ServerRegistry) -> dict[int, str]:
     """By table or tablet id: gaps, overlaps, tablets not served, and servers that serve what is not theirs."""
-    problems, lack_of_room = {}, _lack_of_room(catalog, fleet)
+    problems, lack_of_room = {}, _lack_of_room(catalog, registry)
     for table in catalog.tables.values():
         name, tablets = TableName.parse(table.name), catalog.tablets_of(table.id)
         if not tablets or tablets[0].start or tablets[-1].end:
@@ -89,16 +89,16 @@ def layout_problems(catalog: Catalog, fleet: Fleet) -> dict[int, str]:
             if not lower.end or lower.end != upper.start:
                 problems[table.id] = f"the tablets of {name.id} have a gap or overlap at {brief(upper.start)}"
         for tablet in tablets:
-            report = fleet.report_of(tablet)
-            if not (report and report.serving and fleet.links[tablet.owner].answers) and not name.is_snapshot:
+            report = registry.report_of(tablet)
+            if not (report and report.serving and registry.heartbeats[tablet.owner].answers) and not name.is_snapshot:
                 error = report.error if report else "" if tablet.owner else lack_of_room
                 reason = f": {error}" if error else ""
                 problems[tablet.id] = f"tablet {tablet.id} of {name.id} at {brief(tablet.start)} is not served{reason}"
-    for link in fleet.answering():
-        for report in link.report.tablets if link.report else ():
+    for heartbeat in registry.answering():
+        for report in heartbeat.report.tablets if heartbeat.report else ():
             tablet = catalog.tablets.get(report.id, pb.Tablet())
-            if report.serving and (tablet.owner, tablet.epoch) != (link.id, report.epoch):
-                problems[report.id] = f"{link.address} serves tablet {report.id}, which is not assigned to it"
+            if report.serving and (tablet.owner, tablet.epoch) != (heartbeat.id, report.epoch):
+                problems[report.id] = f"{heartbeat.address} serves tablet {report.id}, which is not assigned to it"
     return problems
 
 

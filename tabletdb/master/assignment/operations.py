@@ -11,7 +11,7 @@ from tabletdb.master.assignment import capacity
 from tabletdb.master.metadata import transitions
 from tabletdb.master.metadata.catalog import Catalog, Change, is_loaded
 from tabletdb.master.metadata.metadata import Metadata
-from tabletdb.master.servers.registry import Fleet
+from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged, NotServed, Unavailable
 from tabletdb.protocol.names import TableName
@@ -26,10 +26,10 @@ _logger = logging.getLogger(__name__)
 
 
 class Operations:
-    def __init__(self, metadata: Metadata, fleet: Fleet) -> None:
+    def __init__(self, metadata: Metadata, registry: ServerRegistry) -> None:
         self._metadata = metadata
         self._catalog = metadata.catalog
-        self._fleet = fleet
+        self._registry = registry
 
     async def persist(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
         """Try again for as long as tablets change or servers are lost under the attempt."""
@@ -52,15 +52,15 @@ class Operations:
         await self.persist(lambda: self._metadata.update(decide_within_limits))
 
     def check_room(self, wanted: int) -> None:
-        limits = self._fleet.limits()
-        if not capacity.has_room(self._catalog, limits, wanted) and not (limits and self._fleet.is_heard()):
+        limits = self._registry.limits()
+        if not capacity.has_room(self._catalog, limits, wanted) and not (limits and self._registry.is_heard()):
             raise NotServed("it is not known yet how many tablets the servers can hold")
         capacity.check_room(self._catalog, limits, wanted)
 
     async def ask_owner(self, tablet: pb.Tablet, task: pb.MaintainRequest.Task, schema_version: int = 0) -> None:
-        if not (link := self._fleet.links.get(tablet.owner)):
+        if not (heartbeat := self._registry.heartbeats.get(tablet.owner)):
             raise NotServed(f"tablet {tablet.id} has no owner")
-        await link.maintain(pb.MaintainRequest(task=task, tablet=tablet.id, schema_version=schema_version))
+        await heartbeat.maintain(pb.MaintainRequest(task=task, tablet=tablet.id, schema_version=schema_version))
 
     async def on_every_tablet(
         self, table: str, task: pb.MaintainRequest.Task, *, successors: bool = True, despite_damage: bool = False
@@ -95,11 +95,11 @@ class Operations:
         batches = [files[at : at + _FILES_PER_CALL] for at in range(0, len(files), _FILES_PER_CALL)]
 
         async def attempt(worker: int, batch: Sequence[tuple[pb.StoredFile, str]]) -> pb.MaintainResponse:
-            if not (links := self._fleet.answering()):
+            if not (heartbeats := self._registry.answering()):
                 raise NotServed("no tablet server answers")
             sources, destinations = zip(*batch, strict=True)
             request = pb.MaintainRequest(task=task, files=sources, destinations=destinations, url=url)
-            return await links[worker % len(links)].maintain(request)
+            return await heartbeats[worker % len(heartbeats)].maintain(request)
 
         async def work(worker: int) -> None:
             while batches:
@@ -108,7 +108,7 @@ class Operations:
                 total.copied_files += response.copied_files
                 total.copied_bytes += response.copied_bytes
 
-        await gather_all(*map(work, range(max(1, len(self._fleet.answering())))))
+        await gather_all(*map(work, range(max(1, len(self._registry.answering())))))
         return total
 
     async def move(self, tablet: pb.Tablet, target: str, reason: str) -> None:
@@ -120,7 +120,9 @@ class Operations:
         self.check_room(1)
         if target is None:
             # The owner comes first, to win a tie: nothing then has to be fetched.
-            choices = [dict(sorted(c.items(), key=lambda item: item[0] != tablet.owner)) for c in self._fleet.choices()]
+            choices = [
+                dict(sorted(c.items(), key=lambda item: item[0] != tablet.owner)) for c in self._registry.choices()
+            ]
             target = capacity.owners_for(self._catalog, [tablet], choices).get(tablet.id, "")
         plan = pb.Plan(kind=pb.Plan.SPLIT, target=target, split_key=key, cause=cause, reason=reason)
         await self._carry_out([(tablet, plan)])
@@ -151,9 +153,13 @@ class Operations:
     async def _prepare(self, tablet: pb.Tablet, target: str) -> None:
         """Do the bulk while the tablet still serves."""
         await self.ask_owner(tablet, Task.CHECKPOINT)
-        if target != tablet.owner and (link := self._fleet.links.get(target)) and tablet.id in self._catalog.tablets:
+        if (
+            target != tablet.owner
+            and (heartbeat := self._registry.heartbeats.get(target))
+            and tablet.id in self._catalog.tablets
+        ):
             files = files_named_by(self._catalog.tablets[tablet.id])
-            await link.maintain(pb.MaintainRequest(task=Task.PREFETCH, files=files))
+            await heartbeat.maintain(pb.MaintainRequest(task=Task.PREFETCH, files=files))
 
     def _any_in_epoch(self, tablets: Iterable[pb.Tablet]) -> bool:
         current = ((self._catalog.tablets.get(seen.id), seen) for seen in tablets)

@@ -16,7 +16,7 @@ from tabletdb.master.assignment.operations import Operations
 from tabletdb.master.metadata import transitions
 from tabletdb.master.metadata.catalog import Catalog, Change, is_loaded
 from tabletdb.master.metadata.metadata import Metadata
-from tabletdb.master.servers.registry import Fleet
+from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.master.settings import Settings
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import TabletDBError
@@ -39,7 +39,7 @@ _logger = logging.getLogger(__name__)
 _Step = tuple[list[pb.Tablet], Coroutine[Any, Any, None]]
 
 
-class _Survey(NamedTuple):
+class _ClusterSnapshot(NamedTuple):
     """Any tablet may have changed since."""
 
     loads: list[Load]
@@ -50,14 +50,19 @@ class _Survey(NamedTuple):
     failing: list[int]
 
 
-class Steward:
+class Scheduler:
     def __init__(
-        self, metadata: Metadata, fleet: Fleet, operations: Operations, clock: SteadyClock, settings: Settings
+        self,
+        metadata: Metadata,
+        registry: ServerRegistry,
+        operations: Operations,
+        clock: SteadyClock,
+        settings: Settings,
     ) -> None:
         self._settings = settings
         self._metadata = metadata
         self._catalog = metadata.catalog
-        self._fleet = fleet
+        self._registry = registry
         self._operations = operations
         self._clock = clock
         self._busy: set[int] = set()
@@ -81,13 +86,13 @@ class Steward:
     async def balance(self) -> int:
         """Move tablets until no move is worth it, and count them."""
         moved: set[int] = set()
-        while moves := self._moves((await self._survey(lambda tablet: tablet not in moved)).loads):
+        while moves := self._moves((await self._look_over(lambda tablet: tablet not in moved)).loads):
             moved.update(tablet.id for tablet, _ in moves)
             await gather_all(*(self._guarded([tablet], self._balance_move(tablet, target)) for tablet, target in moves))
         return len(moved)
 
     async def _keep_assigned(self) -> None:
-        await self._fleet.until_heard()
+        await self._registry.until_heard()
         while True:
             if not (self._waiting() and await self._metadata.update(self._assignments)):
                 waiting = len(self._waiting())
@@ -105,13 +110,17 @@ class Steward:
         return idle_seconds < _SNAPSHOT_IDLE_SECONDS or not TableName.parse(table.name).is_snapshot
 
     def _assignments(self, catalog: Catalog) -> Change:
-        staying = {link.id: link.tablet_limit for link in self._fleet.answering() if not link.leaving}
-        soon_waiting = [t for server in self._fleet.links if server not in staying for t in catalog.owned_by(server)]
+        staying = {
+            heartbeat.id: heartbeat.tablet_limit for heartbeat in self._registry.answering() if not heartbeat.leaving
+        }
+        soon_waiting = [
+            t for server in self._registry.heartbeats if server not in staying for t in catalog.owned_by(server)
+        ]
         tablets = capacity.first_in_line(catalog, self._waiting(), soon_waiting, staying)
-        owners = capacity.owners_for(catalog, tablets, self._fleet.choices())
+        owners = capacity.owners_for(catalog, tablets, self._registry.choices())
         # A drained server is better than none, for a table.
         left = [tablet for tablet in tablets if tablet.id not in owners and tablet.table not in catalog.snapshots]
-        usable = self._fleet.usable()
+        usable = self._registry.usable()
         owners |= capacity.owners_for(catalog, left, [{s: limit for s, limit in staying.items() if s not in usable}])
         return transitions.assign(catalog, owners, self._clock.now_us())
 
@@ -122,40 +131,40 @@ class Steward:
                 self._balanced_at = {
                     t: at for t, at in self._balanced_at.items() if now - at < _REST_AFTER_MOVE_SECONDS
                 }
-                survey = await self._survey(lambda tablet: tablet not in self._balanced_at)
-                self._tiny_since = {tablet: self._tiny_since.get(tablet, now) for tablet in survey.tiny}
-                self._served_since = {tablet: self._served_since.get(tablet, now) for tablet in survey.notable}
-                room = _OPERATIONS_PER_SERVER * len(self._fleet.links) - len(self._busy)
-                for subjects, operation in islice(self._due(survey), max(room, 0)):
+                snapshot = await self._look_over(lambda tablet: tablet not in self._balanced_at)
+                self._tiny_since = {tablet: self._tiny_since.get(tablet, now) for tablet in snapshot.tiny}
+                self._served_since = {tablet: self._served_since.get(tablet, now) for tablet in snapshot.notable}
+                room = _OPERATIONS_PER_SERVER * len(self._registry.heartbeats) - len(self._busy)
+                for subjects, operation in islice(self._due(snapshot), max(room, 0)):
                     self._busy.update(tablet.id for tablet in subjects)
                     group.create_task(self._guarded(subjects, operation))
                 await self._expire_snapshots()
                 tablets = len(self._catalog.tablets)
                 await asyncio.sleep(max(0.1, min(tablets / 2000, 1), tablets / 10_000))
 
-    def _due(self, survey: _Survey) -> Iterator[_Step]:
+    def _due(self, snapshot: _ClusterSnapshot) -> Iterator[_Step]:
         """Lazily, so that each tablet is marked busy before the next is chosen."""
-        yield from self._handovers(survey.failing)
+        yield from self._handovers(snapshot.failing)
         yield from self._evacuations()
         yield from self._evictions()
-        yield from self._splits_and_reloads(survey)
+        yield from self._splits_and_reloads(snapshot)
         yield from self._merges()
         if not self._busy and self._clock.monotonic() >= self._settled_at:
-            for tablet, target in self._moves(survey.loads):
+            for tablet, target in self._moves(snapshot.loads):
                 yield [tablet], self._balance_move(tablet, target)
 
-    def _splits_and_reloads(self, survey: _Survey) -> Iterator[_Step]:
-        if not survey.notable:
+    def _splits_and_reloads(self, snapshot: _ClusterSnapshot) -> Iterator[_Step]:
+        if not snapshot.notable:
             return
         now, now_us = self._clock.monotonic(), self._clock.now_us()
         rates: defaultdict[str, float] = defaultdict(float)
-        for load in survey.loads:
+        for load in snapshot.loads:
             rates[load.server] += load.rate
-        total_rate, usable = sum(rates.values()), self._fleet.limits()
+        total_rate, usable = sum(rates.values()), self._registry.limits()
         may_split = capacity.has_room(self._catalog, usable, 1)
-        room = capacity.room_for_tables(self._catalog, self._fleet.choices()[0])
+        room = capacity.room_for_tables(self._catalog, self._registry.choices()[0])
         targets = [server for server in room if room[server] > 0]
-        for tablet in filter(None, map(self._catalog.tablets.get, survey.notable)):
+        for tablet in filter(None, map(self._catalog.tablets.get, snapshot.notable)):
             if not (report := self._steady_report(tablet)):
                 continue
             pinned = tablet.pinned_until_us > now_us
@@ -164,7 +173,7 @@ class Steward:
                     self._snapshots_used_at[tablet.table] = now
                 elif not self._is_wanted(self._catalog.tables[tablet.table]):
                     yield [tablet], self._operations.move(tablet, "", "nobody is reading the snapshot")
-            elif report.worn:
+            elif report.needs_reload:
                 yield [tablet], self._operations.move(tablet, tablet.owner, "to renew its working copy")
             elif report.size_middle and may_split:
                 reason, target = f"it grew to {report.bytes:,} bytes", tablet.owner if pinned else None
@@ -195,21 +204,23 @@ class Steward:
         tablets = [t for t in map(self._catalog.tablets.get, failing) if t and self._is_idle(t) and not is_loaded(t)]
         for owner in sorted({tablet.owner for tablet in tablets}):
             owned = [tablet for tablet in tablets if tablet.owner == owner]
-            choices = self._fleet.choices()[0], self._fleet.limits(_RETRY_SERVER_SECONDS)
+            choices = self._registry.choices()[0], self._registry.limits(_RETRY_SERVER_SECONDS)
             others = [{server: limit for server, limit in choice.items() if server != owner} for choice in choices]
             targets = capacity.owners_for(self._catalog, owned, others)
             for tablet in owned:
-                if (report := self._fleet.report_of(tablet)) and tablet.id in targets:
+                if (report := self._registry.report_of(tablet)) and tablet.id in targets:
                     yield [tablet], self._operations.move(tablet, targets[tablet.id], report.error)
 
     def _evacuations(self) -> Iterator[_Step]:
-        usable = self._fleet.usable()
-        for link in self._fleet.answering():
-            if link.id not in usable and (tablets := list(filter(self._is_idle, self._catalog.owned_by(link.id)))):
-                targets = capacity.owners_for(self._catalog, tablets, self._fleet.choices())
-                reason = "its server is shutting down" if link.leaving else "its server was drained"
+        usable = self._registry.usable()
+        for heartbeat in self._registry.answering():
+            if heartbeat.id not in usable and (
+                tablets := list(filter(self._is_idle, self._catalog.owned_by(heartbeat.id)))
+            ):
+                targets = capacity.owners_for(self._catalog, tablets, self._registry.choices())
+                reason = "its server is shutting down" if heartbeat.leaving else "its server was drained"
                 for tablet in tablets:
-                    if link.leaving or tablet.id in targets or tablet.table in self._catalog.snapshots:
+                    if heartbeat.leaving or tablet.id in targets or tablet.table in self._catalog.snapshots:
                         yield [tablet], self._operations.move(tablet, targets.get(tablet.id, ""), reason)
 
     def _evictions(self) -> Iterator[_Step]:
@@ -217,10 +228,12 @@ class Steward:
         if not (snapshots := self._catalog.snapshots):
             return
         now = self._clock.monotonic()
-        room = capacity.free_room(self._catalog, {link.id: link.tablet_limit for link in self._fleet.answering()})
+        room = capacity.free_room(
+            self._catalog, {heartbeat.id: heartbeat.tablet_limit for heartbeat in self._registry.answering()}
+        )
         sought = [table for table, at in self._snapshots_sought_at.items() if now - at < _SNAPSHOT_TURN_SECONDS]
         waiting = sum(self._catalog.count_of_table_owned_by(table, "") for table in sought)
-        waiting -= sum(max(room[server], 0) for server in self._fleet.usable())
+        waiting -= sum(max(room[server], 0) for server in self._registry.usable())
         for server, free in room.items():
             if free >= 0 and waiting <= 0:
                 continue
@@ -243,32 +256,32 @@ class Steward:
 
     def _steady_report(self, tablet: pb.Tablet) -> pb.TabletReport | None:
         """None unless the tablet is being served with nothing under way."""
-        report = self._fleet.report_of(tablet)
+        report = self._registry.report_of(tablet)
         return report if report and report.serving and self._is_idle(tablet) and is_loaded(tablet) else None
 
-    async def _survey(self, may_move: Callable[[int], bool]) -> _Survey:
+    async def _look_over(self, may_move: Callable[[int], bool]) -> _ClusterSnapshot:
         now_us, snapshots = self._clock.now_us(), self._catalog.snapshots
-        survey = _Survey([], [], [], [])
+        snapshot = _ClusterSnapshot([], [], [], [])
         async for tablets in in_slices(list(self._catalog.tablets.values())):
             for tablet in tablets:
                 if report := self._steady_report(tablet):
                     pinned, rate = tablet.pinned_until_us > now_us, _rate(report)
                     movable = not pinned and may_move(tablet.id)
-                    survey.loads.append(Load(tablet.id, tablet.owner, report.bytes, rate, movable))
-                    if report.size_middle or report.load_middle or report.worn or tablet.table in snapshots:
-                        survey.notable.append(tablet.id)
+                    snapshot.loads.append(Load(tablet.id, tablet.owner, report.bytes, rate, movable))
+                    if report.size_middle or report.load_middle or report.needs_reload or tablet.table in snapshots:
+                        snapshot.notable.append(tablet.id)
                     elif not pinned and is_tiny(report.bytes, rate, self._settings):
-                        survey.tiny.append(tablet.id)
+                        snapshot.tiny.append(tablet.id)
                 elif tablet.owner:
-                    survey.loads.append(Load(tablet.id, tablet.owner, tablet.checkpoint.bytes, 0, False))
-                    if (report := self._fleet.report_of(tablet)) and report.fails_here:
-                        survey.failing.append(tablet.id)
-        return survey
+                    snapshot.loads.append(Load(tablet.id, tablet.owner, tablet.checkpoint.bytes, 0, False))
+                    if (report := self._registry.report_of(tablet)) and report.fails_here:
+                        snapshot.failing.append(tablet.id)
+        return snapshot
 
     def _moves(self, loads: list[Load]) -> list[tuple[pb.Tablet, str]]:
-        servers = self._fleet.usable()
+        servers = self._registry.usable()
         most = max(1, min(len(loads) // 10, _OPERATIONS_PER_SERVER * len(servers), 64))
-        moves = next_moves(loads, servers, most, capacity.free_room(self._catalog, self._fleet.choices()[0]))
+        moves = next_moves(loads, servers, most, capacity.free_room(self._catalog, self._registry.choices()[0]))
         current = ((self._catalog.tablets.get(tablet), target) for tablet, target in moves)
         return [(tablet, target) for tablet, target in current if tablet and self._steady_report(tablet)]
 

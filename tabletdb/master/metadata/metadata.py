@@ -93,7 +93,7 @@ class Metadata:
         await self._publish(checkpoint, 0)
 
     def _read_catalog(self) -> None:
-        with self._tablet.contents.copy.iterator() as iterator:
+        with self._tablet.data.copy.iterator() as iterator:
             iterator.seek_to_first()
             while iterator.valid():
                 self.catalog.add(record_from(keys.row_of(iterator.key()), iterator.value()[1:]))
@@ -117,7 +117,7 @@ class Metadata:
 
     async def close(self) -> None:
         if self.generation:
-            await self._tablet.contents.copy.destroy()
+            await self._tablet.data.copy.destroy()
 
     async def update(self, decide: Callable[[Catalog], Change]) -> Change:
         """Decide and persist with no other change in between. Once begun, it finishes even if cancelled."""
@@ -162,7 +162,7 @@ class Metadata:
     async def _record_reach(self) -> None:
         async with self._publishing:
             current = self.root.metadata
-            if self._tablet.contents.sequence > current.log.known_sequence:
+            if self._tablet.data.sequence > current.log.known_sequence:
                 await self._write_root(current.checkpoint, current.log.segment)
 
     async def _fence_predecessor(self, number: int) -> pb.Tablet:
@@ -203,7 +203,7 @@ class Metadata:
     async def _write_root(self, checkpoint: pb.Checkpoint, segment: int) -> None:
         root, server, epoch = copy.copy(self.root), self._log.server, self._tablet.epoch
         pointer = pb.LogPointer(server=server, epoch=epoch, segment=segment)
-        pointer.known_segments, pointer.known_sequence = self.log_segments, self._tablet.contents.sequence
+        pointer.known_segments, pointer.known_sequence = self.log_segments, self._tablet.data.sequence
         root.metadata.CopyFrom(pb.Tablet(epoch=epoch, owner=server, checkpoint=checkpoint, log=pointer))
         while True:
             try:

@@ -81,33 +81,33 @@ class Commits:
         self._changed: dict[int, pb.Tablet | None] = {}
         self._next_id = catalog.cluster.next_id
 
-    def judge(self, proposal: pb.Proposal) -> bool:
+    def judge(self, tablet_commit: pb.TabletCommit) -> bool:
         """Whether METADATA, with `change`, holds the proposal or a later one of its epoch."""
-        tablet = self._current(proposal.tablet)
-        if not tablet or (tablet.epoch, tablet.owner) != (proposal.epoch, self._server):
+        tablet = self._current(tablet_commit.tablet)
+        if not tablet or (tablet.epoch, tablet.owner) != (tablet_commit.epoch, self._server):
             return False
-        if proposal.kind == pb.Proposal.ABANDONED:
+        if tablet_commit.kind == pb.TabletCommit.ABANDONED:
             if is_loaded(tablet):
-                tablet.log.last_segment, tablet.log.known_sequence = proposal.segment, proposal.sequence
+                tablet.log.last_segment, tablet.log.known_sequence = tablet_commit.segment, tablet_commit.sequence
             self._make_room(tablet)
             target = tablet.plan.target if tablet.plan.kind == pb.Plan.MOVE else ""
             _orphan(tablet)
             self._hand(tablet, target)
-            note(tablet, self._now_us, "reloaded", f"given up by {self._address(self._server)}: {proposal.reason}")
+            note(tablet, self._now_us, "reloaded", f"given up by {self._address(self._server)}: {tablet_commit.reason}")
             self._changed[tablet.id] = tablet
             return True
-        if not is_later(proposal.checkpoint, tablet.checkpoint):
+        if not is_later(tablet_commit.checkpoint, tablet.checkpoint):
             return is_loaded(tablet)
-        if proposal.kind != pb.Proposal.LOADED and not is_loaded(tablet):
+        if tablet_commit.kind != pb.TabletCommit.LOADED and not is_loaded(tablet):
             return False
-        tablet.checkpoint.CopyFrom(proposal.checkpoint)
-        tablet.log.CopyFrom(pb.LogPointer(server=self._server, epoch=tablet.epoch, segment=proposal.segment))
+        tablet.checkpoint.CopyFrom(tablet_commit.checkpoint)
+        tablet.log.CopyFrom(pb.LogPointer(server=self._server, epoch=tablet.epoch, segment=tablet_commit.segment))
         tablet.ClearField("merge_source")
         if tablet.salvage:
             tablet.salvage = False
             note(tablet, self._now_us, "repaired", "loaded without what was damaged")
         self._changed[tablet.id] = tablet
-        if proposal.kind == pb.Proposal.RELEASED:
+        if tablet_commit.kind == pb.TabletCommit.RELEASED:
             self._released(tablet)
         return True
 

@@ -1,4 +1,4 @@
-"""The master's conversation with one tablet server: its assignment goes out, and its report comes back."""
+"""The master's heartbeat with one tablet server: its assignment goes out, and its report comes back."""
 
 import asyncio
 import math
@@ -17,7 +17,7 @@ _RETRY_SECONDS = 0.05
 _MAINTAIN_SECONDS = 24 * 3600.0
 
 
-class Link:
+class Heartbeat:
     def __init__(
         self, server: pb.Server, network: Network, clock: SteadyClock, reported: Signal, patience: float
     ) -> None:
@@ -80,11 +80,11 @@ class Link:
         self.closed = True
         self._closing.set()
 
-    async def converse(
+    async def run(
         self,
-        assignment_for: Callable[["Link"], pb.Assignment],
+        assignment_for: Callable[["Heartbeat"], pb.Assignment],
         interval: Callable[[], float],
-        verdict: Callable[["Link"], str | None],
+        verdict: Callable[["Heartbeat"], str | None],
     ) -> str:
         """Returns, with the reason, once the server is to be fenced."""
         while True:

@@ -29,7 +29,7 @@ from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.replay import LogSorter, Replay
 from tabletdb.storage.stores.store import Store
 from tabletdb.storage.tablet.checkpoint import Checkpointer
-from tabletdb.storage.tablet.data import Contents
+from tabletdb.storage.tablet.data import TabletData
 from tabletdb.storage.tablet.tablet import Tablet
 
 _PARALLEL_LOADS = 8
@@ -63,22 +63,22 @@ class Loader:
             await stack.enter_async_context(self._loads)
             bounds = RowRange(record.start, record.end)
             merging = record.HasField("merge_source")
-            contents = await self._open(pb.Checkpoint() if merging else record.checkpoint, bounds, schema, record)
-            async with _destroyed_on_failure(contents):
+            data = await self._open(pb.Checkpoint() if merging else record.checkpoint, bounds, schema, record)
+            async with _destroyed_on_failure(data):
                 if merging:
-                    await self._merge_into(contents, record)
+                    await self._merge_into(data, record)
                 if replay:
-                    await self._replay(contents, replay)
-                unchanged = contents.sequence == record.checkpoint.sequence and not (merging or record.salvage)
+                    await self._replay(data, replay)
+                unchanged = data.sequence == record.checkpoint.sequence and not (merging or record.salvage)
                 base = record.checkpoint if unchanged and record.checkpoint.HasField("state") else None
                 origin = FileOrigin(record.id, record.epoch, self._log.server, record.checkpoint.number + failures)
-                checkpointer = Checkpointer(contents, bounds, self.files, origin, base)
+                checkpointer = Checkpointer(data, bounds, self.files, origin, base)
                 checkpoint = await checkpointer.first()
             measures.load_seconds.observe(time.perf_counter() - begun)
             measures.totals.recoveries += replay is not None
-            return Tablet(record.id, record.epoch, bounds, contents, checkpointer, self._log), checkpoint
+            return Tablet(record.id, record.epoch, bounds, data, checkpointer, self._log), checkpoint
 
-    async def _open(self, checkpoint: pb.Checkpoint, bounds: RowRange, schema: Schema, record: pb.Tablet) -> Contents:
+    async def _open(self, checkpoint: pb.Checkpoint, bounds: RowRange, schema: Schema, record: pb.Tablet) -> TabletData:
         state = pb.TabletState(table=schema.table)
         state_file = await self._fetch(checkpoint.state, record)
         if state_file:
@@ -104,14 +104,14 @@ class Loader:
             with contextlib.suppress(*BROKEN):
                 await (await opening).destroy()
             raise
-        contents = Contents(copy, Schema(state.table), self._clock, checkpoint.sequence, state.last_timestamp_us)
-        contents.stored = {} if rebuild else {number: stored[number] for number in tables}
-        contents.ledger.absorb(state.clients, self._clock.monotonic())
+        data = TabletData(copy, Schema(state.table), self._clock, checkpoint.sequence, state.last_timestamp_us)
+        data.stored = {} if rebuild else {number: stored[number] for number in tables}
+        data.ledger.absorb(state.clients, self._clock.monotonic())
         if tail_file:
-            async with _destroyed_on_failure(contents):
+            async with _destroyed_on_failure(data):
                 for body in unseal(pb.Tail, tail_file.read_bytes(), checkpoint.tail.path).records:
-                    await contents.replay(checkpoint.sequence, body)
-        return contents
+                    await data.replay(checkpoint.sequence, body)
+        return data
 
     def _open_copy(self, record: pb.Tablet, tables: dict[int, Path], state: pb.TabletState | None) -> WorkingCopy:
         directory = self._work / f"{record.id}-{uuid.uuid4().hex[:12]}"
@@ -137,16 +137,16 @@ class Loader:
             _logger.warning("tablet %d is repaired without what was lost: %s", record.id, damage)
             return None
 
-    async def _replay(self, contents: Contents, replay: Replay) -> None:
+    async def _replay(self, data: TabletData, replay: Replay) -> None:
         since_pause = 0
         for sequence, body in replay.records():
-            await contents.replay(sequence, body)
+            await data.replay(sequence, body)
             # Counting each record as at least a kilobyte bounds a slice of small ones too.
             if (since_pause := since_pause + len(body) + 1024) > MIB // 4:
                 since_pause = 0
-                await contents.copy.flush_if_large()
+                await data.copy.flush_if_large()
 
-    async def _merge_into(self, merged: Contents, record: pb.Tablet) -> None:
+    async def _merge_into(self, merged: TabletData, record: pb.Tablet) -> None:
         """Copy only cells within each half's bounds: those a half has not yet shed would revive deleted ones."""
         middle = record.merge_source.start
         for checkpoint, bounds in (
@@ -183,9 +183,9 @@ async def _copy_cells(source: WorkingCopy, destination: WorkingCopy, bounds: Row
 
 
 @contextlib.asynccontextmanager
-async def _destroyed_on_failure(contents: Contents) -> AsyncIterator[None]:
+async def _destroyed_on_failure(data: TabletData) -> AsyncIterator[None]:
     try:
         yield
     except BaseException:
-        await contents.copy.destroy()
+        await data.copy.destroy()
         raise

@@ -27,7 +27,7 @@ from tabletdb.storage.formats import seal
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.layout import FileOrigin
 from tabletdb.storage.leveldb.manifest import table_name
-from tabletdb.storage.tablet.data import Contents
+from tabletdb.storage.tablet.data import TabletData
 
 _MAX_TAIL_BYTES = 16 * MIB
 
@@ -40,11 +40,11 @@ class Checkpointer:
     """Makes one checkpoint at a time, for one epoch."""
 
     def __init__(
-        self, contents: Contents, bounds: RowRange, files: FileCache, origin: FileOrigin, base: pb.Checkpoint | None
+        self, data: TabletData, bounds: RowRange, files: FileCache, origin: FileOrigin, base: pb.Checkpoint | None
     ) -> None:
-        """`base` is the checkpoint that `contents` equals, if there is one."""
+        """`base` is the checkpoint that `data` equals, if there is one."""
         self.latest = base
-        self._contents = contents
+        self._data = data
         self._span = key_span(bounds)
         self._files = files
         self._origin = origin
@@ -58,15 +58,15 @@ class Checkpointer:
 
     def is_current(self) -> bool:
         """Whether the latest checkpoint is just what a new one would be."""
-        contents = self._contents
-        contents.copy.manifest.refresh()
+        data = self._data
+        data.copy.manifest.refresh()
         return (
             self.latest is not None
-            and self.latest.sequence == contents.sequence
-            and not contents.copy.unflushed_bytes
+            and self.latest.sequence == data.sequence
+            and not data.copy.unflushed_bytes
             and not self.latest.HasField("tail")
-            and len(self.latest.tables) == len(contents.stored)
-            and contents.stored.keys() == contents.copy.manifest.files.keys()
+            and len(self.latest.tables) == len(data.stored)
+            and data.stored.keys() == data.copy.manifest.files.keys()
         )
 
     def note_applied(self, body: bytes, *, erases: bool) -> None:
@@ -97,7 +97,7 @@ class Checkpointer:
         if self._tail:
             async with self._staging() as staging:
                 checkpoint.tail.CopyFrom(await self._store_message(pb.Tail(records=self._tail), staging / "tail"))
-            checkpoint.sequence = self._contents.sequence
+            checkpoint.sequence = self._data.sequence
         self.latest, self._tail = checkpoint, None
         return checkpoint
 
@@ -112,34 +112,34 @@ class Checkpointer:
         return self._origin.checkpoint
 
     async def _store_all(self) -> pb.Checkpoint:
-        contents = self._contents
+        data = self._data
         async with self._staging() as staging:
-            async with contents.whole:
-                checkpoint = pb.Checkpoint(number=self._next_number(), sequence=contents.sequence)
-                clients = contents.ledger.save(contents.clock.monotonic())
-                state = pb.TabletState(table=contents.schema.table, clients=clients)
-                await contents.copy.flush()
+            async with data.whole:
+                checkpoint = pb.Checkpoint(number=self._next_number(), sequence=data.sequence)
+                clients = data.ledger.save(data.clock.monotonic())
+                state = pb.TabletState(table=data.schema.table, clients=clients)
+                await data.copy.flush()
                 live = self._link_new_tables(staging)
             state.files.extend(live)
-            state.last_leveldb_sequence = contents.copy.manifest.last_sequence
-            state.last_timestamp_us = contents.last_timestamp_us
-            checkpoint.bytes = contents.copy.stored_bytes(*self._span)
-            new = [file.number for file in live if file.number not in contents.stored]
+            state.last_leveldb_sequence = data.copy.manifest.last_sequence
+            state.last_timestamp_us = data.last_timestamp_us
+            checkpoint.bytes = data.copy.stored_bytes(*self._span)
+            new = [file.number for file in live if file.number not in data.stored]
             state_file, *new_files = await gather_all(
                 self._store_message(state, staging / "state"), *(self._store(staging / table_name(n)) for n in new)
             )
-        known = contents.stored | dict(zip(new, new_files, strict=True))
-        contents.stored = {file.number: known[file.number] for file in live}
+        known = data.stored | dict(zip(new, new_files, strict=True))
+        data.stored = {file.number: known[file.number] for file in live}
         checkpoint.state.CopyFrom(state_file)
-        checkpoint.tables.extend(contents.stored.values())
+        checkpoint.tables.extend(data.stored.values())
         self.latest = checkpoint
         measures.totals.checkpoints += 1
         return checkpoint
 
     def _link_new_tables(self, staging: Path) -> list[pb.LevelFile]:
         """The live table files at one moment, with links that keep the new ones from being compacted away."""
-        manifest, directory = self._contents.copy.manifest, self._contents.copy.directory
-        linked = set(self._contents.stored)
+        manifest, directory = self._data.copy.manifest, self._data.copy.directory
+        linked = set(self._data.stored)
         manifest.refresh()
         while unlinked := sorted(manifest.files.keys() - linked):
             try:
@@ -163,7 +163,7 @@ class Checkpointer:
 
     @contextlib.asynccontextmanager
     async def _staging(self) -> AsyncIterator[Path]:
-        staging = self._contents.copy.directory / f"staging-{uuid.uuid4().hex}"
+        staging = self._data.copy.directory / f"staging-{uuid.uuid4().hex}"
         staging.mkdir()
         try:
             yield staging

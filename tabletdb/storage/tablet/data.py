@@ -19,7 +19,7 @@ LARGE_RECORD_BYTES = 128 * KIB
 
 
 @dataclass
-class Contents:
+class TabletData:
     copy: WorkingCopy
     # Its rules are in force. It lags the table's until what they hide has been purged.
     schema: Schema

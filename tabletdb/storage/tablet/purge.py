@@ -27,7 +27,7 @@ async def purge(tablet: Tablet, pause_seconds: Pause) -> float:
     """One pass, while reads and writes go on. Gives the share of the cells that were dead."""
     sweep = _Sweep(tablet)
     while sweep.position is not None:
-        async with tablet.gate:
+        async with tablet.write_lock:
             # A pending put can only hide more; a pending delete may be followed by a put of the same key.
             await tablet.settle(lambda pending: not pending.blind)
             found_dead = sweep.advance()
@@ -39,10 +39,10 @@ async def purge(tablet: Tablet, pause_seconds: Pause) -> float:
 
 async def adopt(tablet: Tablet, schema: Schema, as_of_us: int | None = None) -> None:
     """Bring a schema into force. If it could reveal hidden versions, writes wait while those are purged."""
-    async with tablet.gate:
+    async with tablet.write_lock:
         await tablet.settle()
         try:
-            if _could_reveal(tablet.contents.schema, schema):
+            if _could_reveal(tablet.data.schema, schema):
                 tablet.frozen_us = as_of_us or tablet.now_us()
                 sweep = _Sweep(tablet)
                 while sweep.position is not None:
@@ -56,7 +56,7 @@ async def adopt(tablet: Tablet, schema: Schema, as_of_us: int | None = None) -> 
 
 async def shed(tablet: Tablet, pause_seconds: Pause = lambda: 0) -> None:
     """Delete the rows outside the bounds. No reader looks at them, so the log need not know."""
-    copy = tablet.contents.copy
+    copy = tablet.data.copy
     start, end = key_span(tablet.bounds)
     # The nearest key on each side stays, so that a scan stops at it instead of walking over every deletion.
     with copy.iterator() as iterator:
@@ -93,13 +93,13 @@ class _Sweep:
         self._run = DeletedRun()
 
     def advance(self) -> bool:
-        """Submit the deletion of one slice's dead cells, if it has any. The caller holds the gate."""
+        """Submit the deletion of one slice's dead cells, if it has any. The caller holds the write lock."""
         tablet, start = self._tablet, self.position or self._end
-        families = tablet.contents.schema.by_id | {TOKEN_FAMILY.id: TOKEN_FAMILY}
+        families = tablet.data.schema.by_id | {TOKEN_FAMILY.id: TOKEN_FAMILY}
         # If versions that were counted may have gone, counting begins again. Too low a count only purges less.
         newer = self._newer if self._newer and tablet.purging_row == row_of(start) else 0
-        now_us = tablet.frozen_us or tablet.contents.clock.lasted_us()
-        with tablet.contents.copy.iterator() as iterator:
+        now_us = tablet.frozen_us or tablet.data.clock.lasted_us()
+        with tablet.data.copy.iterator() as iterator:
             found = find_dead(iterator, start, newer, self._end, families, now_us, _SLICE_STEPS)
         dead, seen, size, self.position, self._newer = found
         tablet.purging_row = row_of(self.position) if self.position and self._newer else None
@@ -119,5 +119,5 @@ class _Sweep:
         if self.position is None or is_many or self._run.is_long or tablet.pending_bytes > 4 * MIB:
             self._dead_when_settled = self.dead
             await tablet.settle()
-            copy = tablet.contents.copy
+            copy = tablet.data.copy
             await (self._run.compact(copy) if self._run.is_long else copy.flush_if_large())

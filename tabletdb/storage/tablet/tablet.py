@@ -1,6 +1,6 @@
-"""A loaded tablet: takes resolved writes through the log into its contents, and gives readers views.
+"""A loaded tablet: takes resolved writes through the log into its data, and gives readers views.
 
-Invariant: the contents hold only writes that were synced and confirmed, so no reader sees one that could be lost.
+Invariant: the data holds only writes that were synced and confirmed, so no reader sees one that could be lost.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from tabletdb.storage.leveldb.working_copy import BROKEN, LevelDBError
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.log.format import Record
 from tabletdb.storage.tablet.checkpoint import Checkpointer
-from tabletdb.storage.tablet.data import LARGE_RECORD_BYTES, Contents, record_body
+from tabletdb.storage.tablet.data import LARGE_RECORD_BYTES, TabletData, record_body
 from tabletdb.storage.tablet.ledger import bits_of
 from tabletdb.storage.tablet.timestamps import Timestamps
 
@@ -43,18 +43,18 @@ class PendingWrite:
 
 class Tablet:
     def __init__(
-        self, id: int, epoch: int, bounds: RowRange, contents: Contents, checkpointer: Checkpointer, log: CommitLog
+        self, id: int, epoch: int, bounds: RowRange, data: TabletData, checkpointer: Checkpointer, log: CommitLog
     ) -> None:
         self.id = id
         self.epoch = epoch
         self.bounds = bounds
-        self.contents = contents
+        self.data = data
         self.checkpointer = checkpointer
         # Held from resolving a write to submitting it. It is fair, so a write that waits for a row cannot starve.
-        self.gate = asyncio.Lock()
-        # Writes that must read a row with pending writes queue here, so that they keep no other from the gate.
+        self.write_lock = asyncio.Lock()
+        # Writes that must read a row with pending writes queue here, so that they keep no other from the write lock.
         self.row_queues: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
-        self.timestamps = Timestamps(contents.clock, contents.last_timestamp_us)
+        self.timestamps = Timestamps(data.clock, data.last_timestamp_us)
         # The row that a purge has paused in, until a write may have deleted from it.
         self.purging_row: bytes | None = None
         # What a deletion of many rows has left so far, and the row that it goes on from.
@@ -67,7 +67,7 @@ class Tablet:
         self.written_bytes = 0
         self.pending_bytes = 0
         self._log = log
-        self._submitted = contents.sequence
+        self._submitted = data.sequence
         self._pending: deque[PendingWrite] = deque()
         self._latest_by_write: dict[tuple[bytes, int], PendingWrite] = {}
         # How many of the pending writes are durable, and the task that is applying the first of them.
@@ -77,7 +77,7 @@ class Tablet:
 
     @property
     def stored_bytes(self) -> int:
-        return self.contents.copy.stored_bytes(*self._span)
+        return self.data.copy.stored_bytes(*self._span)
 
     @property
     def redo_segment(self) -> int:
@@ -91,7 +91,7 @@ class Tablet:
 
     def now_us(self) -> int:
         """The time for age rules."""
-        return self.frozen_us or self.contents.clock.now_us()
+        return self.frozen_us or self.data.clock.now_us()
 
     def busy_row(self, rows: Set[bytes]) -> bytes | None:
         """One of these rows that has writes pending or queued, if any has."""
@@ -118,11 +118,11 @@ class Tablet:
 
     async def applied(self, pending: PendingWrite) -> None:
         await pending.settled.wait()
-        if self.contents.sequence < pending.record.sequence:
+        if self.data.sequence < pending.record.sequence:
             self._raise_if_broken()
 
     async def settle(self, matters: Callable[[PendingWrite], bool] = lambda _: True) -> None:
-        """Wait for the pending writes that matter to the caller. More may follow unless it holds the gate."""
+        """Wait for the pending writes that matter to the caller. More may follow unless it holds the write lock."""
         for pending in reversed(self._pending):
             if matters(pending):
                 return await self.applied(pending)
@@ -172,7 +172,7 @@ class Tablet:
                 return
             try:
                 if not self.broken:
-                    self.contents.apply(record.sequence, record.body)
+                    self.data.apply(record.sequence, record.body)
             except BROKEN as error:
                 self.mark_broken(error)
             self._settle_oldest()
@@ -180,8 +180,8 @@ class Tablet:
     async def _apply_large(self, record: Record) -> None:
         try:
             if not self.broken:
-                with self.contents.copy.kept_open():
-                    await self.contents.apply_gently(record.sequence, record.body)
+                with self.data.copy.kept_open():
+                    await self.data.apply_gently(record.sequence, record.body)
         except (LevelDBError, OSError, MemoryError) as error:
             self.mark_broken(error)
         self._settle_oldest()

@@ -14,7 +14,7 @@ from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.tabletserver.flow_control import bulk_throttle
 from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
 
-# Between slices of about 1 ms, so that tidying takes about a third of the event loop; less beside single-row calls.
+# Between slices of about 1 ms, so that compaction takes about a third of the event loop; less beside single-row calls.
 _PAUSE_SECONDS = 0.002
 # What repeated passes over an unchanged or lightly changed tablet may cost, on average.
 _REVISIT_BYTES_PER_SECOND = 50 * KIB
@@ -26,7 +26,7 @@ _LOOKS_PER_REST = 5
 _DAY_SECONDS = 24 * 3600
 
 
-class Tidier:
+class CompactionPolicy:
     def __init__(self, clock: Clock, idle_seconds: float, slot: asyncio.Lock, small_calls: CallRate) -> None:
         self._small_calls = small_calls
         self._clock = clock
@@ -52,7 +52,7 @@ class Tidier:
 
     def may_be_mostly_garbage(self, tablet: Tablet) -> bool:
         """If so, its size is no reason to split it yet."""
-        if not may_hide(tablet.contents.schema):
+        if not may_hide(tablet.data.schema):
             return False
         return self._reclaiming or self._has_doubled(tablet, _MUCH_WRITTEN_BYTES)
 
@@ -72,11 +72,11 @@ class Tidier:
                     await self._rest(tablet)
                 if (wanted := self._compactions_wanted) > self._compactions_done:
                     async with self._slot:
-                        await self._tidy_all(tablet)
+                        await self._compact_fully(tablet)
                     self._compactions_done = wanted
                     self._changed.notify()
-                elif not tablet.contents.schema.name.is_snapshot:
-                    await self._tidy_what_is_due(tablet, idle=tablet.written_bytes == written)
+                elif not tablet.data.schema.name.is_snapshot:
+                    await self._do_what_is_due(tablet, idle=tablet.written_bytes == written)
         finally:
             self._ended = True
             self._changed.notify()
@@ -87,7 +87,7 @@ class Tidier:
             await self._changed.wait(self._idle_seconds / _LOOKS_PER_REST)
             if self._compactions_wanted != self._compactions_done:
                 return
-            if may_hide(tablet.contents.schema) and self._has_doubled(tablet, _MUCH_WRITTEN_BYTES):
+            if may_hide(tablet.data.schema) and self._has_doubled(tablet, _MUCH_WRITTEN_BYTES):
                 return
 
     def _pause_seconds(self) -> float:
@@ -97,13 +97,13 @@ class Tidier:
         written = tablet.written_bytes - self._written_at_purge
         return written > least_bytes and written > tablet.stored_bytes / 2
 
-    async def _tidy_all(self, tablet: Tablet) -> None:
+    async def _compact_fully(self, tablet: Tablet) -> None:
         await shed(tablet)
         self._has_shed = True
         await self._purge(tablet, lambda: 0)
         await self._compact(tablet)
 
-    async def _tidy_what_is_due(self, tablet: Tablet, idle: bool) -> None:
+    async def _do_what_is_due(self, tablet: Tablet, idle: bool) -> None:
         if not self._has_shed:
             async with self._slot:
                 await shed(tablet, self._pause_seconds)
@@ -112,7 +112,7 @@ class Tidier:
             async with self._slot:
                 await self._reclaim(tablet)
         # Without writes LevelDB does not compact, and what was deleted would stay for good.
-        if idle and tablet.contents.copy.deletes_since_compaction and self._has_rested(tablet, self._compacted_at):
+        if idle and tablet.data.copy.deletes_since_compaction and self._has_rested(tablet, self._compacted_at):
             async with self._slot:
                 await self._compact(tablet)
 
@@ -125,7 +125,7 @@ class Tidier:
         self._reclaiming = False
 
     def _purge_is_due(self, tablet: Tablet) -> bool:
-        schema = tablet.contents.schema
+        schema = tablet.data.schema
         if not may_hide(schema):
             return False
         written = tablet.written_bytes - self._written_at_purge
@@ -139,11 +139,11 @@ class Tidier:
         return self._clock.monotonic() - since > tablet.stored_bytes / _REVISIT_BYTES_PER_SECOND
 
     async def _purge(self, tablet: Tablet, pause_seconds: Pause) -> float:
-        self._purged_at, self._purged_schema = self._clock.monotonic(), tablet.contents.schema
+        self._purged_at, self._purged_schema = self._clock.monotonic(), tablet.data.schema
         self._written_at_purge = tablet.written_bytes
-        return await purge(tablet, pause_seconds) if may_hide(tablet.contents.schema) else 0
+        return await purge(tablet, pause_seconds) if may_hide(tablet.data.schema) else 0
 
     async def _compact(self, tablet: Tablet) -> None:
         self._compacted_at = self._clock.monotonic()
-        tablet.contents.copy.deletes_since_compaction = 0
-        await tablet.contents.copy.compact()
+        tablet.data.copy.deletes_since_compaction = 0
+        await tablet.data.copy.compact()

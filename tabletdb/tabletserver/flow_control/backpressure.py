@@ -15,7 +15,7 @@ from tabletdb.protocol.tasks import wait_for_event
 from tabletdb.storage.leveldb.working_copy import BROKEN
 from tabletdb.storage.stores.store import Store
 from tabletdb.storage.tablet.tablet import Tablet
-from tabletdb.tabletserver.tablets.lifecycle import Host, Hosted
+from tabletdb.tabletserver.tablets.lifecycle import Host, TabletLifecycle
 
 _TICK_SECONDS = 0.25
 _MAX_UNSETTLED_LOG_BYTES = 64 * MIB
@@ -27,13 +27,13 @@ _CAP_PATIENCE_SECONDS = 10.0
 _logger = logging.getLogger(__name__)
 
 
-class Upkeep:
-    def __init__(self, store: Store, host: Host, hosted: Mapping[int, Hosted]) -> None:
+class Backpressure:
+    def __init__(self, store: Store, host: Host, lifecycles: Mapping[int, TabletLifecycle]) -> None:
         self.split_bytes = 200 * MIB
         self._store = store
         self._host = host
         self._settings = host.settings
-        self._hosted = hosted
+        self._lifecycles = lifecycles
         self._log_floor = 0
         self._free_bytes: int | None = None
         self._admitted_bytes = 0
@@ -43,7 +43,7 @@ class Upkeep:
         self._prefetched: list[tuple[float, list[pb.StoredFile]]] = []
 
     def log_floor(self) -> int:
-        floors = (hosted.log_floor for hosted in self._hosted.values() if hosted.log_floor is not None)
+        floors = (lifecycle.log_floor for lifecycle in self._lifecycles.values() if lifecycle.log_floor is not None)
         self._log_floor = min(floors, default=self._host.log.unsettled_segment)
         self._host.log.forget_before(self._log_floor)
         return self._log_floor
@@ -54,11 +54,11 @@ class Upkeep:
     def keep_cached(self, files: list[pb.StoredFile]) -> None:
         self._prefetched.append((self._host.clock.monotonic() + _PREFETCH_SECONDS, files))
 
-    def must_wait(self, hosted: Hosted, tablet: Tablet) -> bool:
+    def must_wait(self, lifecycle: TabletLifecycle, tablet: Tablet) -> bool:
         """Whether a write has to wait for memory or for the log. It sets going what will make room."""
-        unflushed, flush_bytes = tablet.contents.copy.unflushed_bytes, self._settings.flush_bytes(self.split_bytes)
+        unflushed, flush_bytes = tablet.data.copy.unflushed_bytes, self._settings.flush_bytes(self.split_bytes)
         if unflushed > flush_bytes:
-            hosted.want_flush()
+            lifecycle.want_flush()
         all_unflushed, budget = self._host.loader.meter.unflushed_bytes, self._settings.memtable_budget_bytes
         log_bytes = self.log_bytes()
         if all_unflushed > budget * 3 // 4 or log_bytes > self._settings.log_cap_bytes // 2:
@@ -83,10 +83,10 @@ class Upkeep:
         master = self._host.master
         return now - max(self._capped_at, master.committed_at) < _CAP_PATIENCE_SECONDS and master.silent_seconds < 2
 
-    async def await_room(self, hosted: Hosted, tablet: Tablet, deadline: float) -> None:
+    async def await_room(self, lifecycle: TabletLifecycle, tablet: Tablet, deadline: float) -> None:
         begun = self._host.clock.monotonic()
         try:
-            while hosted.serving and self.must_wait(hosted, tablet):
+            while lifecycle.serving and self.must_wait(lifecycle, tablet):
                 if self._host.clock.monotonic() > deadline:
                     raise NotServed("the server is waiting for its store, and has not applied the write")
                 await asyncio.sleep(0.002)
@@ -138,16 +138,20 @@ class Upkeep:
     async def relieve_pressure(self) -> None:
         while True:
             await wait_for_event(self._pressed, _TICK_SECONDS)
-            serving = [(hosted, hosted.tablet) for hosted in self._hosted.values() if hosted.tablet and hosted.serving]
+            serving = [
+                (lifecycle, lifecycle.tablet)
+                for lifecycle in self._lifecycles.values()
+                if lifecycle.tablet and lifecycle.serving
+            ]
             if self._host.loader.meter.unflushed_bytes > self._settings.memtable_budget_bytes * 3 // 4:
-                largest = heapq.nlargest(_FLUSHES_AT_ONCE, serving, lambda pair: pair[1].contents.copy.unflushed_bytes)
-                for hosted, _ in largest:
-                    hosted.want_flush()
-            self._shorten_log([hosted for hosted, _ in serving])
+                largest = heapq.nlargest(_FLUSHES_AT_ONCE, serving, lambda pair: pair[1].data.copy.unflushed_bytes)
+                for lifecycle, _ in largest:
+                    lifecycle.want_flush()
+            self._shorten_log([lifecycle for lifecycle, _ in serving])
             await asyncio.sleep(0.01)
             self._pressed.clear()
 
-    def _shorten_log(self, serving: list[Hosted]) -> None:
+    def _shorten_log(self, serving: list[TabletLifecycle]) -> None:
         log = self._host.log
         target = 0 if self._is_short_of_space() else self._settings.log_target_bytes(len(serving))
 
@@ -156,9 +160,9 @@ class Upkeep:
             return behind > 0 and (behind > _MAX_SEGMENTS_BEHIND or log.bytes_from(segment) > target)
 
         if is_too_far_back(self.log_floor()):
-            for hosted in serving:
-                if is_too_far_back(hosted.log_floor or 0):
-                    hosted.want_checkpoint()
+            for lifecycle in serving:
+                if is_too_far_back(lifecycle.log_floor or 0):
+                    lifecycle.want_checkpoint()
 
     async def clear_up(self) -> None:
         """Checkpoint idle tablets, so that the log and superseded files can go, and evict from the cache."""
@@ -169,21 +173,21 @@ class Upkeep:
             now = self._host.clock.monotonic()
             log_is_quiet = self._host.log.unsettled_segment == segment
             ledger_bytes = 0
-            for hosted in list(self._hosted.values()):
-                if (tablet := hosted.tablet) and hosted.serving:
-                    tablet.contents.ledger.forget_idle(now)
-                    ledger_bytes += tablet.contents.ledger.measure()
-                    if now - hosted.written_at >= self._settings.idle_seconds:
-                        self._checkpoint_if_behind(hosted, tablet, log_is_quiet and hosted.log_floor != segment)
+            for lifecycle in list(self._lifecycles.values()):
+                if (tablet := lifecycle.tablet) and lifecycle.serving:
+                    tablet.data.ledger.forget_idle(now)
+                    ledger_bytes += tablet.data.ledger.measure()
+                    if now - lifecycle.written_at >= self._settings.idle_seconds:
+                        self._checkpoint_if_behind(lifecycle, tablet, log_is_quiet and lifecycle.log_floor != segment)
                     await asyncio.sleep(0)
             self._ledger_bytes = ledger_bytes
             if self._host.master.silent_seconds < self._settings.idle_seconds:
                 unused = await self._evict(unused, now)
 
-    def _checkpoint_if_behind(self, hosted: Hosted, tablet: Tablet, holds_log: bool) -> None:
+    def _checkpoint_if_behind(self, lifecycle: TabletLifecycle, tablet: Tablet, holds_log: bool) -> None:
         try:
             if holds_log or not tablet.checkpointer.is_current():
-                hosted.want_checkpoint()
+                lifecycle.want_checkpoint()
         except BROKEN as error:
             tablet.mark_broken(error)
 
@@ -192,7 +196,7 @@ class Upkeep:
         files = self._host.loader.files
         self._prefetched = [entry for entry in self._prefetched if entry[0] > now]
         wanted = [file for _, prefetched in self._prefetched for file in prefetched]
-        wanted += [file for hosted in self._hosted.values() for file in hosted.files]
+        wanted += [file for lifecycle in self._lifecycles.values() for file in lifecycle.files]
         try:
             unused = await asyncio.to_thread(files.unused, wanted)
             await files.evict(unused & unused_before)

@@ -34,7 +34,7 @@ def pause_seconds(calls_per_second: float, slices: float) -> float:
     return min(calls_per_second / _BUSY_RATE, 1) * _LONGEST_PAUSE_SECONDS * min(slices, _MOST_SLICES)
 
 
-class Pacer:
+class BulkThrottle:
     """For one kind of bulk work, so that a scan's short slices never queue behind a load's long ones."""
 
     def __init__(self, clock: Clock, small_calls: "CallRate") -> None:

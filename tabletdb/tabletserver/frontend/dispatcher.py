@@ -18,7 +18,7 @@ _CONTROL = {method.path for method in METHODS.values() if method.service == "Con
 _OURS = {method.path for method in METHODS.values()}
 
 
-class Door(grpc.GenericRpcHandler):
+class RightsCheck(grpc.GenericRpcHandler):
     def __init__(self, services: Sequence[grpc.GenericRpcHandler], server: TabletServer) -> None:
         self._services = services
         self._keyring = server.keyring

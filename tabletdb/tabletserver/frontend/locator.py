@@ -9,14 +9,14 @@ from tabletdb.protocol.errors import DeadlineExceeded, NotServed, TabletDBError,
 from tabletdb.protocol.names import METADATA_TABLET, TableName
 from tabletdb.protocol.schema import metadata_table
 from tabletdb.rpc.methods import Network
-from tabletdb.tabletserver.master_client import MasterLink
+from tabletdb.tabletserver.master_client import MasterClient
 
 _ATTEMPT_SECONDS = 1.0
 _MASTER_SILENCE_SECONDS = 3.0
 
 
 class Locator:
-    def __init__(self, address: str, master: MasterLink, network: Network, clock: Clock) -> None:
+    def __init__(self, address: str, master: MasterClient, network: Network, clock: Clock) -> None:
         self.peers = [address]
         self._address = address
         self._master = master

@@ -14,40 +14,40 @@ from tabletdb.storage.leveldb.sizes import dividing_rows
 from tabletdb.storage.leveldb.working_copy import BROKEN
 from tabletdb.storage.tablet.tablet import PendingWrite, Tablet
 from tabletdb.storage.view import View
-from tabletdb.tabletserver.flow_control.backpressure import Upkeep
-from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate, Pacer, bulk_slices
+from tabletdb.tabletserver.flow_control.backpressure import Backpressure
+from tabletdb.tabletserver.flow_control.bulk_throttle import BulkThrottle, CallRate, bulk_slices
 from tabletdb.tabletserver.frontend.rights import narrowed
 from tabletdb.tabletserver.read.cursors import Cursors
 from tabletdb.tabletserver.read.pages import read_page, reads_from
-from tabletdb.tabletserver.tablets.lifecycle import Hosted
+from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 from tabletdb.tabletserver.write.resolvers import RESOLVERS, RowBusy, Write
 
 _MAX_PIECES = 1024
 
 
 class TabletCalls:
-    def __init__(self, permit: Permit, upkeep: Upkeep, clock: Clock, small_calls: CallRate) -> None:
+    def __init__(self, permit: Permit, backpressure: Backpressure, clock: Clock, small_calls: CallRate) -> None:
         self._permit = permit
-        self._upkeep = upkeep
+        self._backpressure = backpressure
         self._clock = clock
         self._small_calls = small_calls
-        self._scans = Pacer(clock, self._small_calls)
+        self._scans = BulkThrottle(clock, self._small_calls)
         self._cursors = Cursors()
-        self._loads = Pacer(clock, self._small_calls)
+        self._loads = BulkThrottle(clock, self._small_calls)
 
-    async def carry_out(self, hosted: Hosted, call: pb.Call, readable: frozenset[str] | None) -> pb.Reply:
+    async def carry_out(self, lifecycle: TabletLifecycle, call: pb.Call, readable: frozenset[str] | None) -> pb.Reply:
         """`readable` names the families that the caller may see, if that is not all."""
         timeout = call.timeout_ms / 1000 or 60.0
         deadline = self._clock.monotonic() + timeout
-        tablet = hosted.tablet if hosted.tablet and hosted.serving else await hosted.await_serving(timeout)
+        tablet = lifecycle.tablet if lifecycle.tablet and lifecycle.serving else await lifecycle.await_serving(timeout)
         try:
-            _check_usable(hosted, tablet)
+            _check_usable(lifecycle, tablet)
             if call.method == pb.Call.READ_ROWS:
-                reply = await self._read(hosted, tablet, call, readable)
+                reply = await self._read(lifecycle, tablet, call, readable)
             elif call.method == pb.Call.SAMPLE:
                 reply = await _sample(tablet, call, shows_keys=readable is None)
             else:
-                reply, pending = await self._write(hosted, tablet, call, readable, deadline)
+                reply, pending = await self._write(lifecycle, tablet, call, readable, deadline)
                 if pending:
                     await tablet.applied(pending)
                     return _unless_failed(reply)
@@ -60,20 +60,22 @@ class TabletCalls:
         await self._permit.await_lease()
         return _unless_failed(reply)
 
-    async def _read(self, hosted: Hosted, tablet: Tablet, call: pb.Call, readable: frozenset[str] | None) -> pb.Reply:
+    async def _read(
+        self, lifecycle: TabletLifecycle, tablet: Tablet, call: pb.Call, readable: frozenset[str] | None
+    ) -> pb.Reply:
         while (write := tablet.erasing) and write.erases and reads_from(call, write.erases):
             await tablet.applied(write)
-            _check_usable(hosted, tablet)
-        contents = tablet.contents
-        iterator = contents.copy.open_iterator()
+            _check_usable(lifecycle, tablet)
+        data = tablet.data
+        iterator = data.copy.open_iterator()
         try:
-            view = View(iterator, tablet.bounds, contents.schema, tablet.now_us())
+            view = View(iterator, tablet.bounds, data.schema, tablet.now_us())
             reply = await read_page(narrowed(view, readable), call, self._scans.give_way, self._cursors)
         finally:
-            contents.copy.close_iterator(iterator)
+            data.copy.close_iterator(iterator)
         page = reply.page
-        hosted.traffic.reads += page.rows or 1
-        hosted.traffic.sample(page.last_row, self._clock.monotonic())
+        lifecycle.traffic.reads += page.rows or 1
+        lifecycle.traffic.sample(page.last_row, self._clock.monotonic())
         if page.resume_after or page.cursor:
             await self._scans.give_way()
         elif page.rows <= 1:
@@ -81,46 +83,51 @@ class TabletCalls:
         return reply
 
     async def _write(
-        self, hosted: Hosted, tablet: Tablet, call: pb.Call, readable: frozenset[str] | None, deadline: float
+        self,
+        lifecycle: TabletLifecycle,
+        tablet: Tablet,
+        call: pb.Call,
+        readable: frozenset[str] | None,
+        deadline: float,
     ) -> tuple[pb.Reply, PendingWrite | None]:
         if call.method not in RESOLVERS:
             raise InvalidArgument(f"method {call.method} is unknown")
-        if hosted.schema.name.is_snapshot:
-            raise FailedPrecondition(f"snapshot {hosted.schema.name.id} is read-only: restore it to a table")
-        if delay := hosted.tidier.write_delay_seconds(tablet, len(call.request)):
+        if lifecycle.schema.name.is_snapshot:
+            raise FailedPrecondition(f"snapshot {lifecycle.schema.name.id} is read-only: restore it to a table")
+        if delay := lifecycle.compaction.write_delay_seconds(tablet, len(call.request)):
             await asyncio.sleep(delay)
-        if (slices := bulk_slices(call)) and not hosted.winding_down:
+        if (slices := bulk_slices(call)) and not lifecycle.winding_down:
             await self._loads.give_way(slices)
         try:
-            return await self._submit(hosted, Write(tablet, call, None, readable, False), slices, deadline)
+            return await self._submit(lifecycle, Write(tablet, call, None, readable, False), slices, deadline)
         except RowBusy as busy:
             row = busy.row
         async with tablet.row_queues.setdefault(row, asyncio.Lock()):
             await tablet.settle(lambda pending: row in pending.rows)
-            return await self._submit(hosted, Write(tablet, call, None, readable, True), slices, deadline)
+            return await self._submit(lifecycle, Write(tablet, call, None, readable, True), slices, deadline)
 
     async def _submit(
-        self, hosted: Hosted, request: Write, slices: float, deadline: float
+        self, lifecycle: TabletLifecycle, request: Write, slices: float, deadline: float
     ) -> tuple[pb.Reply, PendingWrite | None]:
         tablet, call, write = request.tablet, request.call, request.call.write
-        async with tablet.gate:
-            if self._upkeep.must_wait(hosted, tablet):
-                await self._upkeep.await_room(hosted, tablet, deadline)
+        async with tablet.write_lock:
+            if self._backpressure.must_wait(lifecycle, tablet):
+                await self._backpressure.await_room(lifecycle, tablet, deadline)
             if write.client:
                 await tablet.settle_write(write)
-                if earlier := tablet.contents.ledger.outcome(write):
+                if earlier := tablet.data.ledger.outcome(write):
                     request = request._replace(earlier=earlier)
-                elif write.client not in tablet.contents.ledger:
-                    self._upkeep.admit_client()
-            _check_usable(hosted, tablet)
-            if slices and hosted.winding_down:
+                elif write.client not in tablet.data.ledger:
+                    self._backpressure.admit_client()
+            _check_usable(lifecycle, tablet)
+            if slices and lifecycle.winding_down:
                 raise NotServed(f"tablet {tablet.id} is being handed over")
             if (now := self._clock.monotonic()) > deadline:
                 raise NotServed("the write waited too long for its turn, and has not been applied")
             resolved = await RESOLVERS[call.method](request)
             if resolved.outcome is None:
                 return resolved.reply, None
-            self._upkeep.admit(len(resolved.edits))
+            self._backpressure.admit(len(resolved.edits))
             head = pb.RecordHead(write=write, outcome=resolved.outcome) if write.client else pb.RecordHead()
             head.erased.extend(resolved.erased)
             pending = tablet.submit(head, resolved.edits, resolved.rows, blind=resolved.blind)
@@ -128,9 +135,9 @@ class TabletCalls:
         measures.totals.written_bytes += len(resolved.edits)
         if not slices and (call.shared or len(resolved.rows) == 1):
             self._small_calls.count += len(resolved.rows)
-        hosted.written_at = now
-        hosted.traffic.writes += len(resolved.rows)
-        hosted.traffic.sample(next(iter(resolved.rows), b""), now)
+        lifecycle.written_at = now
+        lifecycle.traffic.writes += len(resolved.rows)
+        lifecycle.traffic.sample(next(iter(resolved.rows), b""), now)
         return resolved.reply, pending
 
 
@@ -140,8 +147,8 @@ def _unless_failed(reply: pb.Reply) -> pb.Reply:
     return reply
 
 
-def _check_usable(hosted: Hosted, tablet: Tablet) -> None:
-    if not hosted.serving or tablet.broken:
+def _check_usable(lifecycle: TabletLifecycle, tablet: Tablet) -> None:
+    if not lifecycle.serving or tablet.broken:
         raise NotServed(f"tablet {tablet.id} is no longer served here")
 
 
@@ -149,7 +156,7 @@ async def _sample(tablet: Tablet, call: pb.Call, *, shows_keys: bool) -> pb.Repl
     request = parse(pb.SampleRequest, call.request, "the SampleRequest")
     samples = pb.Samples()
     if rows := tablet.bounds.intersect(RowRange(request.range.start, request.range.end)):
-        copy = tablet.contents.copy
+        copy = tablet.data.copy
         with copy.kept_open():
             if request.pieces > 1 and copy.unflushed_bytes > tablet.stored_bytes / request.pieces:
                 await copy.flush()

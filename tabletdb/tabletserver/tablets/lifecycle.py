@@ -22,9 +22,9 @@ from tabletdb.storage.recovery.load import Loader
 from tabletdb.storage.tablet.checkpoint import StoreFailed
 from tabletdb.storage.tablet.purge import adopt
 from tabletdb.storage.tablet.tablet import Tablet
-from tabletdb.tabletserver.compaction.policy import Tidier
+from tabletdb.tabletserver.compaction.policy import CompactionPolicy
 from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
-from tabletdb.tabletserver.master_client import MasterLink
+from tabletdb.tabletserver.master_client import MasterClient
 from tabletdb.tabletserver.settings import Settings
 from tabletdb.tabletserver.tablets.traffic import Traffic
 
@@ -46,20 +46,20 @@ class Host:
 
     log: CommitLog
     loader: Loader
-    master: MasterLink
+    master: MasterClient
     clock: Clock
     settings: Settings
     checkpoint_slots: asyncio.Semaphore
-    tidy_slot: asyncio.Lock
+    compaction_slot: asyncio.Lock
     small_calls: CallRate
     tablet_limit: int = field(default_factory=tablet_limit)
     # Those that count against the limit: from their first load until their working copy is gone.
-    admitted: set["Hosted"] = field(default_factory=set)
+    admitted: set["TabletLifecycle"] = field(default_factory=set)
     # When a tablet's loads last kept failing for a local reason, if no load has succeeded since.
     load_failed_at: float | None = None
 
 
-class Hosted:
+class TabletLifecycle:
     def __init__(self, record: pb.Tablet, schema: Schema, host: Host) -> None:
         self.record = copy.copy(record)
         self.schema = schema
@@ -77,7 +77,9 @@ class Hosted:
         self.checkpointing = False
         self.written_at = host.clock.monotonic()
         self.traffic = Traffic(self.written_at)
-        self.tidier = Tidier(host.clock, host.settings.idle_seconds, host.tidy_slot, host.small_calls)
+        self.compaction = CompactionPolicy(
+            host.clock, host.settings.idle_seconds, host.compaction_slot, host.small_calls
+        )
         self.changed = Signal()
         self._host = host
         self._checkpoint_wanted = asyncio.Event()
@@ -94,7 +96,7 @@ class Hosted:
 
     @property
     def schema_version(self) -> int:
-        return self.tablet.contents.schema.table.version if self.tablet and self.serving else 0
+        return self.tablet.data.schema.table.version if self.tablet and self.serving else 0
 
     def update(self, record: pb.Tablet, schema: Schema) -> None:
         if schema is not self.schema or record.plan != self.record.plan or record.salvage != self.record.salvage:
@@ -119,7 +121,7 @@ class Hosted:
 
     def want_flush(self) -> None:
         """By a checkpoint where possible, since one would soon flush again anyway."""
-        if self.tablet and not self.tablet.contents.copy.flushing:
+        if self.tablet and not self.tablet.data.copy.flushing:
             can_checkpoint = self.serving and not self.checkpointing and not self.record.HasField("plan")
             (self._checkpoint_wanted if can_checkpoint else self._flush_wanted).set()
 
@@ -160,8 +162,8 @@ class Hosted:
         if tablet := self.tablet:
             self.tablet = None
             tablet.mark_broken(NotServed("the tablet was closed"))
-            async with tablet.gate:
-                await tablet.contents.copy.destroy()
+            async with tablet.write_lock:
+                await tablet.data.copy.destroy()
 
     async def _load(self) -> Tablet | None:
         wait_seconds, failures = 0.25, 0
@@ -192,7 +194,7 @@ class Hosted:
             self.error, self.fails_here, self._host.load_failed_at = None, False, None
             self.tablet.on_broken = self.changed.notify
             self.log_floor = self._host.log.unsettled_segment
-            await self._commit(pb.Proposal.LOADED, checkpoint, self.log_floor)
+            await self._commit(pb.TabletCommit.LOADED, checkpoint, self.log_floor)
             return self.tablet
         return None
 
@@ -204,7 +206,7 @@ class Hosted:
             self.changed.until(lambda: self.record.HasField("plan")),
             self._follow_schema(tablet),
             self._checkpoint_on_demand(tablet),
-            self.tidier.run(tablet),
+            self.compaction.run(tablet),
         )
         await self._release(tablet)
 
@@ -212,7 +214,7 @@ class Hosted:
         await self.changed.until(lambda: tablet.broken)
 
     async def _adopt_schema(self, tablet: Tablet) -> None:
-        schema, in_force = self.schema, tablet.contents.schema.table
+        schema, in_force = self.schema, tablet.data.schema.table
         frozen_us = schema.table.origin.finished_us
         if in_force != schema.table:
             is_clone = (in_force.id, in_force.created_us) != (schema.table.id, schema.table.created_us)
@@ -222,14 +224,14 @@ class Hosted:
 
     async def _follow_schema(self, tablet: Tablet) -> None:
         while True:
-            await self.changed.until(lambda: tablet.contents.schema.table != self.schema.table)
+            await self.changed.until(lambda: tablet.data.schema.table != self.schema.table)
             await self._adopt_schema(tablet)
             self.changed.notify()
 
     async def _flush_on_demand(self, tablet: Tablet) -> None:
         while True:
             await self._flush_wanted.wait()
-            await tablet.contents.copy.flush()
+            await tablet.data.copy.flush()
             self._flush_wanted.clear()
 
     async def _checkpoint_on_demand(self, tablet: Tablet) -> None:
@@ -243,7 +245,7 @@ class Hosted:
                     keep_tail, self._keep_tail = self._keep_tail, False
                     segment = tablet.redo_segment
                     checkpoint = await tablet.checkpoint(keep_tail=keep_tail)
-                await self._commit(pb.Proposal.CHECKPOINT, checkpoint, segment)
+                await self._commit(pb.TabletCommit.CHECKPOINT, checkpoint, segment)
                 self.log_floor = segment
                 self._checkpoints_committed = self._checkpoints_begun
                 self.changed.notify()
@@ -267,18 +269,18 @@ class Hosted:
             await self._stop_serving(tablet)
             await self._abandon(str(error))
         else:
-            await self._commit(pb.Proposal.RELEASED, checkpoint)
+            await self._commit(pb.TabletCommit.RELEASED, checkpoint)
 
     async def _stop_serving(self, tablet: Tablet) -> None:
         self.end()
-        # A write that holds the gate is submitted before this, and any later one sees that serving has ended.
-        async with tablet.gate:
+        # A write that holds the write lock is submitted before this, and any later one sees that serving has ended.
+        async with tablet.write_lock:
             await tablet.drain()
 
     async def _abandon(self, reason: str) -> None:
         self.end()
         _logger.warning("giving up tablet %d of %s: %s", self.record.id, self.schema.name.id, reason)
-        await self._commit(pb.Proposal.ABANDONED, None, self._host.log.unsettled_segment, reason)
+        await self._commit(pb.TabletCommit.ABANDONED, None, self._host.log.unsettled_segment, reason)
 
     def end(self) -> None:
         self.serving, self.ended = False, True
@@ -286,15 +288,15 @@ class Hosted:
 
     async def _commit(
         self,
-        kind: pb.Proposal.Kind,
+        kind: pb.TabletCommit.Kind,
         checkpoint: pb.Checkpoint | None = None,
         segment: int = 0,
         reason: str = "",
     ) -> None:
         tablet, epoch = self.record.id, self.record.epoch
-        proposal = pb.Proposal(
+        tablet_commit = pb.TabletCommit(
             kind=kind, tablet=tablet, epoch=epoch, checkpoint=checkpoint, segment=segment, reason=reason
         )
-        if self.tablet and kind == pb.Proposal.ABANDONED:
-            proposal.sequence = self.tablet.contents.sequence
-        await self._host.master.commit(proposal)
+        if self.tablet and kind == pb.TabletCommit.ABANDONED:
+            tablet_commit.sequence = self.tablet.data.sequence
+        await self._host.master.commit(tablet_commit)

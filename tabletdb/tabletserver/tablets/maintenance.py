@@ -8,17 +8,17 @@ from tabletdb.protocol.tasks import gather_all
 from tabletdb.storage.files import FileCache
 from tabletdb.storage.stores.store import Store
 from tabletdb.storage.stores.urls import open_store
-from tabletdb.tabletserver.tablets.lifecycle import Hosted
+from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 
 Task = pb.MaintainRequest
 
 
-async def maintain_tablet(hosted: Hosted, request: pb.MaintainRequest, timeout: float) -> None:
-    await hosted.await_serving(timeout, request.schema_version)
+async def maintain_tablet(lifecycle: TabletLifecycle, request: pb.MaintainRequest, timeout: float) -> None:
+    await lifecycle.await_serving(timeout, request.schema_version)
     if request.task == Task.COMPACT:
-        await hosted.tidier.compact_now()
+        await lifecycle.compaction.compact_now()
     if request.task != Task.AWAIT_SERVING:
-        await hosted.checkpoint_now()
+        await lifecycle.checkpoint_now()
 
 
 async def maintain_files(files: FileCache, store: Store, request: pb.MaintainRequest) -> pb.MaintainResponse:

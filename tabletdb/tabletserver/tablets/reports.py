@@ -9,10 +9,10 @@ from tabletdb.protocol.limits import MIB
 from tabletdb.storage.leveldb.sizes import dividing_rows
 from tabletdb.storage.leveldb.working_copy import BROKEN
 from tabletdb.storage.tablet.tablet import Tablet
-from tabletdb.tabletserver.tablets.lifecycle import Hosted
+from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 
 _REMEASURE_SECONDS = 5.0
-_WORN_MANIFEST_BYTES = 8 * MIB
+_LONGEST_MANIFEST_BYTES = 8 * MIB
 
 
 @dataclass
@@ -28,40 +28,40 @@ class Reporter:
         self._clock = clock
         self._sizes: WeakKeyDictionary[Tablet, _Size] = WeakKeyDictionary()
 
-    def report(self, hosted: Hosted, split_bytes: int) -> pb.TabletReport:
-        now, traffic = self._clock.monotonic(), hosted.traffic
+    def report(self, lifecycle: TabletLifecycle, split_bytes: int) -> pb.TabletReport:
+        now, traffic = self._clock.monotonic(), lifecycle.traffic
         traffic.measure(now)
         report = pb.TabletReport(
-            id=hosted.record.id,
-            epoch=hosted.record.epoch,
-            serving=hosted.serving,
-            error=str(hosted.error or ""),
-            fails_here=hosted.fails_here,
-            sequence=hosted.tablet.contents.sequence if hosted.tablet else 0,
-            schema_version=hosted.schema_version,
-            bytes=hosted.record.checkpoint.bytes,
+            id=lifecycle.record.id,
+            epoch=lifecycle.record.epoch,
+            serving=lifecycle.serving,
+            error=str(lifecycle.error or ""),
+            fails_here=lifecycle.fails_here,
+            sequence=lifecycle.tablet.data.sequence if lifecycle.tablet else 0,
+            schema_version=lifecycle.schema_version,
+            bytes=lifecycle.record.checkpoint.bytes,
             reads_per_second=traffic.reads_per_second,
             writes_per_second=traffic.writes_per_second,
         )
-        if (tablet := hosted.tablet) and hosted.serving:
+        if (tablet := lifecycle.tablet) and lifecycle.serving:
             try:
                 size = self._size(tablet, split_bytes, now)
             except BROKEN as error:
                 tablet.mark_broken(error)
             else:
-                report.bytes = size.stored_bytes + tablet.contents.copy.unflushed_bytes
+                report.bytes = size.stored_bytes + tablet.data.copy.unflushed_bytes
                 # Within reason, since under a heavy load a purge may always be due.
                 if size.middle and (
-                    size.stored_bytes > 3 * split_bytes or not hosted.tidier.may_be_mostly_garbage(tablet)
+                    size.stored_bytes > 3 * split_bytes or not lifecycle.compaction.may_be_mostly_garbage(tablet)
                 ):
                     report.size_middle = size.middle
-                report.worn = tablet.contents.copy.manifest.length > _WORN_MANIFEST_BYTES
+                report.needs_reload = tablet.data.copy.manifest.length > _LONGEST_MANIFEST_BYTES
                 report.load_middle = traffic.middle()
         return report
 
     def _size(self, tablet: Tablet, split_bytes: int, now: float) -> _Size:
         """Measured again after a flush, and now and then for what compactions change."""
-        copy = tablet.contents.copy
+        copy = tablet.data.copy
         size = self._sizes.get(tablet)
         if not size or size.log_number != copy.manifest.log_number or now - size.measured_at > _REMEASURE_SECONDS:
             stored_bytes = tablet.stored_bytes

@@ -1,4 +1,4 @@
-"""The four kinds of write. Each turns a request into edits and an outcome, while its caller holds the tablet's gate.
+"""The four kinds of write. Each turns a request into edits and an outcome, under the tablet's write lock.
 
 A write that comes again finds its earlier outcome, and gives that instead of taking effect twice. An outcome that
 changed nothing is logged too, or a delayed copy of the write could later succeed.
@@ -71,7 +71,7 @@ class Resolved(NamedTuple):
 
 async def mutate_rows(write: Write) -> Resolved:
     tablet, call, earlier, _, _ = write
-    schema, timestamps = tablet.contents.schema, tablet.timestamps
+    schema, timestamps = tablet.data.schema, tablet.timestamps
     timestamp_us = timestamps.next(schema.granularity_us)
     doubtful = timestamps.doubtful_span(timestamp_us, schema.granularity_us)
     sets = not earlier and encode_sets(call.request, _plain_ids(schema), schema.granularity_us, timestamp_us, doubtful)
@@ -116,7 +116,7 @@ async def mutate_rows(write: Write) -> Resolved:
 
 async def check_and_mutate_row(write: Write) -> Resolved:
     request = parse(v2.CheckAndMutateRowRequest, write.call.request, "the CheckAndMutateRowRequest")
-    schema = write.tablet.contents.schema
+    schema = write.tablet.data.schema
     if_true = steps_of(request.true_mutations, schema.granularity_us, "true_mutations")
     if_false = steps_of(request.false_mutations, schema.granularity_us, "false_mutations")
     if not if_true and not if_false:
@@ -174,7 +174,7 @@ async def delete_range(write: Write) -> Resolved:
         if within.start != tablet.deleted_rows_end:
             tablet.deleted_rows.end()
         elif tablet.deleted_rows.is_long:
-            await tablet.deleted_rows.compact(tablet.contents.copy)
+            await tablet.deleted_rows.compact(tablet.data.copy)
         with view_of(tablet) as view:
             await doomed.gather(view, within)
         if doomed.keys:
@@ -194,8 +194,8 @@ RESOLVERS = {
 
 @contextlib.contextmanager
 def view_of(tablet: Tablet) -> Iterator[View]:
-    with tablet.contents.copy.iterator() as iterator:
-        yield View(iterator, tablet.bounds, tablet.contents.schema, tablet.now_us())
+    with tablet.data.copy.iterator() as iterator:
+        yield View(iterator, tablet.bounds, tablet.data.schema, tablet.now_us())
 
 
 @lru_cache(maxsize=4096)
@@ -230,7 +230,7 @@ async def _validate_entries(tablet: Tablet, entries: Message) -> list[list[Step]
             check_size("idempotency.token", len(token), MAX_QUALIFIER_BYTES)
             if len(token) < 8:
                 raise InvalidArgument("idempotency.token must be at least 8 bytes")
-        steps_by_entry.append(steps_of(entry.mutations, tablet.contents.schema.granularity_us))
+        steps_by_entry.append(steps_of(entry.mutations, tablet.data.schema.granularity_us))
         if index % _SLICE == 0:
             await asyncio.sleep(0)
     return steps_by_entry
