@@ -10,6 +10,7 @@ from tabletdb.client.database import DEFAULT_TIMEOUT, Client, parse_addresses
 from tabletdb.client.scan import Scan
 from tabletdb.client.session import Session
 from tabletdb.client.table import Table
+from tabletdb.rpc.aio_network import AioNetwork
 from tabletdb.rpc.credentials import Credentials, chosen_credentials
 
 __all__ = ["Batch", "Client", "Scan", "Table", "connect"]
@@ -27,7 +28,8 @@ def connect(
     credentials: Credentials | None = None,
 ) -> "_Connecting":
     """As `tabletdb.connect`. Use `async with connect() as db`, or `db = await connect()`."""
-    session = Session(parse_addresses(address), timeout, chosen_credentials(credentials, token, ca, insecure))
+    network = AioNetwork(chosen_credentials(credentials, token, ca, insecure))
+    session = Session(parse_addresses(address), timeout, network)
     return _Connecting(Client(session, project, instance))
 
 

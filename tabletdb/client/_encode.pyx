@@ -1,13 +1,13 @@
 # cython: boundscheck=False, wraparound=False
-"""Cells to serialized MutateRowsRequests, and such a request to one for each tablet."""
+"""Cells to serialized MutateRowsRequests."""
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport free
 from libc.string cimport memchr
 
 from tabletdb.protocol._wire cimport (
-    Buffer, Field, Span, buffer_bytes, compare, delimited_size, put_byte, put_delimited, put_span, put_varint,
-    read_field, reserve, span_bytes, span_of, span_size, spans_equal, varint_size,
+    Buffer, Span, buffer_bytes, delimited_size, put_byte, put_delimited, put_span, put_varint, reserve, span_bytes,
+    span_of, span_size, spans_equal, varint_size,
 )
 
 from tabletdb.protocol import limits
@@ -262,59 +262,3 @@ cdef class Encoder:
         put_span(&self.request, Span(self.row.data, self.row.data + self.row.size))
         self.request_cells += self.row_cells
         return 0
-
-
-# 1 if it found another entry, 0 at the end of the request.
-cdef int next_entry(Span* request, Span* entry, Span* key) except -1:
-    cdef Field field
-    cdef Span rest
-    while read_field(request, &field):
-        if field.tag == ENTRY:
-            entry[0] = rest = field.span
-            key[0] = Span(rest.at, rest.at)
-            while read_field(&rest, &field):
-                if field.tag == ROW_KEY:
-                    key[0] = field.span
-            return 1
-    return 0
-
-
-def row_keys(bytes request not None):
-    cdef Span rest = span_of(request), entry, key
-    cdef list keys = []
-    while next_entry(&rest, &entry, &key):
-        keys.append(span_bytes(key))
-    return keys
-
-
-def divide(bytes request not None, list starts not None):
-    """For each of the ranges that begin at `starts` and hold entries: its index, its request, the entries' indexes."""
-    cdef Span rest = span_of(request), entry, key
-    cdef Py_ssize_t count = len(starts), low, high, middle, index = 0
-    cdef dict indexes = {}
-    cdef Buffer* parts = <Buffer*>calloc(count + 1, sizeof(Buffer))
-    if parts == NULL:
-        raise MemoryError()
-    try:
-        while next_entry(&rest, &entry, &key):
-            low, high = 0, count
-            while high - low > 1:
-                middle = (low + high) // 2
-                if compare(key, span_of(<bytes?>starts[middle])) < 0:
-                    high = middle
-                else:
-                    low = middle
-            if parts[low].data == NULL:
-                indexes[low] = []
-            (<list>indexes[low]).append(index)
-            reserve(&parts[low], delimited_size(span_size(entry)))
-            put_delimited(&parts[low], ENTRY, entry)
-            index += 1
-        divided = []
-        for low, held in indexes.items():
-            divided.append((low, buffer_bytes(&parts[low]), held))
-        return divided
-    finally:
-        for low in range(count + 1):
-            free(parts[low].data)
-        free(parts)

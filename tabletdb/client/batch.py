@@ -5,17 +5,20 @@ writes keep their order whatever is retried. After a failure nothing more is sen
 """
 
 import asyncio
+from collections.abc import Coroutine
 from datetime import datetime
 from types import TracebackType
 from typing import Any, Literal, NamedTuple, Self
 
-from tabletdb.client._encode import Encoder, row_keys
+from tabletdb.client._encode import Encoder
 from tabletdb.client.mutation import Mutation
 from tabletdb.client.session import Session
 from tabletdb.client.values import Columns, Text, Values, row_key, write_time
 from tabletdb.protocol.errors import FailedPrecondition, TabletDBError
 from tabletdb.protocol.limits import KIB, MIB
 from tabletdb.protocol.text import brief
+from tabletdb.rpc._divide import row_keys
+from tabletdb.rpc.batch_write import write_rows
 
 # Enough to keep the log busy when each sync takes tens of milliseconds.
 _REQUESTS_IN_FLIGHT = 6
@@ -106,7 +109,7 @@ class Batch:
         """Return once everything so far is durable."""
         self._encoder.seal()
         await self._send_full()
-        await self._session.run(self._pipeline.make_room(0))
+        await self._on_loop(self._pipeline.make_room(0))
 
     async def close(self) -> None:
         if not self._closed:
@@ -118,8 +121,8 @@ class Batch:
         self._closed = True
         self._encoder = Encoder(0)
         self._pipeline.stopped = True
-        if not self._session.closed:
-            await self._session.run(self._pipeline.settle(cancel=not wait))
+        if not self._session.closed and not self._is_inherited:
+            await self._on_loop(self._pipeline.settle(cancel=not wait))
 
     async def __aenter__(self) -> Self:
         return self
@@ -132,20 +135,32 @@ class Batch:
         else:
             await self.abandon(wait=isinstance(error, Exception))
 
+    @property
+    def _is_inherited(self) -> bool:
+        return self._pipeline.router is not self._session.loop_router
+
+    async def _on_loop(self, work: Coroutine[Any, Any, None]) -> None:
+        if self._session.closed or self._is_inherited:
+            work.close()
+            inherited = "this batch was begun before a fork, and the parent process sends its rows: begin another"
+            raise FailedPrecondition("the client is closed" if self._session.closed else inherited)
+        await self._session.on_loop(work)
+
     async def _send_full(self) -> None:
         while self._encoder.full:
             request = self._encoder.full.pop(0)
-            await self._session.run(self._pipeline.submit(request, row_keys(request)))
-            # Each tablet gets its own part of a request, and a part should be worth its call.
+            await self._on_loop(self._pipeline.submit(request, row_keys(request)))
+            # Each tablet gets its own part of a request, and a part should be worth its log record.
             if tablets := self._session.router.locator.cached.get(self._table):
                 self._encoder.target_bytes = min(max(len(tablets.tablets) * 64 * KIB, MIB), _LARGEST_REQUEST_BYTES)
 
 
 class _Pipeline:
-    """Runs on the router's loop."""
+    """Runs on its router's loop."""
 
     def __init__(self, session: Session, table: str) -> None:
         self._session = session
+        self.router = session.loop_router
         self._table = table
         self._in_flight: dict[asyncio.Task[None], set[bytes]] = {}
         self._failures: list[FailedWrite] = []
@@ -182,7 +197,7 @@ class _Pipeline:
         if self.stopped:
             return
         try:
-            failures = await self._session.router.mutate(self._table, request, self._session.timeout, patient=True)
+            failures = await write_rows(self.router, self._table, request, self._session.timeout)
             failed = [FailedWrite(keys[entry], error) for entry, error in failures]
         except TabletDBError as error:
             failed = [FailedWrite(key, error) for key in keys]

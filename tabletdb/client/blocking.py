@@ -12,11 +12,11 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from tabletdb.client import batch, database, scan, table
-from tabletdb.client.pages import Page
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.session import BlockingSession
 from tabletdb.client.values import Text, Values
 from tabletdb.rpc.credentials import Credentials, chosen_credentials
+from tabletdb.rpc.methods import Page
 
 if TYPE_CHECKING:
     from tabletdb.client.arrow.reads import Layout
@@ -52,7 +52,7 @@ class _Owner:
     """Closes the session once no client, table, scan or batch refers to it."""
 
     def __init__(self, session: BlockingSession) -> None:
-        weakref.finalize(self, session.begin_closing)
+        weakref.finalize(self, session.close_soon)
 
 
 def _finish(method: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> T:

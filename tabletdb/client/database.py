@@ -53,7 +53,7 @@ class Client:
     async def open(self) -> Self:
         """Reach a server, and learn of the others."""
         try:
-            await self._session.run(self._session.router.locate(self._table_name(METADATA), self._session.timeout))
+            await self._session.router.locate(self._table_name(METADATA), self._session.timeout)
         except BaseException:
             await self.close()
             raise
@@ -253,7 +253,7 @@ class Client:
         return pb.Grant(right=right, table=table if table == EVERY_TABLE else self._table_name(table), family=family)
 
     async def _admin(self, method: str, request: Any, work_seconds: float = 0.0) -> Any:
-        return await self._session.run(self._session.router.admin(method, request, self._session.timeout, work_seconds))
+        return await self._session.router.admin(method, request, self._session.timeout, work_seconds)
 
     async def _list(self, *, is_snapshot: bool) -> list[TableInfo]:
         prefix = TableName(self.project, self.instance, "", is_snapshot).prefix

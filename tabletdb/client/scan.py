@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 from tabletdb.client import filters
 from tabletdb.client._decode import column_names
 from tabletdb.client.filters import Filter
-from tabletdb.client.pages import Pages
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.session import Session
 from tabletdb.client.values import Columns, listed, parse_columns
@@ -16,6 +15,7 @@ from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.rpc.keyspace import row_set_of
+from tabletdb.rpc.scan import RowScan
 
 if TYPE_CHECKING:
     from tabletdb.client.arrow.reads import Layout
@@ -97,7 +97,7 @@ class Scan:
         pages = await self.pages(filters.first_cells(1), filters.strip_values())
         rows = 0
         while (page := await pages.next()) is not None:
-            rows += page.rows
+            rows += page.summary.rows
         return rows
 
     async def to_arrow(self, **options: Unpack[ArrowOptions]) -> Any:
@@ -130,18 +130,20 @@ class Scan:
             for batch in layout.batches(page.responses):
                 yield batch
 
-    async def pages(self, *more: Filter) -> Pages:
-        await self._session.check_families(self._table, self._selection.families)
-        if self._rows is None:
-            await self._session.run(self._session.router.locate(self._table, self._session.timeout))
-            return Pages(self._session, self._table, None)
+    async def pages(self, *more: Filter) -> RowScan:
+        session = self._session
+        await session.check_families(self._table, self._selection.families)
         request = v2.ReadRowsRequest(
-            rows=row_set_of([self._rows]),
+            rows=row_set_of([self._rows or RowRange()]),
             filter=filters.chain(self._selection.filter, *more).message,
             rows_limit=self._limit,
             reversed=self._reverse,
         )
-        return Pages(self._session, self._table, request)
+        pages = RowScan(session.router, self._table, request, session.timeout)
+        if self._rows is None:
+            await session.router.locate(self._table, session.timeout, 1)
+            pages.finished = True
+        return pages
 
     async def layout(
         self,

@@ -1,187 +1,74 @@
 """One client's link to a cluster.
 
-The API is written once, as coroutines that wait only through a Session. Under asyncio they suspend there. Under
-a BlockingSession they block there instead, and so run to their end on the caller's thread with no event loop.
+The API is written once, as coroutines that wait only through a session. Under asyncio they suspend there. Under a
+BlockingSession they block there instead, and so run to their end on the caller's thread with no event loop.
 """
 
 import asyncio
-import concurrent.futures
-import contextlib
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 import uvloop
 
-from tabletdb.client.lines import HOLD_MS, LONGEST_WAIT_SECONDS, Arrival, Line, Lines
-from tabletdb.client.sharing import MOST_SHARED_BYTES, SharedWrite
-from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.clock import SystemClock
-from tabletdb.protocol.errors import FailedPrecondition, TabletDBError
-from tabletdb.protocol.limits import MAX_RESEND_SECONDS
+from tabletdb.protocol.clock import Clock, SystemClock
 from tabletdb.protocol.schema import Schema
+from tabletdb.rpc.aio_network import AioNetwork
+from tabletdb.rpc.blocking_network import BlockingNetwork
 from tabletdb.rpc.credentials import Credentials
-from tabletdb.rpc.keyspace import Tablet, TabletMap
-from tabletdb.rpc.network import SMALL_REQUEST_BYTES, GrpcNetwork
-from tabletdb.rpc.retry import Attempts
+from tabletdb.rpc.locator import Locator
+from tabletdb.rpc.retry import WriteIds
 from tabletdb.rpc.router import Router
 
 T = TypeVar("T")
 
-ReceivePage = Callable[[Callable[[pb.Page], pb.Call | None]], Arrival]
-
-_MOST_HELD_LINES = 8
+_CLOSED = "the client is closed"
 
 
 class Session:
-    def __init__(self, addresses: Sequence[str], timeout: float, credentials: Credentials) -> None:
-        if _PROCESS.is_forked:
-            raise _forked()
-        _PROCESS.has_connected = True
-        self._network = GrpcNetwork(credentials)
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self._gathering: dict[Tablet, SharedWrite] = {}
-        self.router = Router(self._network, addresses, SystemClock())
+    def __init__(
+        self, addresses: Sequence[str], timeout: float, network: AioNetwork, clock: Clock | None = None
+    ) -> None:
         self.timeout = timeout
-        self.closed = False
+        self.router = Router(network, Locator(addresses), WriteIds(), clock or SystemClock())
+        # For work that needs an event loop. It is replaced in a forked child.
+        self.loop_router = self.router
+        self._network = network
+        self._tasks: set[asyncio.Task[Any]] = set()
+        _PROCESS.sessions.add(self)
 
-    async def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run `work` on the router's loop. Closing the session ends it."""
-        if self.closed:
-            work.close()
-            raise _closed()
-        return await self.result(self.spawn(work))
+    @property
+    def closed(self) -> bool:
+        return self._network.closed_because is not None
 
-    async def start(self, work: Coroutine[Any, Any, T]) -> Callable[[], Awaitable[T]]:
-        """As `run`, but it returns at once, with a function that waits for the result. Nobody need call that."""
-        if self.closed:
-            work.close()
-            raise _closed()
-        task = self.spawn(work)
-        # Let the request leave before the caller takes the processor.
-        await asyncio.sleep(0)
-        await asyncio.sleep(0)
-        return lambda: self.result(task)
-
-    async def send_on_line(self, tablet: Tablet, call: pb.Call) -> ReceivePage | None:
-        """Ask for a page. Gives `Lines.page` for that line, or None if there is no line and so nothing was sent."""
-        return None
+    async def on_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run `work` on the loop of `loop_router`."""
+        return await work
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Start `work` in the background, from the router's loop. Nobody need wait for it."""
+        """Start `work` in the background, from that loop. Nobody need wait for it."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._forget)
         return task
-
-    async def result(self, task: asyncio.Task[T]) -> T:
-        try:
-            return await task
-        except asyncio.CancelledError:
-            waiter = asyncio.current_task()
-            if self.closed and waiter is not None and not waiter.cancelling():
-                raise _closed() from None
-            raise
-
-    async def read_row(self, table: str, row: bytes, request: bytes) -> pb.Reply:
-        return await self._call_row(table, row, pb.Call(request=request), Attempts(self.router.clock, self.timeout))
-
-    async def write_row(self, table: str, row: bytes, method: "pb.Call.Method", request: bytes) -> pb.Reply:
-        write = self.router.write_ids.begin()
-        try:
-            call = pb.Call(method=method, request=request, write=write)
-            return await self._call_row(table, row, call, Attempts.at_write(self.router.clock, self.timeout))
-        finally:
-            self.router.write_ids.finish(write)
-
-    async def mutate_row(self, table: str, row: bytes, request: bytes) -> pb.Reply:
-        """As `write_row`. While other writes are under way, those of one turn of the loop share a call."""
-        tablets = self.router.locator.cached.get(table)
-        if not (tablets and (shared := self._write_to_share(tablets.holding(row), len(request)))):
-            return await self.write_row(table, row, pb.Call.MUTATE_ROWS, request)
-        attempts, place = Attempts.at_write(self.router.clock, self.timeout), shared.join(request)
-        try:
-            try:
-                if reply := await shared.reply(place):
-                    return reply
-            except TabletDBError as error:
-                attempts.failed(error)
-            return await self._call_through_router(table, row, shared.call_for(place), attempts, tablets)
-        finally:
-            shared.leave()
 
     async def check_families(self, table: str, families: Iterable[str]) -> None:
         """A read of a misspelt family would otherwise just find nothing."""
         for family in families:
             tablets = self.router.locator.cached.get(table)
             if tablets is None or family not in tablets.families:
-                Schema((await self.run(self.router.locate(table, self.timeout, fresh=True))).table).family(family)
+                Schema((await self.router.locate(table, self.timeout, 1)).table).family(family)
 
     async def close(self) -> None:
-        self.closed = True
-        tasks = list(self._tasks)
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        await self.router.close()
-        await self._network.close()
+        """Calls that are under way raise FailedPrecondition."""
+        if not self.closed:
+            await self._network.close(_CLOSED)
+            await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _call_row(self, table: str, row: bytes, call: pb.Call, attempts: Attempts) -> pb.Reply:
-        """The first attempt goes around the router, whose watch for a server's successor costs as much as the rest."""
-        tablets = self.router.locator.cached.get(table)
-        if tablets and self._is_direct(tablet := tablets.holding(row), len(call.request)):
-            try:
-                if reply := await self._call_directly(tablet, _aimed(call, tablet), attempts.remaining()):
-                    return reply
-            except TabletDBError as error:
-                attempts.failed(error)
-        return await self._call_through_router(table, row, call, attempts, tablets)
-
-    async def _call_through_router(
-        self, table: str, row: bytes, call: pb.Call, attempts: Attempts, tried: TabletMap | None
-    ) -> pb.Reply:
-        table_id = tried.table_id if tried and attempts.in_doubt else None
-        return await self.run(self.router.call_row(table, row, call, attempts, table_id))
-
-    def _is_direct(self, tablet: Tablet, request_bytes: int) -> bool:
-        """Whether a first attempt can go straight to the tablet's owner."""
-        return (
-            bool(tablet.address)
-            and request_bytes <= SMALL_REQUEST_BYTES
-            and self.timeout >= LONGEST_WAIT_SECONDS
-            and not self.closed
-            and not _PROCESS.is_forked
-        )
-
-    async def _call_directly(self, tablet: Tablet, call: pb.Call, timeout: float) -> pb.Reply | None:
-        return await self._network.call_on_stream(tablet.address, call, timeout, LONGEST_WAIT_SECONDS)
-
-    def _write_to_share(self, tablet: Tablet, request_bytes: int) -> SharedWrite | None:
-        if self.router.write_ids.is_idle or request_bytes > MOST_SHARED_BYTES or not self._is_direct(tablet, 0):
-            return None
-        if (gathering := self._gathering.get(tablet)) and gathering.room >= request_bytes:
-            return gathering
-        shared = self._gathering[tablet] = SharedWrite(self.router.write_ids)
-
-        def stop_gathering() -> None:
-            if self._gathering.get(tablet) is shared:
-                del self._gathering[tablet]
-
-        def end(_: object) -> None:
-            stop_gathering()
-            shared.end()
-
-        async def deliver(call: pb.Call) -> pb.Reply:
-            stop_gathering()
-            timeout = min(self.timeout, MAX_RESEND_SECONDS)
-            return await self._network.call_on_stream(
-                tablet.address, _aimed(call, tablet), timeout, LONGEST_WAIT_SECONDS
-            )
-
-        self.spawn(shared.send(deliver)).add_done_callback(end)
-        return shared
+    def after_fork(self) -> None:
+        self._network.closed_because = "an asyncio client belongs to its event loop: connect again after a fork"
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
@@ -190,107 +77,59 @@ class Session:
 
 
 class BlockingSession(Session):
-    """Its router lives on a background loop, which only the first attempt at a row or a page goes around."""
+    """Only its batches, which go on while their caller does something else, use the process's background loop."""
 
     def __init__(self, addresses: Sequence[str], timeout: float, credentials: Credentials) -> None:
-        super().__init__(addresses, timeout, credentials)
-        self._lines = Lines(credentials)
-        # With a page on its way to a scan, whose caller may be in no hurry.
-        self._held_lines: WeakSet[Line] = WeakSet()
-        # For each server that no line could be opened to: when to try again, and how long that wait was.
-        self._line_retries: dict[str, tuple[float, float]] = {}
-        self._loop = _PROCESS.background_loop()
+        super().__init__(addresses, timeout, AioNetwork(credentials))
+        self._credentials = credentials
+        self._sockets = BlockingNetwork(credentials)
+        self.router = Router(self._sockets, self.router.locator, self.router.write_ids, self.router.clock)
+        self._has_used_loop = False
 
-    async def run(self, work: Coroutine[Any, Any, T]) -> T:
-        return _wait(self._hand_over(work))
+    @property
+    def closed(self) -> bool:
+        return self._sockets.closed_because is not None
 
-    async def start(self, work: Coroutine[Any, Any, T]) -> Callable[[], Awaitable[T]]:
-        future = self._hand_over(work)
-
-        async def result() -> T:
-            if _PROCESS.is_forked:
-                raise _forked()
-            return _wait(future)
-
-        return result
-
-    async def send_on_line(self, tablet: Tablet, call: pb.Call) -> ReceivePage | None:
-        may_hold_one = len(self._held_lines) < _MOST_HELD_LINES
-        is_direct = self._is_direct(tablet, len(call.request))
-        if not (may_hold_one and is_direct and (line := await self._line_to(tablet.address))):
-            return None
-        self._lines.send(line, _aimed(call, tablet))
-        self._held_lines.add(line)
-
-        def receive(call_after: Callable[[pb.Page], pb.Call | None]) -> Arrival:
-            if _PROCESS.is_forked:
-                raise _forked()
-            self._held_lines.discard(line)
-            if self.closed:
-                line.close()
-                raise _closed()
-            if (arrival := self._lines.page(line, call_after)).has_more:
-                self._held_lines.add(line)
-            return arrival
-
-        return receive
+    async def on_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        self._has_used_loop = True
+        future = asyncio.run_coroutine_threadsafe(work, _PROCESS.background_loop())
+        try:
+            return future.result()
+        finally:
+            future.cancel()
 
     async def close(self) -> None:
-        if closing := self.begin_closing():
-            _wait(closing)
+        self.close_soon()
 
-    def begin_closing(self) -> concurrent.futures.Future[None] | None:
-        if self.closed or _PROCESS.is_forked:
-            return None
-        self.closed = True
-        self._lines.close()
-        with contextlib.suppress(KeyError):
-            while True:
-                self._held_lines.pop().close()
-        return asyncio.run_coroutine_threadsafe(super().close(), self._loop)
+    def close_soon(self) -> None:
+        if not self.closed:
+            self._sockets.close(_CLOSED)
+            self._network.closed_because = _CLOSED
+            if self._has_used_loop:
+                asyncio.run_coroutine_threadsafe(self._network.close(_CLOSED), _PROCESS.background_loop())
 
-    def _write_to_share(self, tablet: Tablet, request_bytes: int) -> None:
-        """Each thread has a line of its own."""
-
-    async def _call_directly(self, tablet: Tablet, call: pb.Call, timeout: float) -> pb.Reply | None:
-        if not (line := await self._line_to(tablet.address)):
-            return None
-        self._lines.send(line, call)
-        return self._lines.reply(line)
-
-    def _hand_over(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        if _PROCESS.is_forked:
-            work.close()
-            raise _forked()
-        return asyncio.run_coroutine_threadsafe(super().run(work), self._loop)
-
-    async def _line_to(self, address: str) -> Line | None:
-        """Without one, calls go through gRPC, which also finds out what is wrong."""
-        if line := self._lines.borrow(address):
-            return line
-        now = self.router.clock.monotonic()
-        retry_at, waited = self._line_retries.get(address, (now, 0.5))
-        if now < retry_at:
-            return None
-        with contextlib.suppress(TabletDBError):
-            offer = await self.run(self._network.request(address, "OfferLine", pb.Empty(), LONGEST_WAIT_SECONDS))
-            if line := self._lines.open(address, offer):
-                self._line_retries.pop(address, None)
-                return line
-        wait = min(4 * waited, 3600)
-        self._line_retries[address] = self.router.clock.monotonic() + wait, wait
-        return None
+    def after_fork(self) -> None:
+        """The child must share neither a socket nor a write's id with its parent."""
+        if self.closed:
+            return
+        _PROCESS.inherited.append((self._network, self._tasks))
+        self._network, self._tasks, self._has_used_loop = AioNetwork(self._credentials), set(), False
+        self._sockets.forget_connections()
+        self.router.locator.asked_for.clear()
+        self.router.write_ids = WriteIds()
+        self.loop_router = Router(self._network, self.router.locator, self.router.write_ids, self.router.clock)
 
 
 class _Process:
-    """What a process's clients share. gRPC's threads do not survive a fork, so a child can use none of it."""
+    """What a process's clients share."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self.sessions: WeakSet[Session] = WeakSet()
+        # A parent's event loop and what runs on it. To free them would take its sockets out of the parent's poll.
+        self.inherited: list[object] = []
+        self._lock = threading.RLock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self.has_connected = False
-        self.is_forked = False
-        os.register_at_fork(after_in_child=self._note_fork)
+        os.register_at_fork(after_in_child=self._after_fork)
 
     def background_loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -299,31 +138,11 @@ class _Process:
                 threading.Thread(target=self._loop.run_forever, name="tabletdb", daemon=True).start()
             return self._loop
 
-    def _note_fork(self) -> None:
-        self.is_forked = self.has_connected
+    def _after_fork(self) -> None:
+        self.inherited.append(self._loop)
+        self._lock, self._loop = threading.RLock(), None
+        for session in list(self.sessions):
+            session.after_fork()
 
 
 _PROCESS = _Process()
-
-
-def _aimed(call: pb.Call, tablet: Tablet) -> pb.Call:
-    call.tablet, call.timeout_ms = tablet.id, HOLD_MS
-    return call
-
-
-def _wait(future: concurrent.futures.Future[T]) -> T:
-    try:
-        return future.result()
-    finally:
-        future.cancel()
-
-
-def _closed() -> TabletDBError:
-    return FailedPrecondition("the client is closed")
-
-
-def _forked() -> TabletDBError:
-    return FailedPrecondition(
-        "this process was forked from one that had connected, which gRPC does not survive: "
-        'start it with multiprocessing.get_context("spawn")'
-    )

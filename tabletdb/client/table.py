@@ -1,6 +1,6 @@
 """Reads and writes of one table, for asyncio. `blocking` offers the same without it."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Unpack
 
@@ -9,17 +9,17 @@ from tabletdb.client._encode import Encoder, as_bytes, split_column
 from tabletdb.client.batch import Batch
 from tabletdb.client.filters import Filter
 from tabletdb.client.mutation import Mutation, encode_put
-from tabletdb.client.pages import Pages
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.scan import CellOptions, Scan, Selection
 from tabletdb.client.session import Session
 from tabletdb.client.values import Columns, Text, Values, int64, listed, row_key, row_range, whole_number
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
-from tabletdb.protocol.errors import InvalidArgument, error_from
+from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.limits import KIB, MAX_REQUEST_BYTES, MAX_VALUE_BYTES, check_mutation_count, check_size
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.ranges import RowRange
+from tabletdb.rpc.scan import RowScan
 
 _NEWEST = Selection()
 # It travels twice in a filter, as both ends of a range.
@@ -65,8 +65,8 @@ class Table:
         request = v2.ReadRowsRequest()
         request.rows.row_keys.append(row)
         request.filter.MergeFromString(selection.filter.serialized)
-        reply = await self._session.read_row(self._full_name, row, request.SerializeToString())
-        rows = rows_of(reply.page.responses)
+        call, session = pb.Call(request=request.SerializeToString()), self._session
+        rows = rows_of((await session.router.read_row(self._full_name, row, call, session.timeout)).responses)
         return rows[0] if rows else None
 
     async def get_many(self, keys: Iterable[Text], **options: Unpack[CellOptions]) -> list[Row]:
@@ -75,8 +75,8 @@ class Table:
         selection = Selection(**options)
         await self._session.check_families(self._full_name, selection.families)
         request = v2.ReadRowsRequest(rows={"row_keys": list(found)}, filter=selection.filter.message)
-        pages = Pages(self._session, self._full_name, request if found else None)
-        while (page := await pages.next()) is not None:
+        pages = RowScan(self._session.router, self._full_name, request, self._session.timeout)
+        while found and (page := await pages.next()) is not None:
             found.update((row.key, row) for row in rows_of(page.responses))
         return [row for row in found.values() if row is not None]
 
@@ -103,7 +103,7 @@ class Table:
     async def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None) -> None:
         """Write {"family:qualifier": value} to one row, all or none."""
         row = row_key(key)
-        await self._mutate(row, encode_put(row, columns, timestamp))
+        await self._write(row, pb.Call.MUTATE_ROWS, encode_put(row, columns, timestamp))
 
     async def delete(
         self, key: Text, columns: Columns | None = None, *, since: datetime | None = None, until: datetime | None = None
@@ -119,7 +119,7 @@ class Table:
         row, encoder = row_key(key), Encoder(0)
         mutation.encode(encoder, row)
         encoder.seal()
-        await self._mutate(row, encoder.full[0])
+        await self._write(row, pb.Call.MUTATE_ROWS, encoder.full[0])
 
     async def increment(self, key: Text, column: Text, amount: int = 1) -> int:
         """Add to a counter, which starts at 0, and return its new value."""
@@ -157,7 +157,7 @@ class Table:
             false_mutations=branches[1],
         ).SerializeToString()
         check_size("the request", len(request), MAX_REQUEST_BYTES)
-        reply = await self._session.write_row(self._full_name, row, pb.Call.CHECK_AND_MUTATE_ROW, request)
+        reply = await self._write(row, pb.Call.CHECK_AND_MUTATE_ROW, request)
         return bool(v2.CheckAndMutateRowResponse.FromString(reply.response).predicate_matched)
 
     def batch(self, *, timestamp: datetime | None = None) -> Batch:
@@ -191,20 +191,16 @@ class Table:
 
     async def locations(self) -> list[Location]:
         """The tablets as they are now, in key order. Unlike `Client.tablets` it needs no master."""
-        router = self._session.router
-        found = await self._session.run(router.locate(self._full_name, self._session.timeout, fresh=True))
+        found = await self._session.router.locate(self._full_name, self._session.timeout)
         return [Location(RowRange(tablet.start, tablet.end), tablet.address, tablet.bytes) for tablet in found.tablets]
 
     async def sample(self, rows: RowRange, pieces: int) -> Sample:
         """Keys that cut `rows`, which lie in one tablet, into about `pieces` of equal size; and their stored size."""
-        sampling = self._session.router.sample(self._full_name, rows, pieces, self._session.timeout)
-        samples = await self._session.run(sampling)
+        samples = await self._session.router.sample(self._full_name, rows, pieces, self._session.timeout)
         return Sample(list(samples.keys), samples.bytes)
 
-    async def _mutate(self, row: bytes, request: bytes) -> None:
-        reply = await self._session.mutate_row(self._full_name, row, request)
-        if reply.failures:
-            raise error_from(reply.failures[0].error.code, reply.failures[0].error.message)
+    def _write(self, row: bytes, method: "pb.Call.Method", request: bytes) -> Awaitable[pb.Reply]:
+        return self._session.router.write_row(self._full_name, row, method, request, self._session.timeout)
 
     async def _modify(self, key: Text, column: Text, **rule: Any) -> bytes:
         row = row_key(key)
@@ -212,8 +208,8 @@ class Table:
         request = v2.ReadModifyWriteRowRequest(row_key=row)
         request.rules.add(family_name=family, column_qualifier=qualifier, **rule)
         method = pb.Call.READ_MODIFY_WRITE_ROW
-        reply = await self._session.write_row(self._full_name, row, method, request.SerializeToString())
+        reply = await self._write(row, method, request.SerializeToString())
         return bytes(v2.ReadModifyWriteRowResponse.FromString(reply.response).row.families[0].columns[0].cells[0].value)
 
     async def _delete_range(self, rows: RowRange) -> int:
-        return await self._session.run(self._session.router.delete_range(self._full_name, rows, self._session.timeout))
+        return await self._session.router.delete_range(self._full_name, rows, self._session.timeout)

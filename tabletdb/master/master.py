@@ -25,6 +25,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import AlreadyExists, DeadlineExceeded, NotFound, TabletDBError
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import run_together
+from tabletdb.rpc.keyspace import asked_for
 from tabletdb.rpc.methods import Network
 from tabletdb.storage.fencing import Fenced, Permit
 from tabletdb.storage.stores.store import Store
@@ -136,7 +137,9 @@ class Master:
             await self._permit.confirm()
             raise
         self._scheduler.use(table)
-        tablets = [views.location(self.registry, tablet) for tablet in self.catalog.tablets_of(table.id)]
+        tablets = [
+            views.location(self.registry, tablet) for tablet in asked_for(self.catalog.tablets_of(table.id), request)
+        ]
         return pb.Locations(table=table, tablets=tablets, servers=self.registry.peers)
 
     async def _read_metadata(self, _: pb.Empty) -> pb.Resources:

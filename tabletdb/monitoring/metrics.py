@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
+from google.rpc.code_pb2 import Code
 from prometheus_client import PROCESS_COLLECTOR, CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from tabletdb.protocol import measures
 from tabletdb.protocol.measures import Histogram, totals
-from tabletdb.rpc.listener import STATUS_CODES
 
 _PREFIX = "tabletdb_"
 
@@ -49,7 +49,7 @@ def process_metrics() -> Iterator[Metric]:
     """A master has a log and a tablet too: METADATA."""
     requests = HistogramMetricFamily(_PREFIX + "request_seconds", "Time to answer a call.", labels=["method", "status"])
     for (method, code), measured in sorted(measures.request_seconds.items()):
-        requests.add_metric([method, STATUS_CODES[code].name], _buckets(measured), measured.total)
+        requests.add_metric([method, Code.Name(code)], _buckets(measured), measured.total)
     yield requests
     yield histogram("log_sync_seconds", "Time to write and sync a group of log records.", measures.sync_seconds)
     yield histogram("log_group_records", "Log records that shared a sync.", measures.group_records)

@@ -10,15 +10,17 @@ from tabletdb.monitoring.metrics import counter, gauge, histogram, labelled
 from tabletdb.monitoring.site import Page
 from tabletdb.protocol import measures
 from tabletdb.protocol.measures import totals
+from tabletdb.rpc.server import Server
 from tabletdb.tabletserver.server import TabletServer
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 
 
 class ServerWatch:
-    def __init__(self, server: TabletServer) -> None:
+    def __init__(self, server: TabletServer, frontend: Server) -> None:
         self.keyring = server.keyring
         self.pages: Mapping[str, Page] = {}
         self._server = server
+        self._frontend = frontend
 
     @property
     def knows_tokens(self) -> bool:
@@ -43,7 +45,8 @@ class ServerWatch:
         yield counter("written_bytes", "Bytes of edits given to the commit log.", totals.written_bytes)
         yield gauge("log_bytes", "Commit log that a recovery would have to read.", server.log_bytes)
         yield gauge("memtable_bytes", "Writes that are not yet in table files.", server.memtable_bytes)
-        yield gauge("requests_in_progress", "Requests admitted and not yet answered.", server.admission.requests.used)
+        yield gauge("requests_in_progress", "Requests begun and not yet answered.", self._frontend.open_calls)
+        yield gauge("connections", "Open gRPC connections.", len(self._frontend.connections))
         yield gauge("master_silence_seconds", "Time since a master was heard.", server.master.silent_seconds)
         yield histogram("write_stall_seconds", "Waits of writes for memory or the log.", measures.stall_seconds)
         yield labelled(CounterMetricFamily, "refusals", "Calls turned away.", "reason", measures.refusals)

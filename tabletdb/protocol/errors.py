@@ -39,16 +39,12 @@ class ResourceExhausted(TabletDBError):
     code = 8
 
 
-class Overloaded(ResourceExhausted):
-    """The server has too much in hand at the moment, and did nothing."""
-
-
 class FailedPrecondition(TabletDBError):
     code = 9
 
 
 class NotServed(TabletDBError):
-    """This server does not serve the tablet, or is not the master, and did nothing."""
+    """This server did nothing: it does not serve the tablet, is not the master, or has no room at the moment."""
 
     code = 10
 

@@ -73,10 +73,16 @@ class Origin(_message.Message):
     def __init__(self, table: _Optional[str] = ..., snapshot: _Optional[str] = ..., started_us: _Optional[int] = ..., finished_us: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
 
 class LocateRequest(_message.Message):
-    __slots__ = ("table",)
+    __slots__ = ("table", "key", "reverse", "limit")
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    REVERSE_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
     table: str
-    def __init__(self, table: _Optional[str] = ...) -> None: ...
+    key: bytes
+    reverse: bool
+    limit: int
+    def __init__(self, table: _Optional[str] = ..., key: _Optional[bytes] = ..., reverse: _Optional[bool] = ..., limit: _Optional[int] = ...) -> None: ...
 
 class Location(_message.Message):
     __slots__ = ("tablet", "start", "end", "address", "bytes", "epoch")
@@ -117,7 +123,7 @@ class WriteId(_message.Message):
     def __init__(self, client: _Optional[bytes] = ..., number: _Optional[int] = ..., finished_below: _Optional[int] = ..., entries: _Optional[bytes] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("id", "method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of", "shared", "cursor")
+    __slots__ = ("method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of")
     class Method(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         READ_ROWS: _ClassVar[Call.Method]
@@ -132,7 +138,6 @@ class Call(_message.Message):
     READ_MODIFY_WRITE_ROW: Call.Method
     DELETE_RANGE: Call.Method
     SAMPLE: Call.Method
-    ID_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
     TABLET_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -140,9 +145,6 @@ class Call(_message.Message):
     TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
     REPEAT_KEY_INSIDE_VALUES_FIELD_NUMBER: _ClassVar[int]
     ON_BEHALF_OF_FIELD_NUMBER: _ClassVar[int]
-    SHARED_FIELD_NUMBER: _ClassVar[int]
-    CURSOR_FIELD_NUMBER: _ClassVar[int]
-    id: int
     method: Call.Method
     tablet: int
     request: bytes
@@ -150,21 +152,17 @@ class Call(_message.Message):
     timeout_ms: int
     repeat_key_inside_values: bool
     on_behalf_of: bytes
-    shared: bool
-    cursor: bytes
-    def __init__(self, id: _Optional[int] = ..., method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ..., shared: _Optional[bool] = ..., cursor: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ...) -> None: ...
 
 class Error(_message.Message):
-    __slots__ = ("code", "message", "overloaded", "settled")
+    __slots__ = ("code", "message", "settled")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
-    OVERLOADED_FIELD_NUMBER: _ClassVar[int]
     SETTLED_FIELD_NUMBER: _ClassVar[int]
     code: int
     message: str
-    overloaded: bool
     settled: bool
-    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., overloaded: _Optional[bool] = ..., settled: _Optional[bool] = ...) -> None: ...
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., settled: _Optional[bool] = ...) -> None: ...
 
 class EntryFailure(_message.Message):
     __slots__ = ("index", "error")
@@ -175,8 +173,8 @@ class EntryFailure(_message.Message):
     def __init__(self, index: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class Page(_message.Message):
-    __slots__ = ("responses", "rows", "resume_after", "cells", "rows_seen", "cells_seen", "last_row", "following", "cursor")
-    RESPONSES_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("chunks", "rows", "resume_after", "cells", "rows_seen", "cells_seen", "last_row", "following", "has_more")
+    CHUNKS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     RESUME_AFTER_FIELD_NUMBER: _ClassVar[int]
     CELLS_FIELD_NUMBER: _ClassVar[int]
@@ -184,41 +182,31 @@ class Page(_message.Message):
     CELLS_SEEN_FIELD_NUMBER: _ClassVar[int]
     LAST_ROW_FIELD_NUMBER: _ClassVar[int]
     FOLLOWING_FIELD_NUMBER: _ClassVar[int]
-    CURSOR_FIELD_NUMBER: _ClassVar[int]
-    responses: _containers.RepeatedScalarFieldContainer[bytes]
+    HAS_MORE_FIELD_NUMBER: _ClassVar[int]
+    chunks: _containers.RepeatedScalarFieldContainer[bytes]
     rows: int
     resume_after: bytes
     cells: int
     rows_seen: int
     cells_seen: int
     last_row: bytes
-    following: _containers.RepeatedScalarFieldContainer[int]
-    cursor: bytes
-    def __init__(self, responses: _Optional[_Iterable[bytes]] = ..., rows: _Optional[int] = ..., resume_after: _Optional[bytes] = ..., cells: _Optional[int] = ..., rows_seen: _Optional[int] = ..., cells_seen: _Optional[int] = ..., last_row: _Optional[bytes] = ..., following: _Optional[_Iterable[int]] = ..., cursor: _Optional[bytes] = ...) -> None: ...
+    following: int
+    has_more: bool
+    def __init__(self, chunks: _Optional[_Iterable[bytes]] = ..., rows: _Optional[int] = ..., resume_after: _Optional[bytes] = ..., cells: _Optional[int] = ..., rows_seen: _Optional[int] = ..., cells_seen: _Optional[int] = ..., last_row: _Optional[bytes] = ..., following: _Optional[int] = ..., has_more: _Optional[bool] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "error", "response", "page", "failures")
-    ID_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("tablet", "error", "response", "page", "failures")
+    TABLET_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
-    id: int
+    tablet: int
     error: Error
     response: bytes
     page: Page
     failures: _containers.RepeatedCompositeFieldContainer[EntryFailure]
-    def __init__(self, id: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., response: _Optional[bytes] = ..., page: _Optional[_Union[Page, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[EntryFailure, _Mapping]]] = ...) -> None: ...
-
-class LineOffer(_message.Message):
-    __slots__ = ("port", "ticket", "proof")
-    PORT_FIELD_NUMBER: _ClassVar[int]
-    TICKET_FIELD_NUMBER: _ClassVar[int]
-    PROOF_FIELD_NUMBER: _ClassVar[int]
-    port: int
-    ticket: bytes
-    proof: bytes
-    def __init__(self, port: _Optional[int] = ..., ticket: _Optional[bytes] = ..., proof: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, tablet: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., response: _Optional[bytes] = ..., page: _Optional[_Union[Page, _Mapping]] = ..., failures: _Optional[_Iterable[_Union[EntryFailure, _Mapping]]] = ...) -> None: ...
 
 class Calls(_message.Message):
     __slots__ = ("calls",)

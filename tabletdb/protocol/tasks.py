@@ -43,6 +43,8 @@ async def in_slices(items: Sequence[_T], size: int = 250) -> AsyncIterator[Seque
 
 async def gather_all(*awaitables: Awaitable[_T]) -> list[_T]:
     """Like asyncio.gather, but nothing is left running when it raises the first failure."""
+    if len(awaitables) == 1:
+        return [await awaitables[0]]
     results = []
     for result in await asyncio.gather(*awaitables, return_exceptions=True):
         if isinstance(result, BaseException):

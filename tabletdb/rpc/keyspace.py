@@ -1,18 +1,20 @@
 """Where a table's rows lie, and which of them a read has yet to visit. No I/O."""
 
 from bisect import bisect_left, bisect_right
-from typing import NamedTuple
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import NamedTuple, Self, TypeVar
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
-from tabletdb.protocol.errors import InvalidArgument, NotFound
+from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.limits import MAX_ROW_KEY_BYTES, check_row_key
-from tabletdb.protocol.names import TableName
 from tabletdb.protocol.ranges import RowRange, successor
 from tabletdb.protocol.text import brief
 
-# Each page repeats its part of the row set, so a huge set is sent a stretch at a time.
+# A huge row set is sent a stretch at a time.
 _PIECES_PER_CALL = 1000
+_Bounded = TypeVar("_Bounded", pb.Tablet, pb.Location)
 
 
 class Tablet(NamedTuple):
@@ -24,32 +26,44 @@ class Tablet(NamedTuple):
 
 
 class TabletMap:
-    """Covers every key: a gap in the locations becomes a tablet without an owner."""
+    """Immutable. It covers every key: a span whose tablets are not known is one tablet without an owner."""
 
-    def __init__(self, locations: pb.Locations) -> None:
-        self.locations = locations
-        self.table_id = locations.table.id
-        self.families = {family.name for family in locations.table.families}
+    def __init__(self, found: pb.Locations, earlier: "TabletMap | None" = None) -> None:
+        """What `found` does not speak of stays as it was in the `earlier` map."""
+        self.table_id = found.table.id
+        self.families = {family.name for family in found.table.families}
+        known = [Tablet(at.tablet, RowRange(at.start, at.end), at.address, at.epoch) for at in found.tablets]
+        if earlier and earlier.table_id == self.table_id and known:
+            start, end = known[0].rows.start, known[-1].rows.end
+            before = earlier.tablets[: bisect_right(earlier.starts, start) - 1]
+            known = before + known + (earlier.tablets[bisect_left(earlier.starts, end) :] if end else [])
         self.tablets: list[Tablet] = []
         covered: bytes | None = b""
-        for location in locations.tablets:
-            if covered is None or location.start < covered:
-                continue
-            if covered < location.start:
-                self.tablets.append(Tablet(0, RowRange(covered, location.start), "", 0))
-            rows = RowRange(location.start, location.end)
-            self.tablets.append(Tablet(location.tablet, rows, location.address, location.epoch))
-            covered = location.end or None
+        for tablet in known:
+            if tablet.address and covered is not None and tablet.rows.start >= covered:
+                if covered < tablet.rows.start:
+                    self.tablets.append(Tablet(0, RowRange(covered, tablet.rows.start), "", 0))
+                self.tablets.append(tablet)
+                covered = tablet.rows.end or None
         if covered is not None:
             self.tablets.append(Tablet(0, RowRange(covered), "", 0))
-        self.starts = [tablet.rows.start for tablet in self.tablets]
+        self.starts: list[bytes] = [tablet.rows.start for tablet in self.tablets]
 
-    def holding(self, key: bytes) -> Tablet:
+    def at(self, key: bytes, reverse: bool = False) -> Tablet:
+        """The one that holds `key`. In reverse, the one with the highest keys below it, where b"" is above all."""
+        if reverse:
+            return self.tablets[bisect_left(self.starts, key) - 1 if key else -1]
         return self.tablets[bisect_right(self.starts, key) - 1]
 
-    def below(self, end: bytes) -> Tablet:
-        """The tablet with the highest keys under `end`, which is open if empty."""
-        return self.tablets[bisect_left(self.starts, end) - 1 if end else -1]
+
+def asked_for(tablets: Sequence[_Bounded], request: pb.LocateRequest) -> Sequence[_Bounded]:
+    """Those that a request names, of a table's tablets in key order."""
+    limit, start_of = request.limit or len(tablets), attrgetter("start")
+    if request.reverse:
+        end = bisect_left(tablets, request.key, key=start_of) if request.key else len(tablets)
+        return tablets[max(end - limit, 0) : end]
+    first = max(bisect_right(tablets, request.key, key=start_of) - 1, 0)
+    return tablets[first : first + limit]
 
 
 class Cursor:
@@ -66,17 +80,25 @@ class Cursor:
     def finished(self) -> bool:
         return not self._pieces
 
-    def next_stretch(self, tablets: TabletMap) -> tuple[Tablet, list[RowRange]]:
-        """The tablet to read next and the ranges to ask it for, in reading order."""
-        piece = self._pieces[-1]
-        tablet = tablets.below(piece.end) if self._reverse else tablets.holding(piece.start)
+    @property
+    def key(self) -> bytes:
+        """Where it goes on, as `TabletMap.at` takes it."""
+        return self._pieces[-1].end if self._reverse else self._pieces[-1].start
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin._reverse, twin._pieces = self._reverse, self._pieces.copy()
+        return twin
+
+    def stretch_in(self, tablet: Tablet) -> list[RowRange]:
+        """The ranges to ask the tablet at `key` for, in reading order."""
         stretch = []
         for piece in self._pieces[: -_PIECES_PER_CALL - 1 : -1]:
             inside = piece.intersect(tablet.rows)
             if inside is None:
                 break
             stretch.append(inside)
-        return tablet, stretch
+        return stretch
 
     def advance(self, stretch: list[RowRange], resume_after: bytes) -> None:
         """Drop what a page dealt with: up to `resume_after`, or else all of `stretch`."""
@@ -93,12 +115,6 @@ class Cursor:
             if rest is not None:
                 self._pieces.append(rest)
                 return
-
-
-def check_same_table(table: str, table_id: int | None, tablets: TabletMap) -> None:
-    if table_id is not None and table_id != tablets.table_id:
-        name = TableName.parse(table)
-        raise NotFound(f"{name.kind} {name.id} was dropped, and another made in its name, during this call")
 
 
 def ranges_of(row_set: Message) -> list[RowRange]:

@@ -1,10 +1,35 @@
-"""How one process calls another. gRPC implements it in `client.network`, and a simulation in memory."""
+"""Our gRPC methods, and what a caller needs of a network."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from google.protobuf.message_factory import GetMessageClass
 
 from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.errors import FailedPrecondition, TabletDBError, Unimplemented
+
+# How long a silent server is trusted before we look for its successor, and how often we look.
+PATIENCE_SECONDS = 0.5
+
+_LONGEST_CALL_SECONDS = 7 * 24 * 3600.0
+# By a word in the names of Google's methods.
+_MISSING_FEATURES = {
+    "Open": "session protocol",
+    "ClientConfiguration": "session protocol",
+    "Query": "SQL queries",
+    "LogicalView": "logical views",
+    "MaterializedView": "materialized views",
+    "AuthorizedView": "authorized views",
+    "ChangeStream": "change streams",
+    "SchemaBundle": "schema bundles",
+    "Iam": "IAM policies; it has tokens",
+    "Undelete": "way to bring back a dropped table",
+    "HotTablets": "list of hot tablets",
+    "MemoryLayer": "memory layers",
+}
+
+# Asked now and then while a server is silent. If it holds, the call fails as Unavailable.
+IsLost = Callable[[], Awaitable[bool]]
 
 
 class Method(NamedTuple):
@@ -12,7 +37,6 @@ class Method(NamedTuple):
     path: str
     request: Any
     response: Any
-    streams: bool
 
 
 # Method names are unique across our services.
@@ -22,18 +46,59 @@ METHODS = {
         f"/{service.full_name}/{method.name}",
         GetMessageClass(method.input_type),
         GetMessageClass(method.output_type),
-        method.client_streaming,
     )
     for service in pb.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 }
 
 
+def time_to_answer(remaining_seconds: float | None) -> float:
+    """A little less than its caller allows, so that it gets our reason rather than its own deadline."""
+    seconds = min(remaining_seconds or _LONGEST_CALL_SECONDS, _LONGEST_CALL_SECONDS)
+    return seconds - min(seconds / 10, 0.25)
+
+
+def unknown_method(path: str) -> TabletDBError:
+    service, _, name = path[1:200].rpartition("/")
+    if service.startswith("tabletdb.") and not service.startswith(f"{pb.DESCRIPTOR.package}."):
+        return FailedPrecondition(
+            f"the caller speaks {service.rpartition('.')[0]} and this server {pb.DESCRIPTOR.package}: "
+            "they run different versions of tabletdb. Upgrade servers and clients together"
+        )
+    feature = next((feature for word, feature in _MISSING_FEATURES.items() if word in name), None)
+    if feature and service.startswith("google.bigtable."):
+        return Unimplemented(f"{name} is not supported: tabletdb has no {feature}")
+    return Unimplemented(f"{name!r} of {service!r} is not supported by this server")
+
+
+class Page(NamedTuple):
+    summary: pb.Page
+    # Serialized ReadRowsResponses of about 1 MiB at most, holding chunks only.
+    responses: list[bytes]
+
+
+class Pages(Protocol):
+    """A read of one tablet. It closes itself after its last page, or a failure."""
+
+    def next(self, timeout: float, is_lost: IsLost | None = None) -> Awaitable[Page]: ...
+
+    def close(self) -> None: ...
+
+
 class Network(Protocol):
-    """Every failure is a TabletDBError: the peer's own, Refused, Unavailable or DeadlineExceeded."""
+    """Every failure is a TabletDBError. After NotServed or Refused, the peer has done nothing."""
 
-    async def request(self, address: str, method: str, request: Any, timeout: float) -> Any:
-        """Send one request to a method that `METHODS` names, and wait for its response."""
+    async def request(
+        self, address: str, method: str, request: Any, timeout: float, is_lost: IsLost | None = None
+    ) -> Any:
+        """Call a unary method that `METHODS` names."""
 
-    async def call(self, address: str, call: pb.Call, timeout: float) -> pb.Reply:
-        """Deliver one call to a tablet's owner, choosing its id. The reply's `error` is raised."""
+    def send(
+        self, address: str, calls: Sequence[pb.Call], timeout: float, is_lost: IsLost | None = None
+    ) -> Awaitable[Sequence[pb.Reply]]:
+        """Deliver calls to the tablets of one server."""
+
+    def read(self, address: str, call: pb.Call) -> Pages:
+        """Begin a read. A remote server sends a few pages ahead."""
+
+    async def sleep(self, seconds: float) -> None: ...

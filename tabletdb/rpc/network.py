@@ -1,320 +1,254 @@
-"""`protocol.network.Network` over gRPC.
-
-Small calls share one stream to each server, and those made in one turn of the loop share a message. A call
-that is large, or whose reply may be, travels alone, so that it holds up no other.
-"""
+"""gRPC's calling end. No I/O: `aio_network` and `blocking_network` move its bytes."""
 
 import asyncio
-import contextlib
-import itertools
-import math
-from collections import deque
+import socket
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
-import grpc
-
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.errors import DeadlineExceeded, Overloaded, Refused, TabletDBError, Unavailable, error_from
-from tabletdb.protocol.limits import KIB, MAX_REQUEST_BYTES, MIB
+from tabletdb.protocol.errors import (
+    DeadlineExceeded,
+    FailedPrecondition,
+    NotServed,
+    Refused,
+    TabletDBError,
+    Unavailable,
+)
+from tabletdb.protocol.schema import parse
+from tabletdb.rpc import http2
 from tabletdb.rpc.credentials import Credentials
-from tabletdb.rpc.methods import METHODS, Method
-from tabletdb.rpc.reading import is_scan
+from tabletdb.rpc.framing import CONTENT_TYPE, Headers, status_error, timeout_header
+from tabletdb.rpc.methods import METHODS, IsLost, Page
 
-CHANNEL_OPTIONS = (
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 500),
-    # A new channel then connects at once, instead of sharing an older one's back-off.
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.enable_retries", 0),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.service_config_disable_resolution", 1),
-)
-# What a server needs in order to accept those channels, and Google's.
-SERVER_OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES + MIB),
-    ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
-    ("grpc.so_reuseport", 0),
-    # By default gRPC cancels calls at random once 1,000 wait to be accepted. Our own limits give a clearer answer.
-    ("grpc.server.max_pending_requests", 20_000),
-    ("grpc.server.max_pending_requests_hard_limit", 30_000),
-)
-SMALL_REQUEST_BYTES = 64 * KIB
-
-# Few enough that the server works on one message while the client makes the next.
-_CALLS_PER_MESSAGE = 32
-# With this many messages unanswered, calls gather for the next one: until a reply comes, or briefly.
-_UNANSWERED_MESSAGES = 2
-_GATHER_SECONDS = 0.01
-# gRPC reports a cancelled call's end to its loop a moment later, and logs an error if that loop has closed.
-_LINGER_SECONDS = 0.01
-_NEVER_CONNECTED = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
-_HUNG_UP = "it hung up: if the server uses TLS, give its CA with ca= or TABLETDB_CA"
-# gRPC tells why it could not connect only in words.
-_CAUSES = (
-    ("resol", "the name does not resolve"),
-    ("certificate_verify_failed", "its certificate is expired or not from this CA"),
-    ("hostname verification", "its certificate is not for this host name"),
-    ("peer name", "its certificate is not for this host name"),
-    ("handshake", "the TLS handshake failed: if the server does not use TLS, give no CA"),
-    ("socket closed", _HUNG_UP),
-    ("reset by peer", _HUNG_UP),
-    ("end of tcp stream", _HUNG_UP),
-)
-_STREAM_REFUSALS = (
-    grpc.StatusCode.UNAUTHENTICATED,
-    grpc.StatusCode.PERMISSION_DENIED,
-    grpc.StatusCode.RESOURCE_EXHAUSTED,
-    grpc.StatusCode.UNIMPLEMENTED,
-)
+_KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
+# OpenSSL's codes for a certificate that names another host, or another IP address.
+_WRONG_HOST = (62, 64)
 
 
-def open_channel(address: str, credentials: Credentials) -> Any:
-    """Every channel is made here."""
-    credentials.check_safe_for(address)
-    if credentials.ca is None:
-        return grpc.aio.insecure_channel(f"dns:///{address}", CHANNEL_OPTIONS)
-    return grpc.aio.secure_channel(f"dns:///{address}", grpc.ssl_channel_credentials(credentials.ca), CHANNEL_OPTIONS)
+class Exchange(http2.Stream):
+    """One call. It has ended well if `has_ended` with no `error`."""
+
+    __slots__ = ("address", "channel", "error", "wanted", "woken")
+
+    def __init__(self, address: str) -> None:
+        super().__init__()
+        self.address = address
+        self.error: TabletDBError | None = None
+        # The driver's.
+        self.channel: Any = None
+        self.woken: asyncio.Future[None] | None = None
+        # How many messages its caller waits for. Beyond them, flow control holds the server back.
+        self.wanted = 0
+
+    @property
+    def is_satisfied(self) -> bool:
+        return self.has_ended or len(self.reader.messages) >= self.wanted
+
+    def want(self, messages: int) -> None:
+        self.wanted = messages
+        if self.unacknowledged and self.endpoint:
+            self.endpoint.acknowledge(self)
+
+    def take(self) -> bytes:
+        if not self.reader.messages:
+            raise self.error or Unavailable(f"{self.address} ended a call with no answer")
+        return self.reader.messages.popleft()[1]
+
+    def fail(self, error: TabletDBError) -> None:
+        if not self.has_ended:
+            self.has_ended, self.error = True, error
+            self._wake()
+
+    def silence(self, is_lost: bool) -> TabletDBError:
+        """What to raise on giving up."""
+        if not self.id or (self.endpoint and self.endpoint.unsent_bytes(self)):
+            return NotServed(f"{self.address} did not take the request in time")
+        return silence_at(self.address, is_lost)
+
+    def on_headers(self, headers: Iterable[tuple[bytes, bytes]], is_last: bool) -> None:
+        if is_last and not self.has_ended:
+            self.has_ended, self.error = True, status_error(dict(headers), self.address)
+            self._wake()
+
+    def on_data(self, data: bytes) -> None:
+        self.has_ended = False  # Only a status ends a call.
+        self.reader.feed(data)
+        if self.is_satisfied:
+            self._wake()
+        elif self.endpoint:
+            self.endpoint.acknowledge(self)
+
+    def on_close(self, was_refused: bool) -> None:
+        if not self.has_ended:
+            refusal = NotServed(f"{self.address} is overloaded or stopping")
+            self.fail(refusal if was_refused else Unavailable(f"{self.address} is unavailable (it hung up)"))
+
+    def _wake(self) -> None:
+        if self.woken and not self.woken.done():
+            self.woken.set_result(None)
 
 
-def _stream_error(address: str, code: grpc.StatusCode, details: str) -> TabletDBError:
-    """A stream's status says nothing about the calls on it, unless the stream was never let in."""
-    return _error(address, code if code in _STREAM_REFUSALS else grpc.StatusCode.UNAVAILABLE, details)
-
-
-def checked(reply: pb.Reply) -> pb.Reply:
-    if reply.HasField("error"):
-        error = reply.error
-        raise Overloaded(error.message) if error.overloaded else error_from(error.code, error.message, error.settled)
-    return reply
-
-
-class GrpcNetwork:
-    """Belongs to the event loop that first uses it."""
+class GrpcNetwork(ABC):
+    """`methods.Network` over gRPC, but for the moving of bytes."""
 
     def __init__(self, credentials: Credentials | None = None) -> None:
         self._credentials = credentials or Credentials()
-        self._peers: dict[str, _Peer] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+        self._headers: dict[tuple[str, str], Headers] = {}
+        # Why it can no longer be used.
+        self.closed_because: str | None = None
 
-    async def request(self, address: str, method: str, request: Any, timeout: float) -> Any:
-        peer = self._borrow(address)
+    @abstractmethod
+    def start(self, address: str, headers: Headers, request: bytes, timeout: float) -> Exchange:
+        """A failure to connect is the exchange's error."""
+
+    @abstractmethod
+    async def wait(self, exchange: Exchange, timeout: float, is_lost: IsLost | None) -> None:
+        """Until it is satisfied."""
+
+    @abstractmethod
+    def end(self, exchange: Exchange) -> None:
+        """Once for each that was started. It cancels one that is still under way."""
+
+    @abstractmethod
+    def abandon(self, exchange: Exchange) -> None:
+        """As `end`, but from the garbage collector: at any moment, and on any thread."""
+
+    async def request(
+        self, address: str, method: str, request: Any, timeout: float, is_lost: IsLost | None = None
+    ) -> Any:
+        headers = self._headers_for(address, method)
+        if method != "Send":  # Each of its calls has a timeout of its own.
+            headers = [*headers, timeout_header(timeout)]
+        exchange = self.start(address, headers, request.SerializeToString(), timeout)
         try:
-            return await peer.request(method, request, timeout)
+            exchange.wanted = 2
+            await self.wait(exchange, timeout, is_lost)
         finally:
-            self._give_back(peer)
+            self.end(exchange)
+        return parse(METHODS[method].response, exchange.take(), "the answer")
 
-    async def call(self, address: str, call: pb.Call, timeout: float) -> pb.Reply:
-        if _is_small(call):
-            return await self.call_on_stream(address, call, timeout, timeout)
-        return checked(await self.request(address, "Send", call, timeout))
+    async def send(
+        self, address: str, calls: Sequence[pb.Call], timeout: float, is_lost: IsLost | None = None
+    ) -> Sequence[pb.Reply]:
+        replies: pb.Replies = await self.request(address, "Send", pb.Calls(calls=calls), timeout, is_lost)
+        return replies.replies
 
-    async def call_on_stream(self, address: str, call: pb.Call, timeout: float, patience: float) -> pb.Reply:
-        """For a small call. It gives up early if the server answers nobody for `patience` seconds."""
-        peer = self._borrow(address)
+    def read(self, address: str, call: pb.Call) -> "_Pages":
+        headers = self._headers_for(address, "Read")
+        return _Pages(self, self.start(address, headers, call.SerializeToString(), call.timeout_ms / 1000))
+
+    def check_open(self) -> None:
+        if self.closed_because:
+            raise FailedPrecondition(self.closed_because)
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext | None:
+        if self._credentials.ca is None:
+            return None
+        context = ssl.create_default_context(cadata=self._credentials.ca.decode())
+        context.set_alpn_protocols(["h2"])
+        return context
+
+    def _headers_for(self, address: str, method: str) -> Headers:
+        self.check_open()
+        if (headers := self._headers.get((address, method))) is None:
+            self._credentials.check_safe_for(address)
+            if len(self._headers) > 10_000:
+                self._headers.clear()
+            headers = self._headers[address, method] = [
+                (b":method", b"POST"),
+                (b":scheme", b"https" if self.tls else b"http"),
+                (b":path", METHODS[method].path.encode()),
+                (b":authority", address.encode()),
+                (b"te", b"trailers"),
+                CONTENT_TYPE,
+                *((name.encode(), value.encode()) for name, value in self._credentials.metadata),
+            ]
+        return headers
+
+
+class _Pages:
+    """Each is its summary, and then as many responses as that says."""
+
+    __slots__ = ("_exchange", "_network")
+
+    def __init__(self, network: GrpcNetwork, exchange: Exchange) -> None:
+        self._network = network
+        self._exchange: Exchange | None = exchange
+
+    def __del__(self) -> None:
+        if self._exchange:
+            self._network.abandon(self._exchange)
+
+    async def next(self, timeout: float, is_lost: IsLost | None = None) -> Page:
+        exchange, network = self._exchange, self._network
+        assert exchange is not None
         try:
-            reply = await peer.stream().call(call, timeout, patience)
-        except TabletDBError:
-            peer.note_failure()
+            exchange.want(1)
+            await network.wait(exchange, timeout, is_lost)
+            summary = parse(pb.Page, exchange.take(), "a page")
+            # No message follows the last page, so to want one more is to wait for the call's end.
+            exchange.wanted = summary.following + (not summary.has_more)
+            if not exchange.is_satisfied:
+                exchange.want(exchange.wanted)
+                await network.wait(exchange, timeout, is_lost)
+            page = Page(summary, [exchange.take() for _ in range(summary.following)])
+        except BaseException:
+            self.close()
             raise
-        finally:
-            self._give_back(peer)
-        return checked(reply)
+        exchange.wanted = 0
+        if not summary.has_more:
+            self.close()
+        return page
 
-    async def close(self) -> None:
-        peers, self._peers = self._peers, {}
-        await asyncio.gather(*(peer.close() for peer in peers.values()), *self._closing)
-        await asyncio.sleep(_LINGER_SECONDS)
-
-    def _borrow(self, address: str) -> "_Peer":
-        peer = self._peers.get(address)
-        if peer is None or peer.disconnected:
-            peer = self._peers[address] = _Peer(address, self._credentials)
-        peer.borrowers += 1
-        return peer
-
-    def _give_back(self, peer: "_Peer") -> None:
-        peer.borrowers -= 1
-        if peer.disconnected and not peer.borrowers:
-            if self._peers.get(peer.address) is peer:
-                del self._peers[peer.address]
-            closing = asyncio.create_task(peer.close())
-            self._closing.add(closing)
-            closing.add_done_callback(self._closing.discard)
+    def close(self) -> None:
+        if exchange := self._exchange:
+            self._exchange = None
+            self._network.end(exchange)
 
 
-class _Peer:
-    """One channel. gRPC repeats a failed connection's error while it backs off, so such a channel is not reused."""
-
-    def __init__(self, address: str, credentials: Credentials) -> None:
-        self.address = address
-        self.borrowers = 0
-        self.disconnected = False
-        self._channel = open_channel(address, credentials)
-        self._metadata = credentials.metadata
-        self._methods: dict[str, Any] = {}
-        self._stream: _Stream | None = None
-        self._idle_streams: dict[str, Any] = {}
-
-    async def request(self, name: str, request: Any, timeout: float) -> Any:
-        method = METHODS[name]
-        if method.streams:
-            return await self._exchange(method, request, timeout)
-        if name not in self._methods:
-            self._methods[name] = self._channel.unary_unary(
-                method.path, method.request.SerializeToString, method.response.FromString
-            )
-        try:
-            return await self._methods[name](request, timeout=timeout, metadata=self._metadata)
-        except grpc.aio.AioRpcError as error:
-            self.note_failure()
-            raise _error(self.address, error.code(), error.details() or "") from None
-
-    async def _exchange(self, method: Method, request: Any, timeout: float) -> Any:
-        """One request and its response, on a stream that is kept open for the next."""
-        rpc = self._idle_streams.pop(method.path, None)
-        if rpc is None or rpc.done():
-            opener = self._channel.stream_stream(
-                method.path, method.request.SerializeToString, method.response.FromString
-            )
-            rpc = opener(metadata=self._metadata)
-        try:
-            async with asyncio.timeout(timeout):
-                with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):  # Reading tells why.
-                    await rpc.write(request)
-                if (response := await rpc.read()) is grpc.aio.EOF:
-                    raise Unavailable(f"{self.address} ended the stream")
-        except BaseException as error:
-            rpc.cancel()
-            self.note_failure()
-            if isinstance(error, grpc.aio.AioRpcError):
-                raise _error(self.address, error.code(), error.details() or "") from None
-            if isinstance(error, TimeoutError):
-                raise DeadlineExceeded(f"{self.address} did not answer in time") from None
-            raise
-        if self._idle_streams.setdefault(method.path, rpc) is not rpc:
-            rpc.cancel()
-        return response
-
-    def stream(self) -> "_Stream":
-        if self._stream is None or self._stream.ended:
-            self._stream = _Stream(self.address, self._channel, self._metadata)
-        return self._stream
-
-    async def close(self) -> None:
-        if self._stream is not None:
-            await self._stream.close()
-        await self._channel.close()
-
-    def note_failure(self) -> None:
-        self.disconnected = self.disconnected or self._channel.get_state() != grpc.ChannelConnectivity.READY
+def silence_at(address: str, is_lost: bool) -> TabletDBError:
+    return (
+        Unavailable(f"{address} stopped answering")
+        if is_lost
+        else DeadlineExceeded(f"{address} did not answer in time")
+    )
 
 
-class _Stream:
-    def __init__(self, address: str, channel: Any, metadata: tuple[tuple[str, str], ...]) -> None:
-        self.ended = False
-        self._address = address
-        self._loop = asyncio.get_running_loop()
-        self._ids = itertools.count(1)
-        self._waiting: dict[int, asyncio.Future[pb.Reply]] = {}
-        self._timers: dict[int, asyncio.TimerHandle] = {}
-        self._heard_at = -math.inf
-        self._unsent: deque[tuple[int, pb.Call]] = deque()
-        self._has_unsent = asyncio.Event()
-        self._unanswered = 0
-        self._answered = asyncio.Event()
-        start = channel.stream_stream(METHODS["Stream"].path, pb.Calls.SerializeToString, pb.Replies.FromString)
-        self._rpc = start(metadata=metadata)
-        self._writer = asyncio.create_task(self._write())
-        self._reader = asyncio.create_task(self._read())
-
-    async def call(self, call: pb.Call, timeout: float, patience: float) -> pb.Reply:
-        number = next(self._ids)
-        reply: asyncio.Future[pb.Reply] = self._loop.create_future()
-        self._waiting[number] = reply
-        self._unsent.append((number, call))
-        self._has_unsent.set()
-        wait = min(timeout, patience)
-        self._timers[number] = self._loop.call_later(wait, self._check_on, number, timeout - wait, patience)
-        try:
-            return await reply
-        finally:
-            self._timers.pop(number).cancel()
-            del self._waiting[number]
-
-    async def close(self) -> None:
-        self._end(Unavailable(f"the connection to {self._address} was closed"))
-        await asyncio.wait([self._reader, self._writer], timeout=1)
-
-    def _check_on(self, number: int, seconds_left: float, patience: float) -> None:
-        if (wait := min(seconds_left, self._heard_at + patience - self._loop.time())) > 0:
-            self._timers[number] = self._loop.call_later(wait, self._check_on, number, seconds_left - wait, patience)
-        elif not (reply := self._waiting[number]).done():
-            reply.set_exception(DeadlineExceeded(f"{self._address} did not answer in time"))
-
-    async def _write(self) -> None:
-        while True:
-            await self._has_unsent.wait()
-            if self._unanswered >= _UNANSWERED_MESSAGES and len(self._unsent) < _CALLS_PER_MESSAGE:
-                self._answered.clear()
-                timer = self._loop.call_later(_GATHER_SECONDS, self._answered.set)
-                await self._answered.wait()
-                timer.cancel()
-            self._unanswered += 1
-            message = pb.Calls()
-            calls = message.calls
-            for _ in range(min(len(self._unsent), _CALLS_PER_MESSAGE)):
-                number, call = self._unsent.popleft()
-                if number in self._waiting:
-                    call.id = number
-                    calls.append(call)
-            if not self._unsent:
-                self._has_unsent.clear()
-            try:
-                await self._rpc.write(message)
-            except (grpc.aio.BaseError, grpc.RpcError, asyncio.InvalidStateError):
-                return  # The reader learns why.
-
-    async def _read(self) -> None:
-        code, details = grpc.StatusCode.UNAVAILABLE, "the stream ended"
-        try:
-            while (message := await self._rpc.read()) is not grpc.aio.EOF:
-                self._unanswered, self._heard_at = 0, self._loop.time()
-                self._answered.set()
-                for reply in message.replies:
-                    waiting = self._waiting.get(reply.id)
-                    if waiting is not None and not waiting.done():
-                        waiting.set_result(reply)
-        except grpc.aio.AioRpcError as error:
-            code, details = error.code(), error.details() or ""
-        finally:
-            self._end(_stream_error(self._address, code, details))
-
-    def _end(self, error: TabletDBError) -> None:
-        self.ended = True
-        self._writer.cancel()
-        self._rpc.cancel()
-        for waiting in self._waiting.values():
-            if not waiting.done():
-                waiting.set_exception(type(error)(*error.args))
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
 
 
-def _is_small(call: pb.Call) -> bool:
-    if call.method == pb.Call.READ_ROWS:
-        return not is_scan(call)
-    return call.method not in (pb.Call.DELETE_RANGE, pb.Call.SAMPLE) and len(call.request) <= SMALL_REQUEST_BYTES
+def tune_socket(connected: socket.socket) -> None:
+    connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # So that a connection to a host that has vanished is closed.
+    connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):
+            connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
-def _error(address: str, code: grpc.StatusCode, details: str) -> TabletDBError:
-    if code == grpc.StatusCode.UNAVAILABLE and details.startswith(_NEVER_CONNECTED):
-        causes = (cause for sign, cause in _CAUSES if sign in details.lower())
-        return Refused(f"cannot connect to {address} ({next(causes, details.rpartition(': ')[2])})")
-    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-        return Unavailable(f"{address} is unavailable ({details})")
-    if code == grpc.StatusCode.DEADLINE_EXCEEDED and details.lower() == "deadline exceeded":
-        return DeadlineExceeded(f"{address} did not answer in time")
-    return error_from(code.value[0], details)
+def connect_error(address: str, error: OSError | None, uses_tls: bool) -> TabletDBError:
+    """`error` is None if the peer hung up, or answered in another protocol."""
+    if isinstance(error, TimeoutError):
+        return NotServed(f"{address} did not answer in time")
+    if isinstance(error, ssl.SSLCertVerificationError):
+        is_misnamed = error.verify_code in _WRONG_HOST
+        cause = f"its certificate is {'not for this host name' if is_misnamed else 'expired or not from this CA'}"
+    elif error is None or isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+        cause = (
+            "the TLS handshake failed: if the server does not use TLS, give no CA"
+            if uses_tls
+            else "it hung up: if the server uses TLS, give its CA with ca= or TABLETDB_CA"
+        )
+    elif isinstance(error, socket.gaierror):
+        cause = "the name does not resolve"
+    else:
+        cause = "Connection refused" if isinstance(error, ConnectionRefusedError) else error.strerror or str(error)
+    refused = Refused(f"cannot connect to {address} ({cause})")
+    refused.__cause__ = error
+    return refused

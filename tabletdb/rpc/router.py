@@ -1,291 +1,185 @@
 """Gets each request to the tablets that it concerns, through splits, merges, moves and failures.
 
-A write keeps one WriteId for all its attempts, so it takes effect once.
+Every caller's requests come through here, and it waits only through its network. A write keeps one WriteId for all
+its attempts, so it takes effect once.
 """
 
-import asyncio
 import copy
-import hashlib
-import itertools
-import os
-from collections.abc import AsyncGenerator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
 
-from tabletdb.client._encode import divide
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.clock import Clock
-from tabletdb.protocol.errors import (
-    DeadlineExceeded,
-    InvalidArgument,
-    NotFound,
-    NotServed,
-    OutcomeUnknown,
-    Overloaded,
-    Refused,
-    TabletDBError,
-    error_from,
-)
-from tabletdb.protocol.names import TableName
+from tabletdb.protocol.errors import DeadlineExceeded, NotFound, NotServed, Refused, TabletDBError, error_from
+from tabletdb.protocol.names import METADATA, TableName
 from tabletdb.protocol.ranges import RowRange, successor
-from tabletdb.rpc.keyspace import Tablet, TabletMap, check_same_table
+from tabletdb.rpc.keyspace import Tablet, TabletMap
 from tabletdb.rpc.locator import Locator
-from tabletdb.rpc.methods import Network
-from tabletdb.rpc.reading import Reading
-from tabletdb.rpc.retry import PATIENCE_SECONDS, Attempts, WriteIds, unless_abandoned
+from tabletdb.rpc.methods import PATIENCE_SECONDS, IsLost, Network, Page
+from tabletdb.rpc.retry import Attempts, WriteIds
 
-_NO_SUCH_TABLET = (1 << 63) - 1
+_T = TypeVar("_T")
+# One try at a tablet, within so many seconds.
+Attempt = Callable[[Tablet, float, IsLost], Awaitable[_T]]
+
+_PROBE = pb.LocateRequest(table=str(TableName("-", "-", METADATA)))
 _PROBE_SECONDS = 2.0
 _READ_ONLY_ADMIN = ("Get", "List", "Verify", "Read", "Status", "Find")
 
 
-class Failure(NamedTuple):
-    entry: int
-    error: TabletDBError
-
-
 class Router:
-    """`table` is always a full name."""
+    """`table` is always a full name. Routers on different networks may share a locator and write ids."""
 
-    def __init__(self, network: Network, seeds: Sequence[str], clock: Clock, client_id: bytes | None = None) -> None:
-        self._network = network
-        self._client_id = client_id or os.urandom(16)
-        self._admin_numbers = itertools.count(1)
+    def __init__(self, network: Network, locator: Locator, write_ids: WriteIds, clock: Clock) -> None:
+        self.network = network
+        self.locator = locator
+        self.write_ids = write_ids
         self.clock = clock
-        self.locator = Locator(network, seeds)
-        self.write_ids = WriteIds(self._client_id)
 
-    async def close(self) -> None:
-        await self.locator.close()
+    async def locate(self, table: str, timeout: float, limit: int = 0) -> pb.Locations:
+        """The table and its first tablets, or all of them, from a look-up that begins after this call."""
+        request = pb.LocateRequest(table=table, limit=limit)
+        return await self.locator.look_up(self.network, request, Attempts(self.clock, timeout))
 
-    async def locate(self, table: str, timeout: float, *, fresh: bool = False) -> pb.Locations:
-        find = self.locator.fresh if fresh else self.locator.tablets
-        return (await find(table, Attempts(self.clock, timeout))).locations
+    async def read_row(self, table: str, row: bytes, call: pb.Call, timeout: float) -> Page:
+        def attempt(tablet: Tablet, seconds: float, is_lost: IsLost) -> Awaitable[Page]:
+            return self.network.read(tablet.address, aimed(call, tablet, seconds)).next(seconds, is_lost)
 
-    async def read_pages(
-        self, table: str, request: Message, timeout: float, *, repeat_key_inside_values: bool = False
-    ) -> AsyncGenerator[pb.Page, None]:
-        """Serve a ReadRowsRequest. `timeout` is for each page, and a page may be empty."""
-        reading = Reading(table, request, repeat_key_inside_values=repeat_key_inside_values)
-        while not reading.finished:
-            yield await self.read_page(reading, Attempts(self.clock, timeout))
-
-    async def read_page(self, reading: Reading, attempts: Attempts) -> pb.Page:
-        table = reading.table
-        tablets = await self.locator.tablets(table, attempts)
-        while (reply := await self._attempt(table, *reading.next_call(tablets), attempts)) is None:
-            tablets = await self._relocate(table, tablets, attempts)
-        return reading.advance(reply.page)
-
-    async def call_row(
-        self, table: str, row: bytes, call: pb.Call, attempts: Attempts, table_id: int | None = None
-    ) -> pb.Reply:
-        """Deliver a call to whichever tablet holds `row`, in the table with that id if one is given."""
-        return (await self._call_row(table, row, call, attempts, table_id))[1]
+        return await self.route(table, row, Attempts(self.clock, timeout), attempt)
 
     async def write_row(
         self, table: str, row: bytes, method: "pb.Call.Method", request: bytes, timeout: float
     ) -> pb.Reply:
-        write = self.write_ids.begin()
+        """Raises the failure of a MutateRowsRequest's one entry, too."""
+        call = pb.Call(method=method, request=request)
+        self.write_ids.begin(call.write)
         try:
-            call = pb.Call(method=method, request=request, write=write)
-            return await self.call_row(table, row, call, Attempts.at_write(self.clock, timeout))
+            reply = await self.route(table, row, Attempts.at_write(self.clock, timeout), partial(self._send, call))
         finally:
-            self.write_ids.finish(write)
-
-    async def mutate(self, table: str, request: bytes, timeout: float, *, patient: bool = False) -> list[Failure]:
-        """Apply a serialized MutateRowsRequest. An error is raised only if it befell every entry's call."""
-        attempts = Attempts.at_write(self.clock, timeout, patient=patient)
-        tablets = await self.locator.tablets(table, attempts)
-        return await self._mutate_divided(table, tablets, request, attempts, None, ())
+            self.write_ids.finish(call.write)
+        if reply.failures:
+            raise error_of(reply.failures[0].error)
+        return reply
 
     async def delete_range(self, table: str, rows: RowRange, timeout: float) -> int:
         """Delete whole rows, a page at a time, and count them. `timeout` is for each page."""
+        asked: RowRange | None = None
+
+        async def attempt(tablet: Tablet, seconds: float, is_lost: IsLost) -> tuple[RowRange, pb.Page]:
+            # A resend gets the first attempt's answer, so all must name the same range, even after a merge.
+            nonlocal asked
+            asked = asked or _within(rest, tablet)
+            call.request = pb.KeyRange(start=asked.start, end=asked.end).SerializeToString()
+            covered = _within(asked, tablet)
+            return covered, (await self._send(call, tablet, seconds, is_lost)).page
+
         deleted, table_id = 0, None
         rest: RowRange | None = rows
         while rest is not None:
-            attempts = Attempts.at_write(self.clock, timeout)
-            tablets = await self.locator.tablets(table, attempts)
-            # A resend gets the first attempt's answer, so all must name the same range, even after a merge.
-            asked = rest.intersect(tablets.holding(rest.start).rows)
-            if asked is None:
-                break
-            write = self.write_ids.begin()
+            call, attempts = pb.Call(method=pb.Call.DELETE_RANGE), Attempts.at_write(self.clock, timeout)
+            attempts.table_id, asked = table_id, None
+            self.write_ids.begin(call.write)
             try:
-                request = pb.KeyRange(start=asked.start, end=asked.end).SerializeToString()
-                call = pb.Call(method=pb.Call.DELETE_RANGE, request=request, write=write)
-                tablets, reply = await self._call_row(table, asked.start, call, attempts, table_id)
+                covered, page = await self.route(table, rest.start, attempts, attempt)
             finally:
-                self.write_ids.finish(write)
-            table_id = tablets.table_id
-            deleted += reply.page.rows
-            covered = asked.intersect(tablets.holding(asked.start).rows) or asked
-            edge = successor(reply.page.resume_after) if reply.page.resume_after else covered.end
+                self.write_ids.finish(call.write)
+            deleted, table_id = deleted + page.rows, attempts.table_id
+            edge = successor(page.resume_after) if page.resume_after else covered.end
             rest = rest.intersect(RowRange(edge)) if edge else None
         return deleted
 
     async def sample(self, table: str, rows: RowRange, pieces: int, timeout: float) -> pb.Samples:
         request = pb.SampleRequest(range=pb.KeyRange(start=rows.start, end=rows.end), pieces=pieces)
         call = pb.Call(method=pb.Call.SAMPLE, request=request.SerializeToString())
-        reply = await self.call_row(table, rows.start, call, Attempts(self.clock, timeout))
+        reply = await self.route(table, rows.start, Attempts(self.clock, timeout), partial(self._send, call))
         return pb.Samples.FromString(reply.response)
 
     async def admin(self, method: str, request: Any, timeout: float, work_seconds: float = 0.0) -> Any:
         """Make an Admin call through any tablet server. One that stays alive may take `work_seconds` longer."""
         request, fields = copy.copy(request), request.DESCRIPTOR.fields_by_name
         if "request_id" in fields and not request.request_id:
-            # Others can read it, and must not learn the id that our writes are remembered under.
-            request.request_id = hashlib.sha256(self._client_id + next(self._admin_numbers).to_bytes(8)).digest()[:16]
+            request.request_id = self.write_ids.request_id()
         attempts = Attempts.at_admin(self.clock, timeout, writes=not method.startswith(_READ_ONLY_ADMIN))
         refusals = 0
         while True:
-            address = self.locator.servers[0]
-            remaining = attempts.remaining()
+            address, seconds = self.locator.servers[0], attempts.remaining() + work_seconds
             try:
-                response = await self._ask_admin(address, method, request, remaining + work_seconds)
+                return await self.network.request(address, method, request, seconds, partial(self._is_silent, address))
             except TabletDBError as error:
                 attempts.failed(error)
                 if "resent" in fields and attempts.in_doubt:
                     request.resent = True
-                self.locator.suspect(address)
                 refusals = refusals + 1 if isinstance(error, Refused) else 0
-                if not self.locator.has_connected and refusals >= len(self.locator.servers):
-                    raise self.locator.no_server(error) from None
-                await attempts.pause()
-            else:
-                self.locator.has_connected = True
-                return response
+                self.locator.failed_at(address, error, refusals)
+            await attempts.pause(self.network)
 
-    async def _ask_admin(self, address: str, method: str, request: Any, timeout: float) -> Any:
-        async def is_silent() -> bool:
-            if len(self.locator.servers) == 1:
-                return False
-            try:
-                await self._network.call(
-                    address, pb.Call(method=pb.Call.SAMPLE, tablet=_NO_SUCH_TABLET), _PROBE_SECONDS
-                )
-            except TabletDBError as error:
-                return isinstance(error, DeadlineExceeded)
-            return False
-
-        return await unless_abandoned(self._network.request(address, method, request, timeout), address, is_silent)
-
-    async def _call_row(
-        self, table: str, row: bytes, call: pb.Call, attempts: Attempts, table_id: int | None = None
-    ) -> tuple[TabletMap, pb.Reply]:
-        tablets = await self.locator.tablets(table, attempts)
+    async def route(
+        self, table: str, key: bytes, attempts: Attempts, attempt: Attempt[_T], reverse: bool = False
+    ) -> _T:
+        """Try the tablet that holds `key`, or in reverse the keys just below it, until there is an answer."""
+        tablets, tablet = self.locator.cached.get(table), None
         while True:
-            _check_same_table(table, table_id, tablets, attempts)
-            if (reply := await self._attempt(table, tablets.holding(row), call, attempts)) is not None:
-                return tablets, reply
-            tablets = await self._relocate(table, tablets, attempts)
-
-    async def _mutate_divided(
-        self,
-        table: str,
-        tablets: TabletMap,
-        request: bytes,
-        attempts: Attempts,
-        write: pb.WriteId | None,
-        positions: Sequence[int],
-    ) -> list[Failure]:
-        """Send each tablet its part. For a resend, `positions` are the entries' places in the first attempt."""
-        try:
-            parts = divide(request, tablets.starts)
-        except ValueError as error:
-            raise InvalidArgument(f"the MutateRowsRequest is malformed: {error}") from None
-        if not parts:
-            raise InvalidArgument("No mutations provided (entries)")
-
-        async def send(index: int, part: bytes, entries: list[int]) -> list[Failure] | TabletDBError:
-            own = write or self.write_ids.begin()
-            places = [positions[entry] for entry in entries] if write else range(len(entries))
-            call = pb.Call(method=pb.Call.MUTATE_ROWS, request=part, write=own)
-            if write and len(parts) > 1:
-                call.write.entries = _bit_set(places)
+            if tablet or not tablets or not (tablet := tablets.at(key, reverse)).address:
+                tablets = await self.locator.find(self.network, table, key, reverse, attempts, tablet)
+                tablet = tablets.at(key, reverse)
+            seconds = attempts.before_trying(table, tablets)
             try:
-                failures = await self._mutate_part(table, tablets, index, call, copy.copy(attempts), places)
+                answer = await attempt(tablet, seconds, partial(self.has_new_owner, table, tablet))
             except TabletDBError as error:
-                return error
-            finally:
-                if not write:
-                    self.write_ids.finish(own)
-            return [Failure(entries[entry], error) for entry, error in failures]
+                self.note_failure(tablets, tablet, attempts, error)
+            else:
+                attempts.table_id = tablets.table_id
+                return answer
+            await attempts.pause(self.network)
 
-        outcomes = [await send(*parts[0])] if len(parts) == 1 else await asyncio.gather(*(send(*p) for p in parts))
-        errors = [outcome for outcome in outcomes if isinstance(outcome, TabletDBError)]
-        if len(errors) == len(parts):
-            raise max(errors, key=lambda error: isinstance(error, OutcomeUnknown))
-        failures: list[Failure] = []
-        for (_, _, entries), outcome in zip(parts, outcomes, strict=True):
-            failures += outcome if isinstance(outcome, list) else [Failure(entry, outcome) for entry in entries]
-        return sorted(failures, key=lambda failure: failure.entry)
-
-    async def _mutate_part(
-        self, table: str, tablets: TabletMap, index: int, call: pb.Call, attempts: Attempts, positions: Sequence[int]
-    ) -> list[Failure]:
-        tablet = tablets.tablets[index]
-        while (reply := await self._attempt(table, tablet, call, attempts)) is None:
-            tablets = await self._relocate(table, tablets, attempts)
-            parts = divide(call.request, tablets.starts)
-            if len(parts) > 1:
-                return await self._mutate_divided(table, tablets, call.request, attempts, call.write, positions)
-            tablet = tablets.tablets[parts[0][0]]
-        return [Failure(f.index, error_from(f.error.code, f.error.message)) for f in reply.failures]
-
-    async def _attempt(self, table: str, tablet: Tablet, call: pb.Call, attempts: Attempts) -> pb.Reply | None:
-        """None means locate the tablet and try again."""
-        remaining = attempts.remaining()
-        if not tablet.address:
-            attempts.failed(NotServed(f"a tablet of {TableName.parse(table).id} has no server"))
-            return None
-
-        async def has_new_owner() -> bool:
-            self.locator.suspect(tablet.address)
-            try:
-                stale = self.locator.cached.get(table)
-                tablets = await self.locator.tablets(table, Attempts(self.clock, 4 * PATIENCE_SECONDS), stale)
-            except TabletDBError as error:
-                return isinstance(error, NotFound)
-            now = tablets.holding(tablet.rows.start)
-            return bool(now.address) and now != tablet
-
-        call.tablet = tablet.id
-        # A server refuses for overload before it looks for the tablet, which may have gone elsewhere.
-        look_again_at = self.clock.monotonic() + PATIENCE_SECONDS
-        while self.clock.monotonic() < look_again_at:
-            call.timeout_ms = int(min(remaining, 3600) * 900) + 1
-            answer = self._network.call(tablet.address, call, remaining)
-            try:
-                return await unless_abandoned(answer, tablet.address, has_new_owner)
-            except Overloaded as error:
-                attempts.failed(error)
-            except TabletDBError as error:
-                attempts.failed(error)
-                if not isinstance(error, NotServed):
-                    self.locator.suspect(tablet.address)
-                return None
-            await attempts.pause()
-            remaining = attempts.remaining()
-        return None
-
-    async def _relocate(self, table: str, stale: TabletMap, attempts: Attempts) -> TabletMap:
-        await attempts.pause()
-        tablets = await self.locator.tablets(table, attempts, stale)
+    def note_failure(self, tablets: TabletMap, tablet: Tablet, attempts: Attempts, error: TabletDBError) -> None:
+        """Raises unless another try may get past it."""
+        attempts.failed(error)
         if attempts.in_doubt:
-            _check_same_table(table, stale.table_id, tablets, attempts)
-        return tablets
+            attempts.table_id = tablets.table_id
+        if not isinstance(error, NotServed):
+            self.locator.suspect(tablet.address)
+
+    async def has_new_owner(self, table: str, tablet: Tablet) -> bool:
+        self.locator.suspect(tablet.address)
+        key, attempts = tablet.rows.start, Attempts(self.clock, 4 * PATIENCE_SECONDS)
+        known = (tablets := self.locator.cached.get(table)) and tablets.at(key)
+        try:
+            found = await self.locator.find(
+                self.network, table, key, False, attempts, known if known == tablet else None
+            )
+        except TabletDBError as error:
+            return isinstance(error, NotFound)
+        return found.at(key) != tablet
+
+    async def _send(self, call: pb.Call, tablet: Tablet, seconds: float, is_lost: IsLost) -> pb.Reply:
+        [reply] = await self.network.send(tablet.address, [aimed(call, tablet, seconds)], seconds, is_lost)
+        if reply.HasField("error"):
+            raise error_of(reply.error)
+        return reply
+
+    async def _is_silent(self, address: str) -> bool:
+        try:
+            if len(self.locator.servers) > 1:
+                await self.network.request(address, "Locate", _PROBE, _PROBE_SECONDS)
+        except TabletDBError as error:
+            return isinstance(error, DeadlineExceeded | NotServed)
+        return False
 
 
-def _check_same_table(table: str, table_id: int | None, tablets: TabletMap, attempts: Attempts) -> None:
-    try:
-        check_same_table(table, table_id, tablets)
-    except NotFound as error:
-        attempts.give_up(error)
+def aimed(call: pb.Call, tablet: Tablet, seconds: float) -> pb.Call:
+    # A little early, so that the server's refusal arrives before we give up.
+    call.tablet, call.timeout_ms = tablet.id, int(min(seconds, 3600) * 900) + 1
+    return call
 
 
-def _bit_set(positions: Sequence[int]) -> bytes:
-    bits = bytearray(positions[-1] // 8 + 1)
-    for position in positions:
-        bits[position >> 3] |= 1 << (position & 7)
-    return bytes(bits)
+def error_of(error: pb.Error) -> TabletDBError:
+    return error_from(error.code, error.message, error.settled)
+
+
+def _within(rows: RowRange | None, tablet: Tablet) -> RowRange:
+    """Of rows that begin in the tablet."""
+    inside = rows and rows.intersect(tablet.rows)
+    assert inside is not None
+    return inside

@@ -1,39 +1,38 @@
 """A tablet server as a process: it listens, announces itself, serves, and hands its tablets over when told to stop."""
 
 import asyncio
-from collections.abc import Callable
-from functools import partial
-
-import grpc
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from tabletdb.lock.service import LockService, Member
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.tasks import run_together
-from tabletdb.tabletserver.frontend.bigtable import google_handlers
-from tabletdb.tabletserver.frontend.dispatcher import RightsCheck
-from tabletdb.tabletserver.frontend.line_port import LinePort
-from tabletdb.tabletserver.frontend.native import Service, admit_and_answer
+from tabletdb.rpc.budget import Budget
+from tabletdb.rpc.server import Server
+from tabletdb.tabletserver.frontend.bigtable import google_services
+from tabletdb.tabletserver.frontend.dispatcher import CONTROL_PATHS, Dispatcher
+from tabletdb.tabletserver.frontend.native import native_services
 from tabletdb.tabletserver.server import TabletServer
 
 # For the requests that this server is forwarding when it has handed its tablets over.
 _GRACE_SECONDS = 5.0
 
 
+def frontend_of(server: TabletServer, clock: Clock) -> Server:
+    limit_bytes = server.settings.call_budget_bytes
+    services = native_services(server, limit_bytes) + google_services(server, clock, limit_bytes)
+    return Server(Dispatcher(services, server.keyring).answer, Budget(2 * limit_bytes), CONTROL_PATHS)
+
+
 async def run_tablet_server(
     server: TabletServer,
-    listener: grpc.aio.Server,
-    lines: LinePort,
+    frontend: Server,
+    accept_connections: Callable[[Server], Coroutine[Any, Any, None]],
     locks: LockService,
-    clock: Clock,
     stop: asyncio.Event,
     on_ready: Callable[[], None],
 ) -> None:
     """Returns after `stop`. Raises Fenced if it must be started again."""
-    service = Service(server, lines, clock)
-    google = google_handlers(service.router, server, clock)
-    listener.add_generic_rpc_handlers([RightsCheck([*service.handlers(), *google], server)])
-    await lines.serve(partial(admit_and_answer, server), server.admission.scans)
-    await listener.start()
 
     async def announce() -> None:
         await locks.announce(Member(server.id, server.address))
@@ -43,9 +42,9 @@ async def run_tablet_server(
     async def leave_when_told() -> None:
         await stop.wait()
         await server.leave()
-        stopping = asyncio.create_task(listener.stop(_GRACE_SECONDS))
-        await asyncio.sleep(0)
-        service.end_streams()
-        await stopping
 
-    await run_together(server.run(), announce(), leave_when_told())
+    async def serve() -> None:
+        await run_together(accept_connections(frontend), leave_when_told())
+        await frontend.shut_down(_GRACE_SECONDS)
+
+    await run_together(server.run(), frontend.run(), announce(), serve())

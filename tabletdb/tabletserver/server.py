@@ -4,6 +4,7 @@ import asyncio
 import copy
 import os
 import uuid
+from collections.abc import Awaitable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +12,36 @@ from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import CLUSTER, Keyring, caller
 from tabletdb.protocol.clock import Clock
-from tabletdb.protocol.errors import DeadlineExceeded, FailedPrecondition, NotServed, error_from
-from tabletdb.protocol.limits import MIB
+from tabletdb.protocol.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    NotServed,
+    TabletDBError,
+)
+from tabletdb.protocol.limits import MAX_MUTATIONS, MIB
 from tabletdb.protocol.names import METADATA_TABLET
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.steady_clock import SteadyClock
-from tabletdb.protocol.tasks import Signal, run_together
-from tabletdb.rpc.methods import METHODS, Network
-from tabletdb.storage.fencing import LEASE_SECONDS, Permit
+from tabletdb.protocol.tasks import Signal, gather_all, run_together
+from tabletdb.rpc.methods import METHODS, Network, Page
+from tabletdb.storage.fencing import Permit
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.load import Loader
 from tabletdb.storage.stores.store import Store
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
-from tabletdb.tabletserver.frontend.admission import Admission
+from tabletdb.tabletserver.frontend.forwarding import ForwardingNetwork
 from tabletdb.tabletserver.frontend.locator import Locator
 from tabletdb.tabletserver.frontend.rights import handle_for, permit_call
 from tabletdb.tabletserver.master_client import MasterClient
 from tabletdb.tabletserver.read.metadata_view import metadata_view
-from tabletdb.tabletserver.read.pages import read_page
+from tabletdb.tabletserver.read.pages import TabletRead
 from tabletdb.tabletserver.settings import Settings
 from tabletdb.tabletserver.tablets.calls import TabletCalls
 from tabletdb.tabletserver.tablets.lifecycle import Host, TabletLifecycle
 from tabletdb.tabletserver.tablets.maintenance import maintain_files, maintain_tablet
 from tabletdb.tabletserver.tablets.reports import Reporter
+from tabletdb.tabletserver.write.outcomes import wire_error
 
 _PARALLEL_CHECKPOINTS = 4
 _TABLET_TASKS = (pb.MaintainRequest.CHECKPOINT, pb.MaintainRequest.COMPACT, pb.MaintainRequest.AWAIT_SERVING)
@@ -58,12 +65,12 @@ class TabletServer:
         cluster_secret: str | None = None,
     ) -> None:
         self.keyring = Keyring(cluster_secret)
-        self.admission = Admission(settings)
+        self.settings = settings
         self.id = permit.server
         self.address = address
         self.lifecycles: dict[int, TabletLifecycle] = {}
         self.master = MasterClient(self.id, network, clock)
-        self.local_network = _ShortCircuit(self, network)
+        self.network = ForwardingNetwork(self, network)
         self._cluster = cluster
         self._permit = permit
         self._store = store
@@ -75,7 +82,7 @@ class TabletServer:
         self._host = Host(log, loader, self.master, clock, settings, slots, asyncio.Lock(), small_calls)
         self._backpressure = Backpressure(store, self._host, self.lifecycles)
         self._calls = TabletCalls(permit, self._backpressure, clock, small_calls)
-        self._locator = Locator(address, self.master, self.local_network, clock)
+        self._locator = Locator(address, self.master, self.network, clock)
         self._reporter = Reporter(clock)
         self._version = self._peers_version = (0, 0)
         self._schemas: dict[int, Schema] = {}
@@ -122,34 +129,48 @@ class TabletServer:
                 return
             await self._assigned.wait(0.1)
 
-    def can_read_at_once(self, tablet: int) -> bool:
-        """Only a forecast: a read checks the lease for itself."""
-        lifecycle = self.lifecycles.get(tablet)
-        return lifecycle is not None and lifecycle.serving and self._permit.age_seconds < LEASE_SECONDS / 2
+    def answer_all(self, calls: Sequence[pb.Call]) -> Awaitable[list[pb.Reply]]:
+        """Carry out any calls but reads, with the rights of `access.caller`. A failure is its call's reply."""
+        if len(calls) > MAX_MUTATIONS:
+            raise InvalidArgument(f"the request has {len(calls):,} calls; the limit is {MAX_MUTATIONS:,}")
+        return gather_all(*map(self._answer, calls))
 
-    async def call(self, call: pb.Call) -> pb.Reply:
-        """With the rights of `access.caller`. Raises the error that the reply is to carry."""
-        return await measures.timed(_CALL_NAMES.get(call.method, "Unknown"), self._call(call))
+    def read_page(self, read: TabletRead) -> Awaitable[Page]:
+        """With the rights of `access.caller`."""
+        return measures.timed("ReadRows", self._read_page(read))
 
-    async def _call(self, call: pb.Call) -> pb.Reply:
+    async def _answer(self, call: pb.Call) -> pb.Reply:
+        try:
+            return await measures.timed(_CALL_NAMES.get(call.method, "Unknown"), self._carry_out(call))
+        except TabletDBError as error:
+            return pb.Reply(error=wire_error(error))
+
+    async def _carry_out(self, call: pb.Call) -> pb.Reply:
+        lifecycle, readable = self._permitted(call)
+        if lifecycle:
+            return await self._calls.carry_out(lifecycle, call, readable)
+        if call.method != pb.Call.SAMPLE:
+            raise FailedPrecondition("METADATA is read-only")
+        return pb.Reply()
+
+    async def _read_page(self, read: TabletRead) -> Page:
+        lifecycle, readable = self._permitted(read.call)
+        if lifecycle:
+            return await self._calls.read_page(lifecycle, read, readable)
+        records = await self.master.ask("ReadMetadata", pb.Empty(), read.call.timeout_ms / 1000 or 60)
+        return await read.next_page(metadata_view(records), lambda: asyncio.sleep(0, 0.0))
+
+    def _permitted(self, call: pb.Call) -> tuple[TabletLifecycle | None, frozenset[str] | None]:
+        """The call's tablet, None for METADATA; and the families that it may read, None for all."""
         rights = self.keyring.current(caller.get())
         if rights is CLUSTER and call.on_behalf_of:
             rights = self.keyring.look_up(call.on_behalf_of)
         if lifecycle := self.lifecycles.get(call.tablet):
-            readable = None if rights.is_admin else permit_call(rights, lifecycle.schema, call)
-            reply = await self._calls.carry_out(lifecycle, call, readable)
-            if reply.HasField("error"):
-                raise error_from(reply.error.code, reply.error.message)
-            return reply
+            return lifecycle, None if rights.is_admin else permit_call(rights, lifecycle.schema, call)
         if call.tablet != METADATA_TABLET:
             raise NotServed(f"tablet {call.tablet} is not served at {self.address}")
         rights.require_admin()
-        if call.method == pb.Call.SAMPLE:
-            return pb.Reply()
-        if call.method != pb.Call.READ_ROWS:
-            raise FailedPrecondition("METADATA is read-only")
-        records = await self.master.ask("ReadMetadata", pb.Empty(), call.timeout_ms / 1000 or 60)
-        return await read_page(metadata_view(records), call)
+        return None, None
 
     async def handle_for_caller(self, method: str, request: Any, timeout: float) -> Any:
         """As `handle`, but Locate and Admin calls have only the rights of `access.caller`."""
@@ -277,26 +298,3 @@ class TabletServer:
             # It is the first half of a load. Unless the master hears of this, it picks this server again and again.
             self._host.load_failed_at = self._clock.monotonic()
             raise
-
-
-class _ShortCircuit:
-    """A Network on which this server's calls to itself take no trip, and calls to tablets keep their caller."""
-
-    def __init__(self, server: TabletServer, network: Network) -> None:
-        self._server = server
-        self._network = network
-
-    async def request(self, address: str, method: str, request: Any, timeout: float) -> Any:
-        if address == self._server.address:
-            return await self._server.handle(method, request, timeout)
-        return await self._network.request(address, method, request, timeout)
-
-    async def call(self, address: str, call: pb.Call, timeout: float) -> pb.Reply:
-        if address != self._server.address:
-            call.on_behalf_of = self._server.keyring.current(caller.get()).token.sha256
-            return await self._network.call(address, call, timeout)
-        try:
-            async with asyncio.timeout(timeout):
-                return await self._server.call(call)
-        except TimeoutError:
-            raise DeadlineExceeded(f"no answer from {address} in time") from None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from tabletdb.protocol.limits import GIB, MIB
+from tabletdb.protocol.limits import GIB, KIB, MIB
 
 
 @dataclass(frozen=True)
@@ -16,17 +16,15 @@ class Settings:
     idle_seconds: float = 10.0
     # See CommitLog. It is measured in real time, so a simulation leaves it at 0.
     quick_sync_seconds: float = 0.0
-    max_requests: int = 10_000
 
     @property
-    def max_request_bytes(self) -> int:
-        """Of all requests in hand. Each is copied a few times on its way to LevelDB."""
-        return max(self.memory_bytes // 8, 32 * MIB)
+    def call_budget_bytes(self) -> int:
+        """For the large requests in hand, and again for the pages. A request is copied a few times on its way."""
+        return max(self.memory_bytes // 32, 8 * MIB)
 
-    @property
-    def max_scans(self) -> int:
-        """Each holds a page or two."""
-        return max(self.memory_bytes // (4 * MIB), 16)
+    def most_connections(self, most_open_files: int) -> int:
+        """Tablets may take half of the files. A connection with TLS takes up to 256 KiB."""
+        return min(most_open_files // 4, max(self.memory_bytes // (512 * KIB), 256))
 
     @cached_property
     def memtable_budget_bytes(self) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.errors import NotServed, Overloaded, ResourceExhausted
+from tabletdb.protocol.errors import NotServed, ResourceExhausted
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.tasks import wait_for_event
 from tabletdb.storage.leveldb.working_copy import BROKEN
@@ -114,7 +114,7 @@ class Backpressure:
         """Hold back a client that a tablet's ledger does not know, while the ledgers are full."""
         if self._ledger_bytes > self._settings.ledger_budget_bytes:
             measures.refusals["overload"] += 1
-            raise Overloaded(
+            raise NotServed(
                 "the server remembers as many recent clients as --memory allows: try again later, and reuse clients"
             )
 

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 
-from tabletdb.client._encode import row_keys
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.limits import KIB
+from tabletdb.rpc._divide import row_keys
 
 # A slice of a scan takes about a millisecond, and so does writing this much, with LevelDB's later work on it.
 _WRITE_SLICE_BYTES = 48 * KIB
@@ -20,9 +20,9 @@ _BUSY_RATE = 400
 _MOST_SLICES = 64
 
 
-def bulk_slices(call: pb.Call) -> float:
+def bulk_slices(method: "pb.Call.Method", request: bytes) -> float:
     """What a write counts as: 0 if it is no bulk work."""
-    if call.method != pb.Call.MUTATE_ROWS or (size := len(request := call.request)) <= _WRITE_SLICE_BYTES:
+    if method != pb.Call.MUTATE_ROWS or (size := len(request)) <= _WRITE_SLICE_BYTES:
         return 0
     with contextlib.suppress(ValueError):  # It is malformed, and will be refused.
         if size > _LONE_ROW_BYTES or len(row_keys(request)) > 1:

@@ -1,46 +1,30 @@
-"""Limits on the work that a server has in hand. Past one, a caller is refused at once instead of queueing."""
+"""The memory that calls in hand may take. Past it they wait, and flow control holds their senders back."""
 
 from tabletdb.protocol import measures
-from tabletdb.protocol.errors import Overloaded
-from tabletdb.tabletserver.settings import Settings
-
-
-class Quota:
-    """One request is always let in, however large."""
-
-    def __init__(self, limit: int, what: str) -> None:
-        self.used = 0
-        self._limit = limit
-        self._what = what
-
-    def check(self, amount: int = 1) -> None:
-        if amount and self.used and self.used + amount > self._limit:
-            measures.refusals["overload"] += 1
-            raise Overloaded(f"the server is at its limit of {self._limit:,} {self._what}: try again later")
-
-    def take(self, amount: int = 1) -> None:
-        self.check(amount)
-        self.used += amount
-
-    def give_back(self, amount: int = 1) -> None:
-        self.used -= amount
+from tabletdb.protocol.errors import NotServed
+from tabletdb.protocol.limits import MIB
+from tabletdb.rpc.budget import Budget
+from tabletdb.rpc.methods import Page
+from tabletdb.rpc.server import SMALL_BYTES, ServerCall
 
 
 class Admission:
-    def __init__(self, settings: Settings) -> None:
-        self.scans = Quota(settings.max_scans, "open scans")
-        self.requests = Quota(settings.max_requests, "concurrent requests")
-        self._bytes = Quota(settings.max_request_bytes, "bytes of concurrent requests")
+    """Google's calls have one and ours another: a forwarded call must never wait for one that waits for it."""
 
-    def enter(self, size: int, scans: int = 0) -> None:
-        """Each must be followed by `leave`, unless it raises."""
-        self.requests.check()
-        self._bytes.check(size)
-        self.scans.take(scans)
-        self.requests.used += 1
-        self._bytes.used += size
+    def __init__(self, limit_bytes: int) -> None:
+        self.requests = Budget(limit_bytes)
+        self._responses = Budget(limit_bytes)
 
-    def leave(self, size: int, scans: int = 0) -> None:
-        self.requests.give_back()
-        self._bytes.give_back(size)
-        self.scans.give_back(scans)
+    async def await_room_for_page(self, call: ServerCall) -> None:
+        """Before each page of a scan."""
+        call.release(self._responses)
+        await call.hold(self._responses, MIB)
+
+    def count_page(self, call: ServerCall, page: Page, *, had_room: bool) -> None:
+        """A row's size is known only once it has been read. A large one is dropped while too many wait to be sent."""
+        call.mark_repeatable()
+        if (excess := sum(map(len, page.responses)) - had_room * MIB) > SMALL_BYTES:
+            if self._responses.used_bytes > 2 * self._responses.limit_bytes:
+                measures.refusals["overload"] += 1
+                raise NotServed("the server has too many large rows left to send: try again")
+            call.overdraw(self._responses, excess)

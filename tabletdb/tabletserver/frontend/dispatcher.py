@@ -1,81 +1,118 @@
-"""Every gRPC call to a tablet server comes in here: its token is checked before its request is read."""
+"""Every call to a tablet server comes in here. Its token is checked before its request is read."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
-
-import grpc
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 from tabletdb.protocol import measures
-from tabletdb.protocol.access import Rights, caller
-from tabletdb.protocol.errors import NotServed, ResourceExhausted, TabletDBError, Unavailable
-from tabletdb.rpc.listener import STATUS_CODES, authorization_of, refusal
-from tabletdb.rpc.methods import METHODS
-from tabletdb.tabletserver.server import TabletServer
+from tabletdb.protocol.access import Keyring, Rights, caller
+from tabletdb.protocol.bigtable import Message
+from tabletdb.protocol.errors import InvalidArgument, NotServed, TabletDBError, Unavailable
+from tabletdb.protocol.schema import parse
+from tabletdb.rpc.methods import METHODS, unknown_method
+from tabletdb.rpc.server import ServerCall
+from tabletdb.tabletserver.frontend.admission import Admission
 
-# These go on whatever the load.
-_CONTROL = {method.path for method in METHODS.values() if method.service == "Control"}
-_OURS = {method.path for method in METHODS.values()}
+_Function = TypeVar("_Function", bound=Callable[..., Awaitable[Any]])
+# Refuses a request that these rights do not cover. It is not asked about an admin of everything.
+Rule = Callable[[Rights, Message], None]
+
+# The cluster's own, which go on whatever the load.
+CONTROL_PATHS = frozenset(method.path.encode() for method in METHODS.values() if method.service == "Control")
+
+_OUR_PATHS = frozenset(method.path.encode() for method in METHODS.values())
+_logger = logging.getLogger(__name__)
 
 
-class RightsCheck(grpc.GenericRpcHandler):
-    def __init__(self, services: Sequence[grpc.GenericRpcHandler], server: TabletServer) -> None:
-        self._services = services
-        self._keyring = server.keyring
-        self._admission = server.admission
+class Method(NamedTuple):
+    name: str
+    request: Message
+    response: Message
+    rule: Rule
+    streams: bool
+    # Returns the only response, as a message or serialized; or a stream's last ones, as a list of serialized ones.
+    function: Callable[[Message, ServerCall], Awaitable[Message | bytes | list[bytes]]]
 
-    def service(self, handler_call_details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
-        path = handler_call_details.method
-        try:
-            rights = self._keyring.authenticate(
-                None if self._keyring.is_open else authorization_of(handler_call_details)
+
+class Service(NamedTuple):
+    name: str
+    methods: list[Method]
+    admission: Admission
+
+
+def rpc(request: Message, response: Message, rule: Rule, *, streams: bool = False) -> Callable[[_Function], _Function]:
+    """Marks `read_rows` as the method ReadRows."""
+
+    def mark(function: _Function) -> _Function:
+        function.__dict__["rpc"] = (request, response, rule, streams)
+        return function
+
+    return mark
+
+
+def methods_of(adapter: object) -> list[Method]:
+    methods = []
+    for name, function in inspect.getmembers(adapter, inspect.iscoroutinefunction):
+        if hasattr(function, "rpc"):
+            request, response, rule, streams = function.rpc
+            methods.append(Method(name.title().replace("_", ""), request, response, rule, streams, function))
+    return methods
+
+
+def for_google(error: TabletDBError) -> TabletDBError:
+    """Google's clients try again only after UNAVAILABLE."""
+    return Unavailable(str(error)) if isinstance(error, NotServed) else error
+
+
+class Dispatcher:
+    def __init__(self, services: Iterable[Service], keyring: Keyring) -> None:
+        self._keyring = keyring
+        self._routes = {
+            f"/{service.name}/{method.name}".encode(): (
+                method,
+                service.admission.requests,
+                f"the {method.name} request",
             )
-            if path in _CONTROL:
-                rights.require_cluster()
-        except TabletDBError as error:
-            measures.refusals["token"] += 1
-            # Google's clients try again only after UNAVAILABLE.
-            return refusal(Unavailable(str(error)) if isinstance(error, NotServed) and path not in _OURS else error)
-        for service in self._services:
-            if handler := service.service(handler_call_details):
-                return handler if path in _CONTROL else self._guarded(handler, rights, path)
-        return None
+            for service in services
+            for method in service.methods
+        }
 
-    def _guarded(self, handler: Any, rights: Rights, path: str) -> Any:
-        # Calls to tablets are admitted one by one, and a refusal is an ordinary reply.
-        if path == METHODS["Send"].path:
-            return handler._replace(unary_unary=_as_caller(handler.unary_unary, rights))
-        if handler.unary_unary:
-            return handler._replace(unary_unary=self._admitted(handler.unary_unary, rights))
-        if handler.stream_stream and inspect.iscoroutinefunction(handler.stream_stream):
-            return handler._replace(stream_stream=_as_caller(handler.stream_stream, rights))
-        return handler
-
-    def _admitted(self, behavior: Callable[[Any, Any], Awaitable[Any]], rights: Rights) -> Any:
-        async def admitted(request: Any, context: Any) -> Any:
+    async def answer(self, call: ServerCall) -> None:
+        path = call.headers.get(b":path", b"")
+        try:
+            rights = self._authenticate(call, path)
+            if (route := self._routes.get(path)) is None:
+                raise unknown_method(path.decode("latin-1"))
+            method, budget, what = route
+            call.begin()
+            if (data := await call.receive(budget)) is None:
+                raise InvalidArgument(f"{what} is missing or cut short")
+            request = parse(method.request, data, what)
+            call.request = b"" if path in _OUR_PATHS else data
+            del data
+            if not rights.is_admin:
+                method.rule(rights, request)
             caller.set(rights)
-            size = len(request) if isinstance(request, bytes) else 0
-            try:
-                try:
-                    self._admission.enter(size)
-                except ResourceExhausted as error:
-                    await context.abort(STATUS_CODES[error.code], str(error))
-                try:
-                    return await behavior(request, context)
-                finally:
-                    self._admission.leave(size)
-            except grpc.aio.AbortError as abort:
-                # gRPC keeps this in a cycle, which would hold the request until the garbage collector came by.
-                del request
-                abort.__traceback__ = abort.__context__ = None
-                raise
+            answer = await method.function(request, call)
+        except TabletDBError as error:
+            call.finish(error=error if path in _OUR_PATHS else for_google(error))
+        except Exception:
+            _logger.exception("%s failed", path.decode("latin-1"))
+            call.finish(error=TabletDBError("internal error: the server's log says why"))
+        else:
+            call.finish(answer if type(answer) is list else [_serialized(answer)])
 
-        return admitted
+    def _authenticate(self, call: ServerCall, path: bytes) -> Rights:
+        try:
+            rights = self._keyring.authenticate(call.headers.get(b"authorization", b"").decode("latin-1"))
+            if path in CONTROL_PATHS:
+                rights.require_cluster()
+        except TabletDBError:
+            measures.refusals["token"] += 1
+            raise
+        return rights
 
 
-def _as_caller(behavior: Callable[[Any, Any], Awaitable[Any]], rights: Rights) -> Any:
-    async def as_caller(requests: Any, context: Any) -> Any:
-        caller.set(rights)
-        return await behavior(requests, context)
-
-    return as_caller
+def _serialized(response: Message | bytes) -> bytes:
+    return response if isinstance(response, bytes) else bytes(response.SerializeToString())

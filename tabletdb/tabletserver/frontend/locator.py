@@ -8,6 +8,7 @@ from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import DeadlineExceeded, NotServed, TabletDBError, Unavailable
 from tabletdb.protocol.names import METADATA_TABLET, TableName
 from tabletdb.protocol.schema import metadata_table
+from tabletdb.rpc.keyspace import asked_for
 from tabletdb.rpc.methods import Network
 from tabletdb.tabletserver.master_client import MasterClient
 
@@ -36,7 +37,7 @@ class Locator:
                     return found
             answers = await asyncio.gather(*(self._ask_peer(peer, request) for peer in self.peers))
             if held := [answer for answer in answers if answer.tablets]:
-                return _combine(held, self.peers)
+                return _combine(held, request, self.peers)
             if self._clock.monotonic() > deadline - 0.2:
                 raise Unavailable(f"no master answers, and no tablet server that does holds table {name.id}")
             await asyncio.sleep(0.05)
@@ -49,7 +50,7 @@ class Locator:
         return held
 
 
-def _combine(answers: list[pb.Locations], peers: list[str]) -> pb.Locations:
+def _combine(answers: list[pb.Locations], request: pb.LocateRequest, peers: list[str]) -> pb.Locations:
     """Peers answer at different moments, so two tablets may overlap. The later one stands."""
     table = max((answer.table for answer in answers), key=lambda table: (table.id, table.version))
     held = [tablet for answer in answers if answer.table.id == table.id for tablet in answer.tablets]
@@ -59,4 +60,4 @@ def _combine(answers: list[pb.Locations], peers: list[str]) -> pb.Locations:
             kept.append(tablet)
         elif (tablet.tablet, tablet.epoch) > (kept[-1].tablet, kept[-1].epoch):
             kept[-1] = tablet
-    return pb.Locations(table=table, tablets=kept, servers=peers)
+    return pb.Locations(table=table, tablets=asked_for(kept, request), servers=peers)

@@ -19,6 +19,10 @@ Handle = Callable[[str, Any, float], Awaitable[Any]]
 _TABLE_ADMIN = ("DropTable", "ListTablets", "Split", "Merge", "Compact", "CloneTable")
 
 
+def any_token(rights: Rights, request: Message) -> None:
+    """The rule of a method that needs no right, or checks for itself."""
+
+
 def permit_call(rights: Rights, schema: Schema, call: pb.Call) -> frozenset[str] | None:
     """Refuse the call, or give the families that it may read: None for all."""
     table = governing_table(schema.table)

@@ -10,11 +10,11 @@ from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.ranges import RowRange, successor
 from tabletdb.protocol.schema import Schema, parse
 from tabletdb.rpc.keyspace import ranges_of
+from tabletdb.rpc.methods import Page
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.view import View
 from tabletdb.tabletserver.read._page import PageWriter, RowTooLarge
 from tabletdb.tabletserver.read._scan import Scanner
-from tabletdb.tabletserver.read.cursors import Cursors
 from tabletdb.tabletserver.read.filters.general import GeneralFilter
 from tabletdb.tabletserver.read.filters.plan import Plan, plan_of
 from tabletdb.tabletserver.read.filters.tree import Node
@@ -25,54 +25,56 @@ _PAGE_MILLISECONDS = 100
 _COPIES_PER_SLICE = 4000
 
 
-async def _yield_once() -> float:
-    return await asyncio.sleep(0, 0.0)
+class TabletRead:
+    """A read of one tablet, and how far it has got."""
 
+    __slots__ = ("_filter", "_limit", "_ranges", "_reverse", "call", "is_scan")
 
-async def read_page(
-    view: View, call: pb.Call, pause: Callable[[], Awaitable[float]] = _yield_once, cursors: Cursors | None = None
-) -> pb.Reply:
-    """`pause` comes between slices, and says how many seconds it took. A partial view needs `cursors`."""
-    request = parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest")
-    if request.rows_limit < 0:
-        raise InvalidArgument("rows_limit must not be negative")
-    plan = plan_of(request.filter, view.schema)
-    ranges = ranges_of(request.rows)
-    if cursors and call.cursor and (passed := cursors.redeem(call.cursor)):
-        unread = RowRange(end=passed) if request.reversed else RowRange(successor(passed))
-        ranges = [inside for rows in ranges if (inside := rows.intersect(unread))]
-    scanner = _scanner(view, plan, ranges, request.reversed)
-    writer = PageWriter(request.rows_limit, call.repeat_key_inside_values)
-    milliseconds = 0.0
-    try:
-        general = _fill_generally(scanner, writer, plan.rest) if plan.rest else None
-        while not (next(general, True) if general else scanner.fill(writer)):
-            milliseconds += 1 + 1000 * await pause()
-            if milliseconds >= _PAGE_MILLISECONDS and scanner.row and (cursors or not view.partial):
-                writer.full = True
-        resume_after = b"" if scanner.finished or scanner.is_on_last_row() else scanner.row
-    except RowTooLarge:
-        if not writer.rows:
-            raise
-        # The caller gets the rows before it, and the error with the next page.
-        resume_after = writer.last_row
-    # Filled in place, since each message that a page is handed to would copy it.
-    reply = pb.Reply()
-    page, responses = reply.page, writer.finish()
-    page.responses.extend(responses)
-    if cursors and view.partial and resume_after not in (b"", writer.last_row):
-        page.cursor, resume_after = cursors.issue(resume_after), b""
-    page.rows, page.cells, page.last_row, page.resume_after = writer.rows, writer.cells, writer.last_row, resume_after
-    page.rows_seen = writer.rows if view.partial else scanner.rows_seen
-    page.cells_seen = writer.cells if view.partial else max(scanner.cells_seen, writer.cells)
-    measures.totals.read_rows += writer.rows
-    measures.totals.read_bytes += sum(map(len, responses))
-    return reply
+    def __init__(self, call: pb.Call) -> None:
+        request = parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest")
+        self.call = call
+        self._filter, self._limit, self._reverse = request.filter, request.rows_limit, request.reversed
+        if call.method != pb.Call.READ_ROWS or self._limit < 0:
+            raise InvalidArgument("rows_limit must not be negative" if self._limit < 0 else "the call is no read")
+        self._ranges = ranges = ranges_of(request.rows)
+        # Whether it may read more than one row.
+        self.is_scan = len(ranges) != 1 or ranges[0].end != successor(ranges[0].start)
 
+    def touches(self, rows: RowRange) -> bool:
+        return any(each.intersect(rows) for each in self._ranges)
 
-def reads_from(call: pb.Call, rows: RowRange) -> bool:
-    asked = ranges_of(parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest").rows)
-    return any(each.intersect(rows) for each in asked)
+    async def next_page(self, view: View, pause: Callable[[], Awaitable[float]]) -> Page:
+        """`pause` comes between slices, and says how many seconds it took."""
+        plan = plan_of(self._filter, view.schema)
+        scanner = _scanner(view, plan, self._ranges, self._reverse)
+        writer = PageWriter(self._limit, self.call.repeat_key_inside_values)
+        milliseconds = 0.0
+        try:
+            general = _fill_generally(scanner, writer, plan.rest) if plan.rest else None
+            while not (next(general, True) if general else scanner.fill(writer)):
+                milliseconds += 1 + 1000 * await pause()
+                if milliseconds >= _PAGE_MILLISECONDS and scanner.row:
+                    writer.full = True
+            is_done = scanner.finished or 0 < self._limit <= writer.rows or scanner.is_on_last_row()
+            passed = b"" if is_done else scanner.row
+        except RowTooLarge:
+            if not writer.rows:
+                raise
+            # The caller gets the rows before it, and the error with the next page.
+            passed = writer.last_row
+        responses, rows, cells = writer.finish(), writer.rows, writer.cells
+        summary = pb.Page()
+        summary.rows, summary.cells, summary.last_row, summary.following = rows, cells, writer.last_row, len(responses)
+        summary.rows_seen = rows if view.partial else scanner.rows_seen
+        summary.cells_seen = cells if view.partial else max(scanner.cells_seen, cells)
+        if passed:
+            summary.has_more, summary.resume_after = True, writer.last_row if view.partial else passed
+            unread = RowRange(end=passed) if self._reverse else RowRange(successor(passed))
+            self._ranges = [inside for each in self._ranges if (inside := each.intersect(unread))]
+            self._limit = max(self._limit - rows, 0)
+        measures.totals.read_rows += rows
+        measures.totals.read_bytes += sum(map(len, responses))
+        return Page(summary, responses)
 
 
 def check_filter(row_filter: Message, schema: Schema) -> None:

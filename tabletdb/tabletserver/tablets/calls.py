@@ -5,9 +5,11 @@ import asyncio
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
-from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, NotServed, error_from
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, NotServed
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import parse
+from tabletdb.rpc.methods import Page
+from tabletdb.rpc.router import error_of
 from tabletdb.storage.fencing import Permit
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.leveldb.sizes import dividing_rows
@@ -17,12 +19,12 @@ from tabletdb.storage.view import View
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import BulkThrottle, CallRate, bulk_slices
 from tabletdb.tabletserver.frontend.rights import narrowed
-from tabletdb.tabletserver.read.cursors import Cursors
-from tabletdb.tabletserver.read.pages import read_page, reads_from
+from tabletdb.tabletserver.read.pages import TabletRead
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 from tabletdb.tabletserver.write.resolvers import RESOLVERS, RowBusy, Write
 
 _MAX_PIECES = 1024
+_FAILURES = (*BROKEN, NotFound, InvalidArgument, FailedPrecondition)
 
 
 class TabletCalls:
@@ -32,79 +34,80 @@ class TabletCalls:
         self._clock = clock
         self._small_calls = small_calls
         self._scans = BulkThrottle(clock, self._small_calls)
-        self._cursors = Cursors()
         self._loads = BulkThrottle(clock, self._small_calls)
 
-    async def carry_out(self, lifecycle: TabletLifecycle, call: pb.Call, readable: frozenset[str] | None) -> pb.Reply:
+    async def read_page(self, lifecycle: TabletLifecycle, read: TabletRead, readable: frozenset[str] | None) -> Page:
         """`readable` names the families that the caller may see, if that is not all."""
-        timeout = call.timeout_ms / 1000 or 60.0
-        deadline = self._clock.monotonic() + timeout
-        tablet = lifecycle.tablet if lifecycle.tablet and lifecycle.serving else await lifecycle.await_serving(timeout)
+        tablet = lifecycle.tablet if lifecycle.tablet and lifecycle.serving else await _loaded(lifecycle, read.call)
         try:
             _check_usable(lifecycle, tablet)
-            if call.method == pb.Call.READ_ROWS:
-                reply = await self._read(lifecycle, tablet, call, readable)
-            elif call.method == pb.Call.SAMPLE:
-                reply = await _sample(tablet, call, shows_keys=readable is None)
-            else:
-                reply, pending = await self._write(lifecycle, tablet, call, readable, deadline)
-                if pending:
-                    await tablet.applied(pending)
-                    return _unless_failed(reply)
-        except BROKEN as error:
-            tablet.mark_broken(error)
-            raise NotServed(f"tablet {tablet.id} is being reloaded: {error}") from None
-        except (NotFound, InvalidArgument, FailedPrecondition):
-            await self._permit.await_lease()  # A refusal may rest on a schema or rows that are out of date.
-            raise
-        await self._permit.await_lease()
-        return _unless_failed(reply)
-
-    async def _read(
-        self, lifecycle: TabletLifecycle, tablet: Tablet, call: pb.Call, readable: frozenset[str] | None
-    ) -> pb.Reply:
-        while (write := tablet.erasing) and write.erases and reads_from(call, write.erases):
-            await tablet.applied(write)
-            _check_usable(lifecycle, tablet)
-        data = tablet.data
-        iterator = data.copy.open_iterator()
-        try:
-            view = View(iterator, tablet.bounds, data.schema, tablet.now_us())
-            reply = await read_page(narrowed(view, readable), call, self._scans.give_way, self._cursors)
-        finally:
-            data.copy.close_iterator(iterator)
-        page = reply.page
-        lifecycle.traffic.reads += page.rows or 1
-        lifecycle.traffic.sample(page.last_row, self._clock.monotonic())
-        if page.resume_after or page.cursor:
+            while (write := tablet.erasing) and write.erases and read.touches(write.erases):
+                await tablet.applied(write)
+                _check_usable(lifecycle, tablet)
+            data = tablet.data
+            iterator = data.copy.open_iterator()
+            try:
+                view = narrowed(View(iterator, tablet.bounds, data.schema, tablet.now_us()), readable)
+                page = await read.next_page(view, self._scans.give_way)
+            finally:
+                data.copy.close_iterator(iterator)
+        except _FAILURES as error:
+            raise await self._confirmed(tablet, error) from None
+        summary = page.summary
+        lifecycle.traffic.reads += summary.rows or 1
+        lifecycle.traffic.sample(summary.last_row, self._clock.monotonic())
+        if summary.has_more:
             await self._scans.give_way()
-        elif page.rows <= 1:
+        elif summary.rows <= 1:
             self._small_calls.count += 1
+        await self._permit.await_lease()
+        return page
+
+    async def carry_out(self, lifecycle: TabletLifecycle, call: pb.Call, readable: frozenset[str] | None) -> pb.Reply:
+        """Any call but a read."""
+        deadline = self._clock.monotonic() + _hold_seconds(call)
+        tablet = lifecycle.tablet if lifecycle.tablet and lifecycle.serving else await _loaded(lifecycle, call)
+        try:
+            _check_usable(lifecycle, tablet)
+            if call.method == pb.Call.SAMPLE:
+                reply, pending = await _sample(tablet, call, shows_keys=readable is None), None
+            else:
+                reply, pending = await self._write(
+                    lifecycle, Write(tablet, call, call.request, None, readable, False), deadline
+                )
+        except _FAILURES as error:
+            raise await self._confirmed(tablet, error) from None
+        await (tablet.applied(pending) if pending else self._permit.await_lease())
+        if reply.HasField("error"):
+            raise error_of(reply.error)
         return reply
 
+    async def _confirmed(self, tablet: Tablet, error: Exception) -> Exception:
+        if isinstance(error, BROKEN):
+            tablet.mark_broken(error)
+            return NotServed(f"tablet {tablet.id} is being reloaded: {error}")
+        await self._permit.await_lease()  # A refusal may rest on a schema or rows that are out of date.
+        return error
+
     async def _write(
-        self,
-        lifecycle: TabletLifecycle,
-        tablet: Tablet,
-        call: pb.Call,
-        readable: frozenset[str] | None,
-        deadline: float,
+        self, lifecycle: TabletLifecycle, write: Write, deadline: float
     ) -> tuple[pb.Reply, PendingWrite | None]:
-        if call.method not in RESOLVERS:
-            raise InvalidArgument(f"method {call.method} is unknown")
+        tablet, method = write.tablet, write.call.method
+        if method not in RESOLVERS:
+            raise InvalidArgument(f"method {method} is no write")
         if lifecycle.schema.name.is_snapshot:
             raise FailedPrecondition(f"snapshot {lifecycle.schema.name.id} is read-only: restore it to a table")
-        if delay := lifecycle.compaction.write_delay_seconds(tablet, len(call.request)):
+        if delay := lifecycle.compaction.write_delay_seconds(tablet, len(write.request)):
             await asyncio.sleep(delay)
-        if (slices := bulk_slices(call)) and not lifecycle.winding_down:
+        if (slices := bulk_slices(method, write.request)) and not lifecycle.winding_down:
             await self._loads.give_way(slices)
         try:
-            return await self._submit(lifecycle, Write(tablet, call, None, readable, False), slices, deadline)
+            return await self._submit(lifecycle, write, slices, deadline)
         except RowBusy as busy:
             row = busy.row
         async with tablet.row_queues.setdefault(row, asyncio.Lock()):
             await tablet.settle(lambda pending: row in pending.rows)
-            return await self._submit(lifecycle, Write(tablet, call, None, readable, True), slices, deadline)
+            return await self._submit(lifecycle, write._replace(has_queued=True), slices, deadline)
 
     async def _submit(
         self, lifecycle: TabletLifecycle, request: Write, slices: float, deadline: float
@@ -133,18 +136,20 @@ class TabletCalls:
             pending = tablet.submit(head, resolved.edits, resolved.rows, blind=resolved.blind)
         measures.totals.written_rows += len(resolved.rows)
         measures.totals.written_bytes += len(resolved.edits)
-        if not slices and (call.shared or len(resolved.rows) == 1):
-            self._small_calls.count += len(resolved.rows)
+        if not slices and len(resolved.rows) == 1:
+            self._small_calls.count += 1
         lifecycle.written_at = now
         lifecycle.traffic.writes += len(resolved.rows)
         lifecycle.traffic.sample(next(iter(resolved.rows), b""), now)
         return resolved.reply, pending
 
 
-def _unless_failed(reply: pb.Reply) -> pb.Reply:
-    if reply.HasField("error"):
-        raise error_from(reply.error.code, reply.error.message, reply.error.settled)
-    return reply
+def _hold_seconds(call: pb.Call) -> float:
+    return call.timeout_ms / 1000 or 60.0
+
+
+async def _loaded(lifecycle: TabletLifecycle, call: pb.Call) -> Tablet:
+    return await lifecycle.await_serving(_hold_seconds(call))
 
 
 def _check_usable(lifecycle: TabletLifecycle, tablet: Tablet) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message
-from tabletdb.protocol.errors import OutcomeUnknown, Overloaded, TabletDBError
+from tabletdb.protocol.errors import OutcomeUnknown, TabletDBError
 from tabletdb.storage.tablet.ledger import bits_to_bytes
 
 _LONGEST_KEPT_RESPONSE_BYTES = 512
@@ -13,9 +13,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def wire_error(error: TabletDBError, *, settled: bool = False) -> pb.Error:
-    return pb.Error(
-        code=error.code, message=str(error), overloaded=isinstance(error, Overloaded), settled=settled or error.settled
-    )
+    return pb.Error(code=error.code, message=str(error), settled=settled or error.settled)
 
 
 def reply_of(outcome: pb.WriteOutcome) -> pb.Reply:

@@ -45,6 +45,8 @@ _SLICE = 500
 class Write(NamedTuple):
     tablet: Tablet
     call: pb.Call
+    # The call's, which is copied each time that it is read from there.
+    request: bytes
     earlier: pb.WriteOutcome | None
     # The families that its condition may see, if not all.
     readable: frozenset[str] | None
@@ -70,11 +72,11 @@ class Resolved(NamedTuple):
 
 
 async def mutate_rows(write: Write) -> Resolved:
-    tablet, call, earlier, _, _ = write
+    tablet, call, serialized, earlier, _, _ = write
     schema, timestamps = tablet.data.schema, tablet.timestamps
     timestamp_us = timestamps.next(schema.granularity_us)
     doubtful = timestamps.doubtful_span(timestamp_us, schema.granularity_us)
-    sets = not earlier and encode_sets(call.request, _plain_ids(schema), schema.granularity_us, timestamp_us, doubtful)
+    sets = not earlier and encode_sets(serialized, _plain_ids(schema), schema.granularity_us, timestamp_us, doubtful)
     if sets and not (sets[-1] and timestamps.are_behind):
         edits, rows, count, last_timestamp_us = sets
         _check_held(tablet, *(rows if count == 1 else (min(rows), max(rows))))
@@ -82,7 +84,7 @@ async def mutate_rows(write: Write) -> Resolved:
         outcome = pb.WriteOutcome(entries=call.write.entries or bits_to_bytes((1 << count) - 1))
         return Resolved(pb.Reply(), outcome, edits, rows, blind=True)
 
-    entries = parse(v2.MutateRowsRequest, call.request, "the MutateRowsRequest").entries
+    entries = parse(v2.MutateRowsRequest, serialized, "the MutateRowsRequest").entries
     steps_by_entry = await _validate_entries(tablet, entries)
     last_entries = {entry.row_key: index for index, entry in enumerate(entries)}
     rows = set(last_entries)
@@ -115,7 +117,7 @@ async def mutate_rows(write: Write) -> Resolved:
 
 
 async def check_and_mutate_row(write: Write) -> Resolved:
-    request = parse(v2.CheckAndMutateRowRequest, write.call.request, "the CheckAndMutateRowRequest")
+    request = parse(v2.CheckAndMutateRowRequest, write.request, "the CheckAndMutateRowRequest")
     schema = write.tablet.data.schema
     if_true = steps_of(request.true_mutations, schema.granularity_us, "true_mutations")
     if_false = steps_of(request.false_mutations, schema.granularity_us, "false_mutations")
@@ -134,7 +136,7 @@ async def check_and_mutate_row(write: Write) -> Resolved:
 
 
 async def read_modify_write_row(write: Write) -> Resolved:
-    request = parse(v2.ReadModifyWriteRowRequest, write.call.request, "the ReadModifyWriteRowRequest")
+    request = parse(v2.ReadModifyWriteRowRequest, write.request, "the ReadModifyWriteRowRequest")
     check_mutation_count(len(request.rules), "rules")
     if not request.rules:
         raise InvalidArgument("No rules provided: rules is empty")
@@ -158,16 +160,16 @@ async def read_modify_write_row(write: Write) -> Resolved:
 
 
 async def delete_range(write: Write) -> Resolved:
-    tablet, call, earlier, _, _ = write
+    tablet, _, serialized, earlier, _, _ = write
     if earlier:
         # The outcome is the reply, with the id of the tablet that gave it: "no more rows" held only for that one.
         reply = pb.Reply.FromString(earlier.response)
-        if reply.id != tablet.id:
+        if reply.tablet != tablet.id:
             reply.page.resume_after = reply.page.last_row
-        if reply.id == tablet.id or reply.page.last_row:
+        if reply.tablet == tablet.id or reply.page.last_row:
             return Resolved(reply)
-    request = parse(pb.KeyRange, call.request, "the KeyRange")
-    reply = pb.Reply(id=tablet.id, page=pb.Page())
+    request = parse(pb.KeyRange, serialized, "the KeyRange")
+    reply = pb.Reply(tablet=tablet.id, page=pb.Page())
     doomed = _Doomed(reply.page)
     if within := tablet.bounds.intersect(RowRange(request.start, request.end)):
         await tablet.settle()

@@ -60,7 +60,6 @@ def tabletserver(
     host: Host = "127.0.0.1",
     port: Port = 8086,
     http_port: HttpPort = 0,
-    line_port: Annotated[int, Option(min=0, max=65535, help="For quick single-row calls; 0 picks one.")] = 0,
     advertise: Advertise = None,
     cache: Cache = None,
     memory: Annotated[str, Option(metavar="SIZE", help="Memory for all of this server's tablets.")] = "1GB",
@@ -87,7 +86,7 @@ def tabletserver(
     placement = Placement(
         store, zookeeper, locks, host, port, http_port, advertise, cache, session_timeout, tls, insecure, log_json
     )
-    run_tabletserver(placement, settings, line_port, exit_with_stdin)
+    run_tabletserver(placement, settings, exit_with_stdin)
 
 
 def _size(option: str, text: str, least: int) -> int:

@@ -7,10 +7,10 @@ import itertools
 import logging
 import os
 import re
+import resource
 import shutil
 import signal
 import socket
-import ssl
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -18,9 +18,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
-import grpc
 import uvloop
 
 from tabletdb.lock.service import LockService
@@ -30,10 +29,9 @@ from tabletdb.monitoring.site import Site
 from tabletdb.protocol.clock import SystemClock
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, TabletDBError
 from tabletdb.protocol.tasks import run_together
+from tabletdb.rpc.aio_network import AioNetwork
 from tabletdb.rpc.credentials import Credentials, is_loopback
-from tabletdb.rpc.listener import ClusterOnly, bind, join_address, listen, unary_handlers
-from tabletdb.rpc.methods import METHODS
-from tabletdb.rpc.network import GrpcNetwork
+from tabletdb.rpc.listener import Listener, bind, join_address
 from tabletdb.storage.fencing import Fenced, new_permit
 from tabletdb.storage.identity import create_cluster_id, read_cluster_id
 from tabletdb.storage.stores.directory import DirectoryStore
@@ -51,6 +49,9 @@ if TYPE_CHECKING:
 # sysexits.h's "temporary failure": whatever supervises the process should start it again.
 EXIT_RESTART = 75
 _T = TypeVar("_T")
+_Port = TypeVar("_Port")
+# Binds the daemon's port, and gives what will serve it with its number.
+_Listen = Callable[[TlsFolder | None], tuple[_Port, int]]
 _logger = logging.getLogger(__name__)
 
 
@@ -71,56 +72,59 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class _Joined:
+class _Joined(Generic[_Port]):
     cluster: str
     address: str
     store: Store
     cache: Path
     locks: LockService
-    listener: grpc.aio.Server
+    port: _Port
     credentials: Credentials
-    tls: ssl.SSLContext | None
     site: Site
     stop: asyncio.Event
     on_ready: Callable[[], None]
 
 
 def run_master(placement: Placement, settings: "MasterSettings", exit_with_stdin: bool) -> NoReturn:
+    from tabletdb.master import listener
     from tabletdb.master.process import MasterProcess
     from tabletdb.monitoring.master_watch import MasterWatch
 
-    async def body(joined: _Joined) -> None:
+    def listen(tls: TlsFolder | None) -> tuple[Any, int]:
+        return listener.listen(placement.host, placement.port, (tls.key, tls.certificate) if tls else None)
+
+    async def body(joined: _Joined[Any]) -> None:
         master = MasterProcess(
             cluster=joined.cluster,
             address=joined.address,
             store=joined.store,
             cache=joined.cache,
             locks=joined.locks,
-            network=GrpcNetwork(joined.credentials),
+            network=AioNetwork(joined.credentials),
             clock=SystemClock(),
             settings=settings,
             cluster_secret=joined.credentials.token,
         )
-        names = [name for name, method in METHODS.items() if method.service in ("Admin", "Master")]
-        joined.listener.add_generic_rpc_handlers([ClusterOnly(unary_handlers(names, master.handle), master.keyring)])
-        await joined.listener.start()
+        joined.port.add_generic_rpc_handlers([listener.MasterService(master.handle, master.keyring)])
+        await joined.port.start()
         joined.site.subject = watch = MasterWatch(master, joined.address, SystemClock())
         await run_together(master.run(joined.on_ready), watch.run(), joined.stop.wait())
 
-    _run("master", placement, body, exit_with_stdin)
+    _run("master", placement, listen, body, exit_with_stdin)
 
 
-def run_tabletserver(
-    placement: Placement, settings: "ServerSettings", line_port: int, exit_with_stdin: bool
-) -> NoReturn:
+def run_tabletserver(placement: Placement, settings: "ServerSettings", exit_with_stdin: bool) -> NoReturn:
     from tabletdb.monitoring.server_watch import ServerWatch
-    from tabletdb.tabletserver.frontend.line_port import LinePort
-    from tabletdb.tabletserver.process import run_tablet_server
+    from tabletdb.tabletserver.process import frontend_of, run_tablet_server
     from tabletdb.tabletserver.server import TabletServer
 
-    async def body(joined: _Joined) -> None:
+    def listen(tls: TlsFolder | None) -> tuple[Listener, int]:
+        bound = bind(placement.host, placement.port, "--port")
+        most_connections = settings.most_connections(resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        return Listener(bound, tls.grpc_context() if tls else None, most_connections), bound.getsockname()[1]
+
+    async def body(joined: _Joined[Listener]) -> None:
         clock = SystemClock()
-        lines = LinePort(bind(placement.host, line_port, "--line-port"), joined.tls)
         if not (permit := await _unless_stopped(new_permit(joined.store, clock), joined.stop)):
             return
         await asyncio.to_thread(lower_leveldb_priority, joined.cache)
@@ -130,19 +134,23 @@ def run_tabletserver(
             permit=permit,
             store=joined.store,
             cache=joined.cache,
-            network=GrpcNetwork(joined.credentials),
+            network=AioNetwork(joined.credentials),
             clock=clock,
             settings=settings,
             cluster_secret=joined.credentials.token,
         )
-        joined.site.subject = ServerWatch(server)
-        await run_tablet_server(server, joined.listener, lines, joined.locks, clock, joined.stop, joined.on_ready)
+        joined.site.subject = ServerWatch(server, frontend := frontend_of(server, clock))
+        await run_tablet_server(server, frontend, joined.port.run, joined.locks, joined.stop, joined.on_ready)
 
-    _run("tabletserver", placement, body, exit_with_stdin)
+    _run("tabletserver", placement, listen, body, exit_with_stdin)
 
 
 def _run(
-    role: str, placement: Placement, body: Callable[[_Joined], Awaitable[None]], exit_with_stdin: bool
+    role: str,
+    placement: Placement,
+    listen: _Listen[_Port],
+    body: Callable[[_Joined[_Port]], Awaitable[None]],
+    exit_with_stdin: bool,
 ) -> NoReturn:
     if bool(placement.zookeeper) == bool(placement.locks):
         raise InvalidArgument("give --zookeeper HOSTS, or --locks DIR for a cluster on one machine")
@@ -156,11 +164,13 @@ def _run(
     tune_process()
     if exit_with_stdin:
         threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
-    uvloop.run(_main(role, placement, body))
+    uvloop.run(_main(role, placement, listen, body))
     raise AssertionError("_main exits the process")
 
 
-async def _main(role: str, placement: Placement, body: Callable[[_Joined], Awaitable[None]]) -> NoReturn:
+async def _main(
+    role: str, placement: Placement, listen: _Listen[_Port], body: Callable[[_Joined[_Port]], Awaitable[None]]
+) -> NoReturn:
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(48, "store"))
     stop = asyncio.Event()
@@ -169,7 +179,7 @@ async def _main(role: str, placement: Placement, body: Callable[[_Joined], Await
     status, joined = 0, None
     async with contextlib.AsyncExitStack() as stack:
         try:
-            if joined := await _unless_stopped(_join(role, placement, stop, stack), stop):
+            if joined := await _unless_stopped(_join(role, placement, listen, stop, stack), stop):
                 await body(joined)
         except Fenced as error:
             _logger.error("exiting, to be started again: %s", error)
@@ -187,9 +197,11 @@ async def _main(role: str, placement: Placement, body: Callable[[_Joined], Await
     os._exit(status)
 
 
-async def _join(role: str, placement: Placement, stop: asyncio.Event, stack: contextlib.AsyncExitStack) -> _Joined:
+async def _join(
+    role: str, placement: Placement, listen: _Listen[_Port], stop: asyncio.Event, stack: contextlib.AsyncExitStack
+) -> _Joined[_Port]:
     tls = TlsFolder.read(placement.tls) if placement.tls else None
-    listener, port = listen(placement.host, placement.port, tls.server_credentials() if tls else None)
+    listener, port = listen(tls)
     address = _advertised(placement, port)
     if tls:
         tls.check_covers(address)
@@ -216,7 +228,7 @@ async def _join(role: str, placement: Placement, stop: asyncio.Event, stack: con
             print(f"status page on {url}")
         print(f"ready on {address}", flush=True)
 
-    return _Joined(cluster, address, store, directory, locks, listener, credentials, context, site, stop, on_ready)
+    return _Joined(cluster, address, store, directory, locks, listener, credentials, site, stop, on_ready)
 
 
 async def _agree_on_cluster(store: Store, locks: LockService) -> str:

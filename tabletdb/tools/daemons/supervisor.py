@@ -179,10 +179,10 @@ async def _stop_in_order(master: Child, servers: Sequence[Child]) -> None:
 
 async def _announce(master: Child, servers: Sequence[Child], tls: Path | None, log: Log) -> None:
     """Print the ready line once the master is in office and knows every server."""
-    # gRPC is slow to import, so that waits until the children are on their way.
+    # These are slow to import, so that waits until the children are on their way.
     await asyncio.sleep(0.01)
     from tabletdb.protocol import tabletdb_pb2 as pb
-    from tabletdb.rpc.network import GrpcNetwork
+    from tabletdb.rpc.aio_network import AioNetwork
 
     for child in (master, *servers):
         await child.ready.wait()
@@ -191,7 +191,7 @@ async def _announce(master: Child, servers: Sequence[Child], tls: Path | None, l
         from tabletdb.tools.daemons.tls_folder import TlsFolder
 
         credentials = TlsFolder.read(tls).cluster_credentials()
-    network = GrpcNetwork(credentials)
+    network = AioNetwork(credentials)
     try:
         while True:
             with suppress(NotServed, Unavailable, DeadlineExceeded):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-import grpc
 from cryptography import x509
 
 from tabletdb.protocol.errors import FailedPrecondition
@@ -29,9 +28,7 @@ class TlsFolder:
             ca, certificate, key, secret = (
                 (directory / name).read_bytes() for name in ("ca.pem", "server.pem", "server.key", "cluster.token")
             )
-            # gRPC would only say that it cannot bind.
-            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=directory / "ca.pem")
-            context.load_cert_chain(directory / "server.pem", directory / "server.key")
+            context = _context(directory)
         except ssl.SSLError as error:
             raise FailedPrecondition(
                 f"--tls: the certificates or the key in {directory} are not valid: {error}"
@@ -45,8 +42,10 @@ class TlsFolder:
             )
         return cls(directory, ca, certificate, key, token, context)
 
-    def server_credentials(self) -> grpc.ServerCredentials:
-        return grpc.ssl_server_credentials([(self.key, self.certificate)])
+    def grpc_context(self) -> ssl.SSLContext:
+        context = _context(self.directory)
+        context.set_alpn_protocols(["h2"])
+        return context
 
     def cluster_credentials(self) -> Credentials:
         return Credentials(token=self.secret, ca=self.ca)
@@ -66,3 +65,9 @@ class TlsFolder:
             raise FailedPrecondition(f"{self.directory}/server.pem is not valid for {host}: {renew}")
         if certificate.not_valid_after_utc < datetime.now(UTC):
             raise FailedPrecondition(f"{self.directory}/server.pem has expired: {renew}")
+
+
+def _context(directory: Path) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=directory / "ca.pem")
+    context.load_cert_chain(directory / "server.pem", directory / "server.key")
+    return context

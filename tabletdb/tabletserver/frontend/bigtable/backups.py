@@ -12,6 +12,7 @@ from tabletdb.protocol.bigtable import Message, admin
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from tabletdb.protocol.names import TableName
+from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend.bigtable import rules
 from tabletdb.tabletserver.frontend.bigtable.backup_query import select_backups
 from tabletdb.tabletserver.frontend.bigtable.fields import (
@@ -30,8 +31,8 @@ from tabletdb.tabletserver.frontend.bigtable.fields import (
 from tabletdb.tabletserver.frontend.bigtable.instances import Instances
 from tabletdb.tabletserver.frontend.bigtable.operations import Operations
 from tabletdb.tabletserver.frontend.bigtable.records import AskMaster
-from tabletdb.tabletserver.frontend.bigtable.rpc import Exchange, rpc
 from tabletdb.tabletserver.frontend.bigtable.tables import annotations_of, new_table_name, schema_view
+from tabletdb.tabletserver.frontend.dispatcher import rpc
 
 # The annotation of a snapshot made through these calls: a Backup with the fields that a snapshot lacks.
 _DETAILS = "bigtable.backup"
@@ -48,7 +49,7 @@ class Backups:
         self._clock = clock
 
     @rpc(admin.CreateBackupRequest, Operation, rules.on_table("backup.source_table", ADMIN))
-    async def create_backup(self, request: Message, exchange: Exchange) -> Message:
+    async def create_backup(self, request: Message, call: ServerCall) -> Message:
         given = request.backup
         source = table_name(given.source_table, "backup.source_table")
         details = admin.Backup(name=_new_name(request), backup_type=given.backup_type)
@@ -56,63 +57,63 @@ class Backups:
             raise InvalidArgument("backup.source_table must be in the same instance as the backup")
         if given.HasField("hot_to_standard_time"):
             details.hot_to_standard_time.CopyFrom(given.hot_to_standard_time)
-        backup = await self._take(source, details, _expiry(given, self._clock.now_us(), 90), exchange)
+        backup = await self._take(source, details, _expiry(given, self._clock.now_us(), 90), call)
         metadata = admin.CreateBackupMetadata(
             name=backup.name, source_table=source, start_time=backup.start_time, end_time=backup.end_time
         )
-        return await self._operations.finished(backup, metadata, exchange.timeout)
+        return await self._operations.finished(backup, metadata, call.timeout)
 
     @rpc(admin.CopyBackupRequest, Operation, rules.admin_of_some)
-    async def copy_backup(self, request: Message, exchange: Exchange) -> Message:
-        source = await self._find(request.source_backup, "source_backup", exchange)
+    async def copy_backup(self, request: Message, call: ServerCall) -> Message:
+        source = await self._find(request.source_backup, "source_backup", call)
         if source.source_backup:
             raise FailedPrecondition("source_backup is itself a copy, and cannot be copied")
         details = admin.Backup(name=_new_name(request), source_backup=source.name)
         expires_us = _expiry(request, self._clock.now_us(), 30)
-        backup = await self._take(_snapshot_name(source.name), details, expires_us, exchange)
+        backup = await self._take(_snapshot_name(source.name), details, expires_us, call)
         metadata = admin.CopyBackupMetadata(
             name=backup.name, source_backup_info=_info(source), progress={"progress_percent": 100}
         )
-        return await self._operations.finished(backup, metadata, exchange.timeout)
+        return await self._operations.finished(backup, metadata, call.timeout)
 
     @rpc(admin.GetBackupRequest, admin.Backup, rules.any_token)
-    async def get_backup(self, request: Message, exchange: Exchange) -> Message:
-        return await self._find(request.name, "name", exchange)
+    async def get_backup(self, request: Message, call: ServerCall) -> Message:
+        return await self._find(request.name, "name", call)
 
     @rpc(admin.ListBackupsRequest, admin.ListBackupsResponse, rules.any_token)
-    async def list_backups(self, request: Message, exchange: Exchange) -> Message:
+    async def list_backups(self, request: Message, call: ServerCall) -> Message:
         *_, cluster_id = parts_of(request.parent, CLUSTER, "parent")
         instance, cluster = instance_of(request.parent), request.parent
         if cluster_id == ALL:
-            cluster = (await self._instances.clusters_of(instance, exchange.timeout))[0].name
-        found = await self._ask_master("ListTables", pb.ListRequest(prefix=f"{instance}/snapshots/"), exchange.timeout)
+            cluster = (await self._instances.clusters_of(instance, call.timeout))[0].name
+        found = await self._ask_master("ListTables", pb.ListRequest(prefix=f"{instance}/snapshots/"), call.timeout)
         backups = [_backup(table, f"{cluster}/backups/{id_of(table.name)}") for table in found.tables]
         backups = [backup for backup in backups if cluster_id == ALL or backup.name.startswith(f"{cluster}/")]
         page, token = page_of(select_backups(backups, request.filter, request.order_by), request, by_name=False)
         return admin.ListBackupsResponse(backups=page, next_page_token=token)
 
     @rpc(admin.UpdateBackupRequest, admin.Backup, rules.admin_of_some)
-    async def update_backup(self, request: Message, exchange: Exchange) -> Message:
-        backup = await self._find(request.backup.name, "backup.name", exchange)
+    async def update_backup(self, request: Message, call: ServerCall) -> Message:
+        backup = await self._find(request.backup.name, "backup.name", call)
         apply_mask(request.update_mask, request.backup, backup, ("expire_time", "hot_to_standard_time"))
         alter = pb.AlterTableRequest(
             table=_snapshot_name(backup.name), annotations={_DETAILS: backup.SerializeToString()}
         )
         if any(path.startswith("expire_time") for path in request.update_mask.paths):
             alter.expires_us = _expiry(backup, microseconds(backup.start_time), 90)
-        return _backup(await self._ask_master("AlterTable", alter, exchange.timeout), backup.name)
+        return _backup(await self._ask_master("AlterTable", alter, call.timeout), backup.name)
 
     @rpc(admin.DeleteBackupRequest, Empty, rules.admin_of_some)
-    async def delete_backup(self, request: Message, exchange: Exchange) -> Message:
-        backup = await self.get_backup(request, exchange)
-        await self._ask_master("DropTable", pb.DropTableRequest(table=_snapshot_name(backup.name)), exchange.timeout)
+    async def delete_backup(self, request: Message, call: ServerCall) -> Message:
+        backup = await self.get_backup(request, call)
+        await self._ask_master("DropTable", pb.DropTableRequest(table=_snapshot_name(backup.name)), call.timeout)
         return Empty()
 
     @rpc(admin.RestoreTableRequest, Operation, rules.admin_of_new_table)
-    async def restore_table(self, request: Message, exchange: Exchange) -> Message:
+    async def restore_table(self, request: Message, call: ServerCall) -> Message:
         if request.update_mask.paths:
             raise Unimplemented("update_mask is not supported in a restore: update the table afterwards")
-        backup = await self._find(request.backup, "backup", exchange)
+        backup = await self._find(request.backup, "backup", call)
         source = {"source_type": "BACKUP", "backup_info": _info(backup)}
         clone = pb.CloneTableRequest(
             table=_snapshot_name(backup.name),
@@ -121,22 +122,22 @@ class Backups:
             without_age_rules=True,
             annotations=annotations_of(admin.Table(restore_info=source), ["restore_info"]),
         )
-        table = schema_view(await self._ask_master("CloneTable", clone, exchange.timeout))
+        table = schema_view(await self._ask_master("CloneTable", clone, call.timeout))
         metadata = admin.RestoreTableMetadata(name=table.name, progress={"progress_percent": 100}, **source)
-        return await self._operations.finished(table, metadata, exchange.timeout)
+        return await self._operations.finished(table, metadata, call.timeout)
 
-    async def _take(self, source: str, details: Message, expires_us: int, exchange: Exchange) -> Message:
+    async def _take(self, source: str, details: Message, expires_us: int, call: ServerCall) -> Message:
         clone = pb.CloneTableRequest(
             table=source,
             name=_snapshot_name(details.name),
             expires_us=expires_us,
             annotations={_DETAILS: details.SerializeToString()},
         )
-        return _backup(await self._ask_master("CloneTable", clone, exchange.timeout), details.name)
+        return _backup(await self._ask_master("CloneTable", clone, call.timeout), details.name)
 
-    async def _find(self, name: str, field: str, exchange: Exchange) -> Message:
+    async def _find(self, name: str, field: str, call: ServerCall) -> Message:
         parts_of(name, BACKUP, field)
-        snapshot = await self._ask_master("GetTable", pb.TableRequest(table=_snapshot_name(name)), exchange.timeout)
+        snapshot = await self._ask_master("GetTable", pb.TableRequest(table=_snapshot_name(name)), call.timeout)
         backup = _backup(snapshot, name)
         if backup.name != name:
             raise NotFound(f"no backup {name}; there is {backup.name}")

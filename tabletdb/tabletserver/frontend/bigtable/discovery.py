@@ -1,8 +1,8 @@
 """gRPC's health and reflection services."""
 
 import asyncio
+from collections.abc import AsyncIterator
 
-import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
@@ -10,12 +10,15 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.errors import NotFound
-from tabletdb.tabletserver.frontend.admission import Quota
+from tabletdb.protocol.schema import parse
+from tabletdb.rpc.server import ServerCall
+from tabletdb.tabletserver.frontend.admission import Admission
 from tabletdb.tabletserver.frontend.bigtable import rules
-from tabletdb.tabletserver.frontend.bigtable.rpc import Exchange, Method, methods_of, rpc, service_handler
+from tabletdb.tabletserver.frontend.dispatcher import Method, methods_of, rpc
 
 _HEALTH = "grpc.health.v1.Health"
 _Status = health_pb2.HealthCheckResponse
+_Question = reflection_pb2.ServerReflectionRequest
 
 
 class Health:
@@ -25,38 +28,44 @@ class Health:
         self._services = {"", *services}
 
     @rpc(health_pb2.HealthCheckRequest, _Status, rules.any_token)
-    async def check(self, request: Message, exchange: Exchange) -> Message:
+    async def check(self, request: Message, call: ServerCall) -> Message:
         if request.service not in self._services:
             raise NotFound(f"no service {request.service[:80]!r}")
         return _Status(status=_Status.SERVING)
 
     @rpc(health_pb2.HealthCheckRequest, _Status, rules.any_token, streams=True)
-    async def watch(self, request: Message, exchange: Exchange) -> Message:
+    async def watch(self, request: Message, call: ServerCall) -> Message:
         status = _Status.SERVING if request.service in self._services else _Status.SERVICE_UNKNOWN
-        exchange.count_as_scan()
-        await exchange.send(_Status(status=status).SerializeToString())
+        await call.send([_Status(status=status).SerializeToString()])
         await asyncio.Event().wait()
 
 
-def discovery_handlers(services: dict[str, list[Method]], scans: Quota) -> list[grpc.GenericRpcHandler]:
+class Reflection:
+    def __init__(self, services: list[str], admission: Admission) -> None:
+        self._servicer = reflection.aio.ReflectionServicer(services)
+        self._admission = admission
+
+    @rpc(_Question, reflection_pb2.ServerReflectionResponse, rules.any_token, streams=True)
+    async def server_reflection_info(self, request: Message, call: ServerCall) -> list[bytes]:
+        async def questions() -> AsyncIterator[Message]:
+            yield request
+            while (data := await call.receive(self._admission.requests)) is not None:
+                yield parse(_Question, data, "the ServerReflectionRequest")
+
+        async for response in self._servicer.ServerReflectionInfo(questions(), None):
+            call.release(self._admission.requests)
+            await call.send([response.SerializeToString()])
+        return []
+
+
+def discovery_services(services: dict[str, list[Method]], admission: Admission) -> dict[str, list[Method]]:
     for name, methods in services.items():
         _describe(name, methods)
     ours = [pb.DESCRIPTOR.services_by_name[name].full_name for name in ("Data", "Admin")]
     names = [*services, *ours, _HEALTH, reflection.SERVICE_NAME]
-    servicer = reflection.aio.ReflectionServicer(names)
-    handler = grpc.stream_stream_rpc_method_handler(
-        servicer.ServerReflectionInfo,
-        reflection_pb2.ServerReflectionRequest.FromString,
-        reflection_pb2.ServerReflectionResponse.SerializeToString,
-    )
     # The two versions of reflection differ only in name.
-    return [
-        service_handler(_HEALTH, methods_of(Health(names)), scans),
-        *(
-            grpc.method_handlers_generic_handler(name, {"ServerReflectionInfo": handler})
-            for name in (reflection.SERVICE_NAME, "grpc.reflection.v1.ServerReflection")
-        ),
-    ]
+    versions = reflection.SERVICE_NAME, "grpc.reflection.v1.ServerReflection"
+    return {_HEALTH: methods_of(Health(names))} | dict.fromkeys(versions, methods_of(Reflection(names, admission)))
 
 
 def _describe(name: str, methods: list[Method]) -> None:

@@ -14,6 +14,7 @@ from tabletdb.protocol.bigtable import Message, admin
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 from tabletdb.protocol.names import TableName
+from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend.bigtable import rules
 from tabletdb.tabletserver.frontend.bigtable.fields import (
     ALL,
@@ -30,7 +31,7 @@ from tabletdb.tabletserver.frontend.bigtable.fields import (
 )
 from tabletdb.tabletserver.frontend.bigtable.operations import Operations
 from tabletdb.tabletserver.frontend.bigtable.records import AskMaster, Records
-from tabletdb.tabletserver.frontend.bigtable.rpc import Exchange, rpc
+from tabletdb.tabletserver.frontend.dispatcher import rpc
 
 # The record that an instance was deleted.
 _Deleted = admin.DeleteInstanceRequest
@@ -53,7 +54,7 @@ class Instances:
         return recorded or [_cluster(f"{instance}/clusters/{id_of(instance)}-c1", admin.Cluster())]
 
     @rpc(admin.CreateInstanceRequest, Operation, rules.admin_of_all)
-    async def create_instance(self, request: Message, exchange: Exchange) -> Message:
+    async def create_instance(self, request: Message, call: ServerCall) -> Message:
         name = _child(request.parent, PROJECT, "instances", request.instance_id, "instance_id")
         if not request.clusters:
             raise InvalidArgument("clusters must hold at least one cluster")
@@ -63,188 +64,188 @@ class Instances:
         ]
         instance = _instance(name, request.instance)
         instance.create_time.CopyFrom(timestamp(self._clock.now_us()))
-        await self._require_absent(instance, exchange)
-        await self._records.change(exchange.timeout, create=[instance], put=clusters, delete=[_Deleted(name=name)])
-        return await self._finished(instance, admin.CreateInstanceMetadata, request, exchange)
+        await self._require_absent(instance, call)
+        await self._records.change(call.timeout, create=[instance], put=clusters, delete=[_Deleted(name=name)])
+        return await self._finished(instance, admin.CreateInstanceMetadata, request, call)
 
     @rpc(admin.GetInstanceRequest, admin.Instance, rules.any_token)
-    async def get_instance(self, request: Message, exchange: Exchange) -> Message:
+    async def get_instance(self, request: Message, call: ServerCall) -> Message:
         parts_of(request.name, INSTANCE, "name")
-        return await self._find_instance(request.name, exchange)
+        return await self._find_instance(request.name, call)
 
     @rpc(admin.ListInstancesRequest, admin.ListInstancesResponse, rules.any_token)
-    async def list_instances(self, request: Message, exchange: Exchange) -> Message:
+    async def list_instances(self, request: Message, call: ServerCall) -> Message:
         parts_of(request.parent, PROJECT, "parent")
-        return admin.ListInstancesResponse(instances=await self._instances_of(request.parent, exchange))
+        return admin.ListInstancesResponse(instances=await self._instances_of(request.parent, call))
 
     @rpc(admin.Instance, admin.Instance, rules.admin_of_all)
-    async def update_instance(self, request: Message, exchange: Exchange) -> Message:
-        instance = await self.get_instance(request, exchange)
+    async def update_instance(self, request: Message, call: ServerCall) -> Message:
+        instance = await self.get_instance(request, call)
         instance.display_name = request.display_name or instance.display_name
         instance.type_ = request.type_ or instance.type_
-        await self._records.change(exchange.timeout, put=[instance])
+        await self._records.change(call.timeout, put=[instance])
         return instance
 
     @rpc(admin.PartialUpdateInstanceRequest, Operation, rules.admin_of_all)
-    async def partial_update_instance(self, request: Message, exchange: Exchange) -> Message:
-        instance = await self.get_instance(request.instance, exchange)
+    async def partial_update_instance(self, request: Message, call: ServerCall) -> Message:
+        instance = await self.get_instance(request.instance, call)
         # Google's Python package renames the field `type`.
         request.update_mask.paths[:] = ["type_" if path == "type" else path for path in request.update_mask.paths]
         apply_mask(request.update_mask, request.instance, instance, _INSTANCE_FIELDS)
         instance = _instance(instance.name, instance)
-        await self._records.change(exchange.timeout, put=[instance])
-        return await self._finished(instance, admin.UpdateInstanceMetadata, request, exchange)
+        await self._records.change(call.timeout, put=[instance])
+        return await self._finished(instance, admin.UpdateInstanceMetadata, request, call)
 
     @rpc(admin.DeleteInstanceRequest, Empty, rules.admin_of_all)
-    async def delete_instance(self, request: Message, exchange: Exchange) -> Message:
-        instance = await self.get_instance(request, exchange)
-        tables = await self._tables_under(f"{instance.name}/", exchange)
+    async def delete_instance(self, request: Message, call: ServerCall) -> Message:
+        instance = await self.get_instance(request, call)
+        tables = await self._tables_under(f"{instance.name}/", call)
         for table in tables:
             if TableName.parse(table.name).is_snapshot:
                 raise FailedPrecondition(f"the instance has a backup, {id_of(table.name)}: delete that first")
             if table.deletion_protection:
                 raise FailedPrecondition(f"the instance's table {id_of(table.name)} is protected against deletion")
         for table in tables:
-            await self._ask_master("DropTable", pb.DropTableRequest(table=table.name), exchange.timeout)
+            await self._ask_master("DropTable", pb.DropTableRequest(table=table.name), call.timeout)
         parts = [instance]
         for kind in (admin.Cluster, admin.AppProfile):
-            parts += await self._records.under(kind, f"{instance.name}/", exchange.timeout)
-        await self._records.change(exchange.timeout, put=[_Deleted(name=instance.name)], delete=parts)
+            parts += await self._records.under(kind, f"{instance.name}/", call.timeout)
+        await self._records.change(call.timeout, put=[_Deleted(name=instance.name)], delete=parts)
         return Empty()
 
     @rpc(admin.CreateClusterRequest, Operation, rules.admin_of_all)
-    async def create_cluster(self, request: Message, exchange: Exchange) -> Message:
+    async def create_cluster(self, request: Message, call: ServerCall) -> Message:
         name = _child(request.parent, INSTANCE, "clusters", request.cluster_id, "cluster_id")
         cluster = _cluster(name, request.cluster)
-        await self._find_instance(request.parent, exchange)
-        await self._require_absent(cluster, exchange)
-        await self._records.change(exchange.timeout, create=[cluster])
-        return await self._finished(cluster, admin.CreateClusterMetadata, request, exchange)
+        await self._find_instance(request.parent, call)
+        await self._require_absent(cluster, call)
+        await self._records.change(call.timeout, create=[cluster])
+        return await self._finished(cluster, admin.CreateClusterMetadata, request, call)
 
     @rpc(admin.GetClusterRequest, admin.Cluster, rules.any_token)
-    async def get_cluster(self, request: Message, exchange: Exchange) -> Message:
+    async def get_cluster(self, request: Message, call: ServerCall) -> Message:
         parts_of(request.name, CLUSTER, "name")
-        instance = await self._find_instance(instance_of(request.name), exchange)
-        recorded = await self._records.under(admin.Cluster, f"{instance.name}/", exchange.timeout)
+        instance = await self._find_instance(instance_of(request.name), call)
+        recorded = await self._records.under(admin.Cluster, f"{instance.name}/", call.timeout)
         for cluster in recorded or [_cluster(request.name, admin.Cluster())]:
             if cluster.name == request.name:
                 return cluster
         raise NotFound(f"instance {id_of(instance.name)} has no cluster {id_of(request.name)}")
 
     @rpc(admin.ListClustersRequest, admin.ListClustersResponse, rules.any_token)
-    async def list_clusters(self, request: Message, exchange: Exchange) -> Message:
+    async def list_clusters(self, request: Message, call: ServerCall) -> Message:
         response = admin.ListClustersResponse()
-        for instance in await self._instances_named(request.parent, exchange):
-            response.clusters.extend(await self.clusters_of(instance.name, exchange.timeout))
+        for instance in await self._instances_named(request.parent, call):
+            response.clusters.extend(await self.clusters_of(instance.name, call.timeout))
         return response
 
     @rpc(admin.Cluster, Operation, rules.admin_of_all)
-    async def update_cluster(self, request: Message, exchange: Exchange) -> Message:
-        cluster = await self.get_cluster(request, exchange)
+    async def update_cluster(self, request: Message, call: ServerCall) -> Message:
+        cluster = await self.get_cluster(request, call)
         cluster.serve_nodes = request.serve_nodes or cluster.serve_nodes
-        await self._records.change(exchange.timeout, put=[cluster])
-        return await self._finished(cluster, admin.UpdateClusterMetadata, request, exchange)
+        await self._records.change(call.timeout, put=[cluster])
+        return await self._finished(cluster, admin.UpdateClusterMetadata, request, call)
 
     @rpc(admin.PartialUpdateClusterRequest, Operation, rules.admin_of_all)
-    async def partial_update_cluster(self, request: Message, exchange: Exchange) -> Message:
-        cluster = await self.get_cluster(request.cluster, exchange)
+    async def partial_update_cluster(self, request: Message, call: ServerCall) -> Message:
+        cluster = await self.get_cluster(request.cluster, call)
         apply_mask(request.update_mask, request.cluster, cluster, _CLUSTER_FIELDS)
         cluster = _cluster(cluster.name, cluster)
-        await self._records.change(exchange.timeout, put=[cluster])
-        return await self._finished(cluster, admin.PartialUpdateClusterMetadata, request, exchange)
+        await self._records.change(call.timeout, put=[cluster])
+        return await self._finished(cluster, admin.PartialUpdateClusterMetadata, request, call)
 
     @rpc(admin.DeleteClusterRequest, Empty, rules.admin_of_all)
-    async def delete_cluster(self, request: Message, exchange: Exchange) -> Message:
-        cluster = await self.get_cluster(request, exchange)
-        if len(await self.clusters_of(instance_of(cluster.name), exchange.timeout)) == 1:
+    async def delete_cluster(self, request: Message, call: ServerCall) -> Message:
+        cluster = await self.get_cluster(request, call)
+        if len(await self.clusters_of(instance_of(cluster.name), call.timeout)) == 1:
             raise FailedPrecondition("an instance's only cluster cannot be deleted")
-        await self._records.change(exchange.timeout, delete=[cluster])
+        await self._records.change(call.timeout, delete=[cluster])
         return Empty()
 
     @rpc(admin.CreateAppProfileRequest, admin.AppProfile, rules.admin_of_all)
-    async def create_app_profile(self, request: Message, exchange: Exchange) -> Message:
+    async def create_app_profile(self, request: Message, call: ServerCall) -> Message:
         name = _child(request.parent, INSTANCE, "appProfiles", request.app_profile_id, "app_profile_id")
         profile = _profile(name, request.app_profile)
-        await self._find_instance(request.parent, exchange)
-        await self._require_absent(profile, exchange)
-        await self._records.change(exchange.timeout, create=[profile])
+        await self._find_instance(request.parent, call)
+        await self._require_absent(profile, call)
+        await self._records.change(call.timeout, create=[profile])
         return profile
 
     @rpc(admin.GetAppProfileRequest, admin.AppProfile, rules.any_token)
-    async def get_app_profile(self, request: Message, exchange: Exchange) -> Message:
+    async def get_app_profile(self, request: Message, call: ServerCall) -> Message:
         parts_of(request.name, APP_PROFILE, "name")
-        instance = await self._find_instance(instance_of(request.name), exchange)
-        for profile in await self._profiles_of(instance.name, exchange):
+        instance = await self._find_instance(instance_of(request.name), call)
+        for profile in await self._profiles_of(instance.name, call):
             if profile.name == request.name:
                 return profile
         raise NotFound(f"instance {id_of(instance.name)} has no app profile {id_of(request.name)}")
 
     @rpc(admin.ListAppProfilesRequest, admin.ListAppProfilesResponse, rules.any_token)
-    async def list_app_profiles(self, request: Message, exchange: Exchange) -> Message:
+    async def list_app_profiles(self, request: Message, call: ServerCall) -> Message:
         profiles = []
-        for instance in await self._instances_named(request.parent, exchange):
-            profiles += await self._profiles_of(instance.name, exchange)
+        for instance in await self._instances_named(request.parent, call):
+            profiles += await self._profiles_of(instance.name, call)
         page, token = page_of(sorted(profiles, key=lambda profile: profile.name), request)
         return admin.ListAppProfilesResponse(app_profiles=page, next_page_token=token)
 
     @rpc(admin.UpdateAppProfileRequest, Operation, rules.admin_of_all)
-    async def update_app_profile(self, request: Message, exchange: Exchange) -> Message:
-        profile = await self.get_app_profile(request.app_profile, exchange)
+    async def update_app_profile(self, request: Message, call: ServerCall) -> Message:
+        profile = await self.get_app_profile(request.app_profile, call)
         apply_mask(request.update_mask, request.app_profile, profile, _PROFILE_FIELDS)
         profile = _profile(profile.name, profile)
-        await self._records.change(exchange.timeout, put=[profile])
-        return await self._operations.finished(profile, admin.UpdateAppProfileMetadata(), exchange.timeout)
+        await self._records.change(call.timeout, put=[profile])
+        return await self._operations.finished(profile, admin.UpdateAppProfileMetadata(), call.timeout)
 
     @rpc(admin.DeleteAppProfileRequest, Empty, rules.admin_of_all)
-    async def delete_app_profile(self, request: Message, exchange: Exchange) -> Message:
-        profile = await self.get_app_profile(request, exchange)
+    async def delete_app_profile(self, request: Message, call: ServerCall) -> Message:
+        profile = await self.get_app_profile(request, call)
         if id_of(profile.name) == "default":
             raise FailedPrecondition("the default app profile cannot be deleted")
-        await self._records.change(exchange.timeout, delete=[profile])
+        await self._records.change(call.timeout, delete=[profile])
         return Empty()
 
-    async def _find_instance(self, name: str, exchange: Exchange) -> Message:
-        if instance := await self._records.get(admin.Instance, name, exchange.timeout):
+    async def _find_instance(self, name: str, call: ServerCall) -> Message:
+        if instance := await self._records.get(admin.Instance, name, call.timeout):
             return instance
-        was_deleted = await self._records.get(_Deleted, name, exchange.timeout)
-        if was_deleted and not await self._tables_under(f"{name}/", exchange):
+        was_deleted = await self._records.get(_Deleted, name, call.timeout)
+        if was_deleted and not await self._tables_under(f"{name}/", call):
             raise NotFound(f"instance {id_of(name)} was deleted")
         return _instance(name, admin.Instance())
 
-    async def _instances_of(self, project: str, exchange: Exchange) -> list[Message]:
+    async def _instances_of(self, project: str, call: ServerCall) -> list[Message]:
         """Those that were created or hold a table."""
-        in_use = {instance_of(table.name) for table in await self._tables_under(f"{project}/", exchange)}
+        in_use = {instance_of(table.name) for table in await self._tables_under(f"{project}/", call)}
         instances = {name: _instance(name, admin.Instance()) for name in in_use}
-        for instance in await self._records.under(admin.Instance, f"{project}/", exchange.timeout):
+        for instance in await self._records.under(admin.Instance, f"{project}/", call.timeout):
             instances[instance.name] = instance
         return [instances[name] for name in sorted(instances)]
 
-    async def _instances_named(self, parent: str, exchange: Exchange) -> list[Message]:
+    async def _instances_named(self, parent: str, call: ServerCall) -> list[Message]:
         project, instance = parts_of(parent, INSTANCE, "parent")
         if instance == ALL:
-            return await self._instances_of(f"projects/{project}", exchange)
-        return [await self._find_instance(parent, exchange)]
+            return await self._instances_of(f"projects/{project}", call)
+        return [await self._find_instance(parent, call)]
 
-    async def _profiles_of(self, instance: str, exchange: Exchange) -> list[Message]:
-        profiles = await self._records.under(admin.AppProfile, f"{instance}/", exchange.timeout)
+    async def _profiles_of(self, instance: str, call: ServerCall) -> list[Message]:
+        profiles = await self._records.under(admin.AppProfile, f"{instance}/", call.timeout)
         if all(id_of(profile.name) != "default" for profile in profiles):
-            cluster = (await self.clusters_of(instance, exchange.timeout))[0]
+            cluster = (await self.clusters_of(instance, call.timeout))[0]
             routing = {"cluster_id": id_of(cluster.name), "allow_transactional_writes": True}
             default = admin.AppProfile(single_cluster_routing=routing)
             profiles.append(_profile(f"{instance}/appProfiles/default", default))
         return profiles
 
-    async def _tables_under(self, prefix: str, exchange: Exchange) -> list[pb.Table]:
-        return list((await self._ask_master("ListTables", pb.ListRequest(prefix=prefix), exchange.timeout)).tables)
+    async def _tables_under(self, prefix: str, call: ServerCall) -> list[pb.Table]:
+        return list((await self._ask_master("ListTables", pb.ListRequest(prefix=prefix), call.timeout)).tables)
 
-    async def _require_absent(self, record: Message, exchange: Exchange) -> None:
-        if await self._records.get(type(record), record.name, exchange.timeout):
+    async def _require_absent(self, record: Message, call: ServerCall) -> None:
+        if await self._records.get(type(record), record.name, call.timeout):
             raise AlreadyExists(f"{record.name} already exists")
 
-    async def _finished(self, result: Message, metadata: Message, request: Message, exchange: Exchange) -> Message:
+    async def _finished(self, result: Message, metadata: Message, request: Message, call: ServerCall) -> Message:
         now = timestamp(self._clock.now_us())
         described = metadata(original_request=request, request_time=now, finish_time=now)
-        return await self._operations.finished(result, described, exchange.timeout)
+        return await self._operations.finished(result, described, call.timeout)
 
 
 def _child(parent: str, form: str, collection: str, child_id: str, field: str) -> str:

@@ -6,10 +6,11 @@ from google.protobuf.empty_pb2 import Empty
 from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import NotFound, Unimplemented
+from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend.bigtable import rules
 from tabletdb.tabletserver.frontend.bigtable.fields import id_of, page_of
 from tabletdb.tabletserver.frontend.bigtable.records import MAX_RECORD_BYTES, Records
-from tabletdb.tabletserver.frontend.bigtable.rpc import Exchange, rpc
+from tabletdb.tabletserver.frontend.dispatcher import rpc
 
 _REMEMBERED = 100
 
@@ -31,31 +32,31 @@ class Operations:
         return operation
 
     @rpc(lro.GetOperationRequest, lro.Operation, rules.admin_of_all)
-    async def get_operation(self, request: Message, exchange: Exchange) -> Message:
-        operation = await self._records.get(lro.Operation, request.name, exchange.timeout)
+    async def get_operation(self, request: Message, call: ServerCall) -> Message:
+        operation = await self._records.get(lro.Operation, request.name, call.timeout)
         if operation is None:
             raise NotFound(f"no operation {request.name[:200]!r} is among the latest {_REMEMBERED}")
         return operation
 
     @rpc(lro.WaitOperationRequest, lro.Operation, rules.admin_of_all)
-    async def wait_operation(self, request: Message, exchange: Exchange) -> Message:
-        return await self.get_operation(request, exchange)
+    async def wait_operation(self, request: Message, call: ServerCall) -> Message:
+        return await self.get_operation(request, call)
 
     @rpc(lro.CancelOperationRequest, Empty, rules.admin_of_all)
-    async def cancel_operation(self, request: Message, exchange: Exchange) -> Message:
-        await self.get_operation(request, exchange)
+    async def cancel_operation(self, request: Message, call: ServerCall) -> Message:
+        await self.get_operation(request, call)
         return Empty()
 
     @rpc(lro.DeleteOperationRequest, Empty, rules.admin_of_all)
-    async def delete_operation(self, request: Message, exchange: Exchange) -> Message:
-        await self._records.change(exchange.timeout, delete=[await self.get_operation(request, exchange)])
+    async def delete_operation(self, request: Message, call: ServerCall) -> Message:
+        await self._records.change(call.timeout, delete=[await self.get_operation(request, call)])
         return Empty()
 
     @rpc(lro.ListOperationsRequest, lro.ListOperationsResponse, rules.admin_of_all)
-    async def list_operations(self, request: Message, exchange: Exchange) -> Message:
+    async def list_operations(self, request: Message, call: ServerCall) -> Message:
         if request.filter:
             raise Unimplemented("filter is not supported for operations")
         below = request.name.removeprefix("operations").strip("/")
         prefix = f"operations/{below}/" if below else ""
-        page, token = page_of(await self._records.under(lro.Operation, prefix, exchange.timeout), request)
+        page, token = page_of(await self._records.under(lro.Operation, prefix, call.timeout), request)
         return lro.ListOperationsResponse(operations=page, next_page_token=token)

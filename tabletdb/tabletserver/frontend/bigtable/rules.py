@@ -3,7 +3,6 @@
 The tablets and `tabletserver.permissions` then check families and backups, and filter what lists show.
 """
 
-from collections.abc import Callable
 from operator import attrgetter
 
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -11,12 +10,8 @@ from tabletdb.protocol.access import ADMIN, READ, WRITE, Rights
 from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.names import TableName
-
-Rule = Callable[[Rights, Message], None]
-
-
-def any_token(rights: Rights, request: Message) -> None:
-    pass
+from tabletdb.tabletserver.frontend.dispatcher import Rule
+from tabletdb.tabletserver.frontend.rights import any_token as any_token
 
 
 def admin_of_all(rights: Rights, request: Message) -> None:

@@ -13,6 +13,7 @@ from tabletdb.protocol.errors import InvalidArgument, Unimplemented
 from tabletdb.protocol.limits import check_size
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.rpc.router import Router
+from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend.bigtable import rules
 from tabletdb.tabletserver.frontend.bigtable.fields import (
     INSTANCE,
@@ -27,7 +28,7 @@ from tabletdb.tabletserver.frontend.bigtable.fields import (
 from tabletdb.tabletserver.frontend.bigtable.instances import Instances
 from tabletdb.tabletserver.frontend.bigtable.operations import Operations
 from tabletdb.tabletserver.frontend.bigtable.records import MAX_RECORD_BYTES, AskMaster
-from tabletdb.tabletserver.frontend.bigtable.rpc import Exchange, rpc
+from tabletdb.tabletserver.frontend.dispatcher import rpc
 
 _Table = admin.Table
 # Turning one of these off is accepted, since it is off.
@@ -47,7 +48,7 @@ class Tables:
         self._clock = clock
 
     @rpc(admin.CreateTableRequest, _Table, rules.admin_of_new_table)
-    async def create_table(self, request: Message, exchange: Exchange) -> Message:
+    async def create_table(self, request: Message, call: ServerCall) -> Message:
         given = request.table
         _refuse_unsupported(given, _UNSUPPORTED_FIELDS)
         splits = {split.key for split in request.initial_splits}
@@ -61,25 +62,23 @@ class Tables:
             annotations={name: value for name, value in annotations_of(given, _RECORDED_FIELDS).items() if value},
         )
         create = pb.CreateTableRequest(table=table, splits=sorted(splits))
-        return schema_view(await self._ask_master("CreateTable", create, exchange.timeout))
+        return schema_view(await self._ask_master("CreateTable", create, call.timeout))
 
     @rpc(admin.GetTableRequest, _Table, rules.on_table("name"))
-    async def get_table(self, request: Message, exchange: Exchange) -> Message:
-        [table] = await self._views([await self._find(request, exchange)], request.view or _Table.SCHEMA_VIEW, exchange)
+    async def get_table(self, request: Message, call: ServerCall) -> Message:
+        [table] = await self._views([await self._find(request, call)], request.view or _Table.SCHEMA_VIEW, call)
         return table
 
     @rpc(admin.ListTablesRequest, admin.ListTablesResponse, rules.any_token)
-    async def list_tables(self, request: Message, exchange: Exchange) -> Message:
+    async def list_tables(self, request: Message, call: ServerCall) -> Message:
         parts_of(request.parent, INSTANCE, "parent")
-        found = await self._ask_master(
-            "ListTables", pb.ListRequest(prefix=f"{request.parent}/tables/"), exchange.timeout
-        )
+        found = await self._ask_master("ListTables", pb.ListRequest(prefix=f"{request.parent}/tables/"), call.timeout)
         page, token = page_of(found.tables, request)
-        tables = await self._views(list(page), request.view or _Table.NAME_ONLY, exchange)
+        tables = await self._views(list(page), request.view or _Table.NAME_ONLY, call)
         return admin.ListTablesResponse(tables=tables, next_page_token=token)
 
     @rpc(admin.UpdateTableRequest, Operation, rules.on_table("table.name", ADMIN))
-    async def update_table(self, request: Message, exchange: Exchange) -> Message:
+    async def update_table(self, request: Message, call: ServerCall) -> Message:
         started = timestamp(self._clock.now_us())
         alter = pb.AlterTableRequest(table=table_name(request.table.name, "table.name"))
         if any(path.partition(".")[0] == "column_families" for path in request.update_mask.paths):
@@ -89,59 +88,57 @@ class Tables:
         alter.annotations.update(annotations_of(request.table, fields.intersection(_RECORDED_FIELDS)))
         if "deletion_protection" in fields:
             alter.deletion_protection = request.table.deletion_protection
-        table = schema_view(await self._ask_master("AlterTable", alter, exchange.timeout))
+        table = schema_view(await self._ask_master("AlterTable", alter, call.timeout))
         metadata = admin.UpdateTableMetadata(
             name=table.name, start_time=started, end_time=timestamp(self._clock.now_us())
         )
-        return await self._operations.finished(table, metadata, exchange.timeout)
+        return await self._operations.finished(table, metadata, call.timeout)
 
     @rpc(admin.DeleteTableRequest, Empty, rules.on_table("name", ADMIN))
-    async def delete_table(self, request: Message, exchange: Exchange) -> Message:
-        await self._ask_master(
-            "DropTable", pb.DropTableRequest(table=table_name(request.name, "name")), exchange.timeout
-        )
+    async def delete_table(self, request: Message, call: ServerCall) -> Message:
+        await self._ask_master("DropTable", pb.DropTableRequest(table=table_name(request.name, "name")), call.timeout)
         return Empty()
 
     @rpc(admin.ModifyColumnFamiliesRequest, _Table, rules.on_table("name", ADMIN))
-    async def modify_column_families(self, request: Message, exchange: Exchange) -> Message:
+    async def modify_column_families(self, request: Message, call: ServerCall) -> Message:
         if not request.modifications:
             raise InvalidArgument("modifications must hold at least one modification")
         changes = [change for modification in request.modifications for change in _changes(modification)]
         alter = pb.AlterTableRequest(table=table_name(request.name, "name"), changes=changes)
-        return schema_view(await self._ask_master("AlterTable", alter, exchange.timeout))
+        return schema_view(await self._ask_master("AlterTable", alter, call.timeout))
 
     @rpc(admin.DropRowRangeRequest, Empty, rules.on_table("name", WRITE))
-    async def drop_row_range(self, request: Message, exchange: Exchange) -> Message:
+    async def drop_row_range(self, request: Message, call: ServerCall) -> Message:
         name = table_name(request.name, "name")
         if request.row_key_prefix or request.delete_all_data_from_table:
-            await self._router.delete_range(name, RowRange.of_prefix(request.row_key_prefix), exchange.timeout)
+            await self._router.delete_range(name, RowRange.of_prefix(request.row_key_prefix), call.timeout)
         elif request.HasField("delete_all_data_from_table"):
-            await self._find(request, exchange)
+            await self._find(request, call)
         else:
             raise InvalidArgument("give a row_key_prefix that is not empty, or delete_all_data_from_table")
         return Empty()
 
     @rpc(admin.GenerateConsistencyTokenRequest, admin.GenerateConsistencyTokenResponse, rules.on_table("name"))
-    async def generate_consistency_token(self, request: Message, exchange: Exchange) -> Message:
-        return admin.GenerateConsistencyTokenResponse(consistency_token=_token(await self._find(request, exchange)))
+    async def generate_consistency_token(self, request: Message, call: ServerCall) -> Message:
+        return admin.GenerateConsistencyTokenResponse(consistency_token=_token(await self._find(request, call)))
 
     @rpc(admin.CheckConsistencyRequest, admin.CheckConsistencyResponse, rules.on_table("name"))
-    async def check_consistency(self, request: Message, exchange: Exchange) -> Message:
+    async def check_consistency(self, request: Message, call: ServerCall) -> Message:
         """There are no replicas, so every acknowledged write is already visible to all."""
-        if request.consistency_token != _token(await self._find(request, exchange)):
+        if request.consistency_token != _token(await self._find(request, call)):
             raise InvalidArgument("consistency_token was not generated for this table")
         return admin.CheckConsistencyResponse(consistent=True)
 
-    async def _find(self, request: Message, exchange: Exchange) -> pb.Table:
+    async def _find(self, request: Message, call: ServerCall) -> pb.Table:
         lookup = pb.TableRequest(table=table_name(request.name, "name"))
-        table: pb.Table = await self._ask_master("GetTable", lookup, exchange.timeout)
+        table: pb.Table = await self._ask_master("GetTable", lookup, call.timeout)
         return table
 
-    async def _views(self, tables: list[pb.Table], view: int, exchange: Exchange) -> list[Message]:
+    async def _views(self, tables: list[pb.Table], view: int, call: ServerCall) -> list[Message]:
         has_schema = view in (_Table.SCHEMA_VIEW, _Table.FULL)
         views = [schema_view(table) if has_schema else _Table(name=table.name) for table in tables]
         if tables and view in (_Table.REPLICATION_VIEW, _Table.ENCRYPTION_VIEW, _Table.FULL):
-            for cluster in await self._instances.clusters_of(instance_of(tables[0].name), exchange.timeout):
+            for cluster in await self._instances.clusters_of(instance_of(tables[0].name), call.timeout):
                 for table in views:
                     state = table.cluster_states[id_of(cluster.name)]
                     state.replication_state = state.READY

@@ -1,0 +1,74 @@
+# cython: boundscheck=False, wraparound=False
+"""A serialized MutateRowsRequest to one for each tablet. Bad bytes raise ValueError."""
+
+from libc.stdlib cimport calloc, free
+
+from tabletdb.protocol._wire cimport (
+    Buffer, Field, Span, buffer_bytes, compare, delimited_size, put_delimited, read_field, reserve, span_bytes, span_of,
+    span_size,
+)
+
+cdef enum:
+    ENTRY = 0x12
+    ROW_KEY = 0x0A
+
+
+# 1 if it found another entry, 0 at the end of the request.
+cdef int next_entry(Span* request, Span* entry, Span* key) except -1:
+    cdef Field field
+    cdef Span rest
+    while read_field(request, &field):
+        if field.tag == ENTRY:
+            entry[0] = rest = field.span
+            key[0] = Span(rest.at, rest.at)
+            while read_field(&rest, &field):
+                if field.tag == ROW_KEY:
+                    key[0] = field.span
+            return 1
+    return 0
+
+
+def first_row_key(bytes request not None):
+    cdef Span rest = span_of(request), entry, key
+    return span_bytes(key) if next_entry(&rest, &entry, &key) else None
+
+
+def row_keys(bytes request not None):
+    cdef Span rest = span_of(request), entry, key
+    cdef list keys = []
+    while next_entry(&rest, &entry, &key):
+        keys.append(span_bytes(key))
+    return keys
+
+
+def divide(bytes request not None, list starts not None):
+    """For each of the ranges that begin at `starts` and hold entries: its index, its request, the entries' indexes."""
+    cdef Span rest = span_of(request), entry, key
+    cdef Py_ssize_t count = len(starts), low, high, middle, index = 0
+    cdef dict indexes = {}
+    cdef Buffer* parts = <Buffer*>calloc(count + 1, sizeof(Buffer))
+    if parts == NULL:
+        raise MemoryError()
+    try:
+        while next_entry(&rest, &entry, &key):
+            low, high = 0, count
+            while high - low > 1:
+                middle = (low + high) // 2
+                if compare(key, span_of(<bytes?>starts[middle])) < 0:
+                    high = middle
+                else:
+                    low = middle
+            if parts[low].data == NULL:
+                indexes[low] = []
+            (<list>indexes[low]).append(index)
+            reserve(&parts[low], delimited_size(span_size(entry)))
+            put_delimited(&parts[low], ENTRY, entry)
+            index += 1
+        divided = []
+        for low, held in indexes.items():
+            divided.append((low, buffer_bytes(&parts[low]), held))
+        return divided
+    finally:
+        for low in range(count + 1):
+            free(parts[low].data)
+        free(parts)
