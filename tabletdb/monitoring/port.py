@@ -1,22 +1,22 @@
-"""A read-only HTTP port on the event loop: one GET for each connection, within a deadline."""
+"""A read-only HTTP port on the event loop, served by Tornado."""
 
 import asyncio
-import contextlib
 import logging
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-import h11
+from tornado.httpserver import HTTPServer
+from tornado.httputil import HTTPHeaders, HTTPServerRequest, ResponseStartLine
+from tornado.iostream import IOStream
 
 from tabletdb.protocol.limits import KIB
 from tabletdb.rpc.listener import bind
 
 MAX_CONNECTIONS = 64
 _HEAD_BYTES = 64 * KIB
-_HANDSHAKE_SECONDS = 5.0
 _EXCHANGE_SECONDS = 20.0
 _HEADERS = {
     "Connection": "close",
@@ -50,69 +50,61 @@ def plain(status: HTTPStatus, text: str, headers: Mapping[str, str] | None = Non
 
 
 class HttpPort:
+    """One request for each connection, within a deadline."""
+
     def __init__(self, respond: Callable[[Request], Awaitable[Response]]) -> None:
         self._respond = respond
-        # Oldest first.
-        self._connections: dict[asyncio.StreamWriter, None] = {}
-        self._server: asyncio.Server
+        self._answering: set[asyncio.Task[None]] = set()
+        self._server: HTTPServer
 
-    async def listen(self, host: str, port: int, tls: ssl.SSLContext | None) -> int:
+    def listen(self, host: str, port: int, tls: ssl.SSLContext | None) -> int:
         """Returns the port, which is chosen if it was 0."""
+        # What it logs of a malformed request may hold a token.
+        logging.getLogger("tornado.general").setLevel(logging.CRITICAL)
         bound = bind(host, port, "--http-port")
-        self._server = await asyncio.start_server(
-            self._serve, sock=bound, ssl=tls, ssl_handshake_timeout=_HANDSHAKE_SECONDS if tls else None
+        bound.setblocking(False)
+        self._server = _BoundedServer(
+            self._begin, no_keep_alive=True, ssl_options=tls, max_header_size=_HEAD_BYTES, max_body_size=_HEAD_BYTES
         )
+        self._server.add_socket(bound)
         return int(bound.getsockname()[1])
 
     def close(self) -> None:
-        self._server.close()
+        self._server.stop()
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # The oldest gives way, so that idle clients cannot shut out a health check.
-        if len(self._connections) >= MAX_CONNECTIONS:
-            self._hang_up(next(iter(self._connections)))
-        self._connections[writer] = None
-        try:
-            with contextlib.suppress(OSError):
-                async with asyncio.timeout(_EXCHANGE_SECONDS):
-                    reply = await self._reply(reader)
-                    if not writer.is_closing():
-                        writer.write(reply)
-                        writer.close()
-                        await writer.wait_closed()
-        finally:
-            self._hang_up(writer)
+    def _begin(self, request: HTTPServerRequest) -> None:
+        self._answering.add(task := asyncio.create_task(self._reply(request)))
+        task.add_done_callback(self._answering.discard)
 
-    def _hang_up(self, writer: asyncio.StreamWriter) -> None:
-        self._connections.pop(writer, None)
-        writer.transport.abort()
+    async def _reply(self, request: HTTPServerRequest) -> None:
+        status, body, headers = await self._answer(request)
+        assert request.connection
+        request.connection.write_headers(
+            ResponseStartLine("HTTP/1.1", status, status.phrase),
+            HTTPHeaders({**_HEADERS, **headers, "Content-Length": str(len(body))}),
+            None if request.method == "HEAD" else body,
+        )
+        request.connection.finish()
 
-    async def _reply(self, reader: asyncio.StreamReader) -> bytes:
-        connection = h11.Connection(h11.SERVER, max_incomplete_event_size=_HEAD_BYTES)
-        try:
-            while (head := connection.next_event()) is h11.NEED_DATA:
-                connection.receive_data(await reader.read(16 * KIB))
-        except h11.RemoteProtocolError as error:
-            # The error quotes the request, which may hold a token.
-            status = HTTPStatus(error.error_status_hint)
-            return _encode(connection, plain(status, status.phrase))
-        if not isinstance(head, h11.Request):
-            return b""
-        return _encode(connection, await self._answer(head), with_body=head.method != b"HEAD")
-
-    async def _answer(self, head: h11.Request) -> Response:
-        if head.method not in (b"GET", b"HEAD"):
+    async def _answer(self, request: HTTPServerRequest) -> Response:
+        if request.method not in ("GET", "HEAD"):
             return plain(HTTPStatus.METHOD_NOT_ALLOWED, "this port is read-only", {"Allow": "GET, HEAD"})
-        path, _, query = head.target.decode("latin-1").partition("?")
-        headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+        headers = {name.lower(): value for name, value in request.headers.items()}
         try:
-            return await self._respond(Request(path, dict(parse_qsl(query)), headers))
+            return await self._respond(Request(request.path, dict(parse_qsl(request.query)), headers))
         except Exception:
             _logger.exception("an HTTP request failed")
             return plain(HTTPStatus.INTERNAL_SERVER_ERROR, "internal error: see this server's log")
 
 
-def _encode(connection: h11.Connection, response: Response, *, with_body: bool = True) -> bytes:
-    headers = {**_HEADERS, **response.headers, "Content-Length": str(len(response.body))}
-    head = h11.Response(status_code=response.status, reason=response.status.phrase, headers=list(headers.items()))
-    return connection.send(head) + (response.body if with_body else b"")
+class _BoundedServer(HTTPServer):
+    """The oldest connection gives way, so that idle clients cannot shut out a health check."""
+
+    _streams: tuple[IOStream, ...] = ()
+
+    def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
+        self._streams = (*(earlier for earlier in self._streams if not earlier.closed()), stream)
+        if len(self._streams) > MAX_CONNECTIONS:
+            self._streams[0].close()
+        asyncio.get_running_loop().call_later(_EXCHANGE_SECONDS, stream.close)
+        super().handle_stream(stream, address)

@@ -49,7 +49,8 @@ def test_it_is_read_only_and_serves_no_other_file(web):
 
 def test_a_request_that_is_not_http_or_has_no_end_is_refused(web):
     assert exchange(web, b"hello there\r\n\r\n").startswith(b"HTTP/1.1 400")
-    assert exchange(web, b"GET / HTTP/1.1\r\nX: " + b"x" * 66_000).startswith(b"HTTP/1.1 431")
+    with contextlib.suppress(ConnectionResetError):
+        assert exchange(web, b"GET / HTTP/1.1\r\nX: " + b"x" * 66_000) == b""
 
 
 def test_idle_clients_shut_out_neither_a_health_check_nor_the_master(web, db, table_id):

@@ -209,7 +209,7 @@ async def _join(
     site = Site(placement.host)
     http = HttpPort(site.respond)
     context = tls.context if tls else None
-    http_port = await http.listen(placement.host, placement.http_port, context)
+    http_port = http.listen(placement.host, placement.http_port, context)
     stack.callback(http.close)
     url = f"{'https' if tls else 'http'}://{address.rpartition(':')[0]}:{http_port}/"
     store = open_store(placement.store)
