@@ -1,7 +1,8 @@
 """Tables as the source and sink of batch jobs, and a small MapReduce API."""
 
+from tabletdb.client.mapreduce.definition import BadRecord, JobFailed, Progress, Result, Task
 from tabletdb.client.mapreduce.endpoint import Endpoint
-from tabletdb.client.mapreduce.job import BadRecord, Job, JobFailed, Progress, Result, Task
+from tabletdb.client.mapreduce.job import Job
 from tabletdb.client.mapreduce.sink import TableOutputFormat, TableWriter
 from tabletdb.client.mapreduce.source import TableInputFormat, TableSplit
 

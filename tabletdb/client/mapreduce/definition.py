@@ -2,16 +2,13 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tabletdb.client.mapreduce.sink import TableOutputFormat
 from tabletdb.client.mapreduce.source import TableInputFormat
 from tabletdb.protocol.errors import InvalidArgument, TabletDBError
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
 Pair: TypeAlias = tuple[Any, Any]
 # None stands for no pairs, so that a method that only counts needs no `yield`.
@@ -50,8 +47,8 @@ class Result:
     skipped: list[BadRecord]
 
 
-class Job:
-    """Subclass it with at least `input` and `map`. Each task works on its own copy."""
+class JobDefinition:
+    """The part of a `Job` that its runners see."""
 
     # A table's rows, or a list of any records.
     input: TableInputFormat | Sequence[Any]
@@ -93,24 +90,6 @@ class Job:
     def cleanup(self) -> Pairs:
         """Runs as each task ends well. What it yields joins the task's output."""
         return None
-
-    def run(
-        self, spark: "SparkSession | str | None" = None, *, on_progress: Callable[[Progress], None] | None = None
-    ) -> Result:
-        """Run on a Spark session or a master URL. The default is the active session, or else `local[*]`."""
-        from tabletdb.client.mapreduce.on_spark import run_on_spark
-
-        return run_on_spark(self, spark, on_progress or _ignore)
-
-    def run_in_process(self, *, on_progress: Callable[[Progress], None] | None = None) -> Result:
-        """Run the tasks one by one, with the pairs in memory. It needs no Java."""
-        from tabletdb.client.mapreduce.in_process import run_in_process
-
-        return run_in_process(self, on_progress or _ignore)
-
-
-def _ignore(progress: Progress) -> None:
-    pass
 
 
 def _stable_hash(key: Any) -> int:

@@ -4,14 +4,14 @@ import copy
 from collections.abc import Callable
 from operator import itemgetter
 
-from tabletdb.client.mapreduce.job import Job, JobFailed, Pair, Progress, Result, Task
+from tabletdb.client.mapreduce.definition import JobDefinition, JobFailed, Pair, Progress, Result, Task
 from tabletdb.client.mapreduce.tasks import Plan, Reports, Shuffled, TaskRun
 
 # More than one, so that a job that depends on seeing all records in one task fails its unit test too.
 _TASKS_PER_PHASE = 2
 
 
-def run_in_process(job: Job, on_progress: Callable[[Progress], None]) -> Result:
+def run_in_process(job: JobDefinition, on_progress: Callable[[Progress], None]) -> Result:
     plan = Plan.of(job, _TASKS_PER_PHASE)
     reports: Reports = {}
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from tabletdb.client.mapreduce.job import Job, JobFailed, Progress, Result, Task
+from tabletdb.client.mapreduce.definition import JobDefinition, JobFailed, Progress, Result, Task
 from tabletdb.client.mapreduce.tasks import Plan, Reports, Split, TaskRun
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
 
@@ -61,7 +61,9 @@ def spark_session(master: str | None, name: str, settings: Mapping[str, str]) ->
         yield session
 
 
-def run_on_spark(job: Job, spark: SparkSession | str | None, on_progress: Callable[[Progress], None]) -> Result:
+def run_on_spark(
+    job: JobDefinition, spark: SparkSession | str | None, on_progress: Callable[[Progress], None]
+) -> Result:
     if not isinstance(spark, SparkSession):
         with spark_session(spark, type(job).__name__, {}) as session:
             return run_on_spark(job, session, on_progress)
@@ -119,7 +121,7 @@ class _MergeReports(AccumulatorParam[Reports]):
         return value1 | value2
 
 
-def _packed(job: Job, values: list[Job | Split | Any]) -> list[bytes]:
+def _packed(job: JobDefinition, values: list[JobDefinition | Split | Any]) -> list[bytes]:
     """Executors do not have the job's file or the modules beside it, so their code is pickled too."""
     already = cloudpickle.list_registry_pickle_by_value()
     modules = [module for module in _modules_beside(job) if module.__name__ not in already]
@@ -134,7 +136,7 @@ def _packed(job: Job, values: list[Job | Split | Any]) -> list[bytes]:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _modules_beside(job: Job) -> list[ModuleType]:
+def _modules_beside(job: JobDefinition) -> list[ModuleType]:
     file = getattr(sys.modules.get(type(job).__module__), "__file__", None)
     if file is None or "site-packages" in Path(file).parts:
         return []

@@ -10,7 +10,16 @@ from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from tabletdb.client.mapreduce.job import BadRecord, Job, JobFailed, Pair, Pairs, Progress, Result, Task
+from tabletdb.client.mapreduce.definition import (
+    BadRecord,
+    JobDefinition,
+    JobFailed,
+    Pair,
+    Pairs,
+    Progress,
+    Result,
+    Task,
+)
 from tabletdb.client.mapreduce.sink import TableOutputFormat
 from tabletdb.client.mapreduce.source import TableInputFormat, TableSplit
 from tabletdb.client.mutation import Mutation
@@ -52,7 +61,7 @@ class Plan:
     max_bad_records: int
 
     @classmethod
-    def of(cls, job: Job, cores: int) -> "Plan":
+    def of(cls, job: JobDefinition, cores: int) -> "Plan":
         name = type(job).__name__
         if not _defines(job, "map"):
             raise InvalidArgument(f"job {name} has no map method")
@@ -104,7 +113,7 @@ class TaskRun:
 
     def __init__(
         self,
-        job: Job,
+        job: JobDefinition,
         task: Task,
         side: Any,
         reducers: int,
@@ -255,5 +264,5 @@ def _checked(pairs: Pairs, method: str) -> Iterator[Pair]:
         yield pair
 
 
-def _defines(job: Job, method: str) -> bool:
-    return getattr(type(job), method) is not getattr(Job, method)
+def _defines(job: JobDefinition, method: str) -> bool:
+    return getattr(type(job), method) is not getattr(JobDefinition, method)
