@@ -1,6 +1,6 @@
-"""A table's schema in the form that reads and writes use, and the one definition of which versions are live."""
+"""A table's schema in the form that reads and writes use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from itertools import product
 from typing import Literal, NamedTuple
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from google.protobuf.message import DecodeError
 
 from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol._rule import Rule
 from tabletdb.protocol.bigtable import Message, admin
 from tabletdb.protocol.errors import InvalidArgument, NotFound, Unimplemented
 from tabletdb.protocol.limits import MAX_GC_RULE_BYTES, check_size
@@ -30,15 +31,12 @@ class Expiry(NamedTuple):
 class Family:
     id: int
     name: str
-    # A version is hidden if any of these hides it, so what is hidden is always a column's oldest part.
     expiries: tuple[Expiry, ...] = ()
     aggregate: Aggregate | None = None
+    rule: Rule = field(init=False, compare=False)
 
-    def hides(self, newer_versions: int, timestamp_us: int, now_us: int) -> bool:
-        return any(
-            newer_versions >= versions and (not age_us or timestamp_us < now_us - age_us)
-            for versions, age_us in self.expiries
-        )
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rule", Rule(self.expiries))
 
 
 # Idempotency tokens are cells of the row that they guard, so they follow it through splits and age out by rule.
@@ -80,10 +78,10 @@ def aggregate_of(value_type: bytes) -> Aggregate | None:
     """Validate a serialized Type and name its aggregator, if it has one."""
     if not value_type or not (parsed := parse(admin.Type, value_type, "value_type")).HasField("aggregate_type"):
         return None
-    if (field := parsed.aggregate_type.WhichOneof("aggregator")) is None:
+    if (name := parsed.aggregate_type.WhichOneof("aggregator")) is None:
         raise InvalidArgument("value_type.aggregate_type names no aggregator")
     # Google's package renames the fields that are Python built-ins, such as `min_`.
-    aggregator: Aggregate = field.rstrip("_")
+    aggregator: Aggregate = name.rstrip("_")
     if aggregator not in ("sum", "min", "max"):
         raise Unimplemented(f"value_type.aggregate_type.{aggregator} is not supported: use sum, min or max")
     if not parsed.aggregate_type.input_type.HasField("int64_type"):

@@ -5,55 +5,96 @@
 Escaping turns 00 into 00 FF. Numbers are big-endian. A value is one flags byte, always 0, then the cell's bytes.
 """
 
-from tabletdb.protocol.ranges import RowRange
+from tabletdb.protocol._wire cimport assign, buffer_bytes, span_bytes, span_of
 
-MAX_TIMESTAMP = (1 << 63) - 1
-PLAIN_VALUE = b"\x00"
+from tabletdb.protocol.errors import Damaged
+from tabletdb.protocol.text import brief
+
+MAX_TIMESTAMP = INT64_MAX
+PLAIN_VALUE = bytes([PLAIN])
 # Above every key, since no row is longer than 4 KiB.
 KEY_SPACE_END = b"\xff" * 4097
 
-_END = b"\x00\x01"
+# No function here lets go of the GIL, so they can share it.
+cdef Buffer scratch
 
 
-def row_prefix(row: bytes) -> bytes:
-    return row.replace(b"\x00", b"\x00\xff") + _END
+def damaged(bytes key not None):
+    return Damaged(f"the cell stored under {brief(key)} is not in a known format")
 
 
-def family_prefix(row: bytes, family_id: int) -> bytes:
-    return row_prefix(row) + family_id.to_bytes(4)
+cpdef bytes row_prefix(bytes row):
+    return _with_name(b"", row)
 
 
-def column_prefix(row: bytes, family_id: int, qualifier: bytes) -> bytes:
-    return family_prefix(row, family_id) + row_prefix(qualifier)
+def family_part(uint32_t family_id):
+    """What follows a row's prefix in its keys of this family."""
+    assign(&scratch, span_of(b""), FAMILY_BYTES)
+    put_family(&scratch, family_id)
+    return buffer_bytes(&scratch)
 
 
-def cell_key(column: bytes, timestamp_us: int) -> bytes:
-    return column + (MAX_TIMESTAMP - timestamp_us).to_bytes(8)
+def column_part(family_id, bytes qualifier):
+    return _with_name(family_part(family_id), qualifier)
 
 
-def past(prefix: bytes) -> bytes:
+def family_prefix(bytes row, family_id):
+    return row_prefix(row) + family_part(family_id)
+
+
+def column_prefix(bytes row, family_id, bytes qualifier):
+    return row_prefix(row) + column_part(family_id, qualifier)
+
+
+def cell_key(bytes column not None, int64_t timestamp_us):
+    assign(&scratch, span_of(column), TIMESTAMP_BYTES)
+    put_timestamp(&scratch, timestamp_us)
+    return buffer_bytes(&scratch)
+
+
+def past(bytes prefix not None):
     """The lowest key above all those under a row's or a column's prefix."""
-    return prefix[:-1] + b"\x02"
+    if not prefix:
+        raise ValueError("a prefix is empty")
+    assign(&scratch, span_of(prefix), 0)
+    move_past(&scratch)
+    return buffer_bytes(&scratch)
 
 
-def cells_span(row: bytes) -> tuple[bytes, bytes]:
+def cells_span(bytes row):
     """All of a row's keys but those of family 0, its idempotency tokens."""
     return family_prefix(row, 1), past(row_prefix(row))
 
 
-def row_of(key: bytes) -> bytes:
-    return key[: key.index(_END)].replace(b"\x00\xff", b"\x00")
-
-
-def timestamp_of(key: bytes) -> int:
-    return MAX_TIMESTAMP - int.from_bytes(key[-8:])
-
-
-def key_span(rows: RowRange) -> tuple[bytes, bytes]:
+def key_span(rows):
     """The half-open span of keys that holds exactly these rows."""
-    return row_prefix(rows.start), row_prefix(rows.end) if rows.end else KEY_SPACE_END
+    start, end = rows
+    return row_prefix(start), row_prefix(end) if end else KEY_SPACE_END
 
 
-def family_of(key: bytes) -> int:
-    start = key.index(_END) + len(_END)
-    return int.from_bytes(key[start : start + 4])
+def row_of(bytes key not None):
+    return span_bytes(name_in(_checked_row_prefix(key), &scratch))
+
+
+def family_of(bytes key not None):
+    return family_after(_checked_row_prefix(key))
+
+
+def timestamp_of(bytes key not None):
+    _checked_row_prefix(key)
+    return timestamp_in(span_of(key))
+
+
+cdef Span _checked_row_prefix(bytes key) except *:
+    cdef Span prefix = row_prefix_in(span_of(key))
+    if not is_whole(span_of(key), prefix):
+        raise damaged(key)
+    return prefix
+
+
+cdef bytes _with_name(bytes start, bytes name):
+    if name is None:
+        raise TypeError("a row or qualifier must be bytes")
+    assign(&scratch, span_of(start), name_size(span_of(name)))
+    put_name(&scratch, span_of(name))
+    return buffer_bytes(&scratch)

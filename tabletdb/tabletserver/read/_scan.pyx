@@ -2,18 +2,21 @@
 """From a LevelDB iterator to the cells that a read selects. `storage.keys` describes the keys."""
 
 cimport cython
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
-from libc.stdlib cimport calloc, free
-from libc.string cimport memchr
+from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport free
 
+from tabletdb.protocol._rule cimport Rule
 from tabletdb.protocol._wire cimport (
-    Buffer, Span, assign, buffer_bytes, compare, contents, put_byte, put_span, reserve, same_bytes, span_bytes, span_of,
-    span_size, spans_equal,
+    Buffer, Span, assign, buffer_bytes, compare, contents, put_span, same_bytes, span_bytes, span_of, span_size,
+    spans_equal,
+)
+from tabletdb.storage.keys cimport (
+    END_BYTES, FAMILY_BYTES, PLAIN, TIMESTAMP_BYTES, column_prefix_in, is_whole, move_past, move_to_next_row, name_in,
+    put_timestamp, row_prefix_in, timestamp_in,
 )
 from tabletdb.tabletserver.read._page cimport PageWriter
 
-from tabletdb.protocol.errors import Damaged
-from tabletdb.protocol.text import brief
+from tabletdb.storage.keys import damaged
 
 
 cdef enum:
@@ -28,44 +31,9 @@ cdef enum Outcome:
     END = 2
     PAUSE = 3
 
-cdef struct Expiry:
-    uint64_t versions
-    int64_t age_us
-
 
 cdef inline bint starts_with(Span key, Span prefix) noexcept:
     return span_size(key) >= span_size(prefix) and same_bytes(key.at, prefix.at, span_size(prefix))
-
-
-cdef int damaged(bytes key) except -1:
-    raise Damaged(f"the cell stored under {brief(key)} is not in a known format")
-
-
-cdef Span row_prefix_of(bytes key) except *:
-    cdef Span span = span_of(key)
-    cdef const uint8_t* at = span.at
-    while True:
-        at = <const uint8_t*>memchr(at, 0, span.end - at)
-        if at == NULL or span.end - at < 2 or (at == span.at and at[1] == 1):
-            damaged(key)
-        at += 2
-        if at[-1] == 1:
-            return Span(span.at, at)
-
-
-# The result lies in `escaped` or in `scratch`.
-cdef Span unescape(Span escaped, Buffer* scratch) except *:
-    cdef const uint8_t* at = escaped.at
-    while at < escaped.end and at[0]:
-        at += 1
-    if at == escaped.end:
-        return escaped
-    scratch.size = 0
-    reserve(scratch, span_size(escaped))
-    while escaped.at < escaped.end:
-        put_byte(scratch, escaped.at[0])
-        escaped.at += 1 if escaped.at[0] else 2
-    return contents(scratch)
 
 
 @cython.final
@@ -75,34 +43,13 @@ cdef class Segment:
     cdef tuple tests
     cdef int64_t oldest, newest
     cdef uint64_t versions
-    cdef Expiry* expiries
-    cdef size_t expiry_count
-    # Past this many newer versions, the family's rule no longer depends on their exact number.
-    cdef uint64_t versions_that_count
+    cdef Rule rule
 
     def __cinit__(self, bytes start, bytes end, family, tuple tests, oldest, newest, versions):
         self.start, self.end, self.tests = start, end, tests
         self.family_id, self.family_name = family.id, family.name.encode()
         self.oldest, self.newest, self.versions = oldest, newest, versions
-        self.expiries = <Expiry*>calloc(len(family.expiries) + 1, sizeof(Expiry))
-        if self.expiries == NULL:
-            raise MemoryError()
-        for expiry in family.expiries:
-            self.expiries[self.expiry_count] = Expiry(expiry.versions, expiry.age_us)
-            self.expiry_count += 1
-            self.versions_that_count = max(self.versions_that_count, expiry.versions)
-
-    def __dealloc__(self):
-        free(self.expiries)
-
-    cdef inline bint hides(self, uint64_t newer, int64_t timestamp, int64_t now) noexcept:
-        cdef size_t i
-        cdef Expiry expiry
-        for i in range(self.expiry_count):
-            expiry = self.expiries[i]
-            if newer >= expiry.versions and (expiry.age_us == 0 or timestamp < now - expiry.age_us):
-                return True
-        return False
+        self.rule = family.rule
 
 
 @cython.final
@@ -231,8 +178,10 @@ cdef class Scanner:
                 self.span_index += 1
                 continue
             self.row_key = self.key
-            self.row_prefix = row_prefix_of(self.row_key)
-            self.row = span_bytes(unescape(Span(self.row_prefix.at, self.row_prefix.end - 2), &self.scratch))
+            self.row_prefix = row_prefix_in(span_of(self.row_key))
+            if not is_whole(span_of(self.row_key), self.row_prefix):
+                raise damaged(self.row_key)
+            self.row = span_bytes(name_in(self.row_prefix, &self.scratch))
             self.rows_seen += 1
             self.steps_left -= 1
             if self.passes(self.main.row_tests, self.row):
@@ -266,11 +215,8 @@ cdef class Scanner:
         return self.key is not None and compare(span_of(self.key), span_of(end)) < 0
 
     cdef bint is_last_row_before(self, bytes end) except -1:
-        # The row's successor is its prefix with 00 FF put in before the closing 00 01.
-        assign(&self.target, self.row_prefix, 2)
-        self.target.data[self.target.size - 1] = 0xFF
-        put_byte(&self.target, 0)
-        put_byte(&self.target, 1)
+        assign(&self.target, self.row_prefix, END_BYTES)
+        move_to_next_row(&self.target)
         return compare(contents(&self.target), span_of(end)) >= 0
 
     cdef bint find_previous_row(self, bytes start, bytes end) except -1:
@@ -290,8 +236,6 @@ cdef class Scanner:
     cdef Outcome next_cell(self) except? END:
         cdef Span key
         cdef Segment segment
-        cdef uint64_t inverted
-        cdef int i
         while True:
             if self.position >= self.program.window_end:
                 break
@@ -309,26 +253,22 @@ cdef class Scanner:
             if self.steps_left <= 0:
                 return PAUSE
             self.cells_seen += 1
-            if span_size(key) < span_size(self.row_prefix) + 4 + 2 + 8:
-                damaged(self.key)
-            key.end -= 8
-            if self.column_key is None or not spans_equal(key, self.column_prefix):
-                if not self.enter_column(key):
+            if not is_whole(key, self.row_prefix):
+                raise damaged(self.key)
+            if self.column_key is None or not spans_equal(column_prefix_in(key), self.column_prefix):
+                if not self.enter_column(column_prefix_in(key)):
                     if self.segment is None:
                         break
                     continue
 
             segment = self.segment
-            inverted = 0
-            for i in range(8):
-                inverted = inverted << 8 | key.end[i]
-            self.timestamp = <int64_t>(<uint64_t>INT64_MAX - inverted)
-            if self.timestamp < segment.oldest or segment.hides(self.newer_versions, self.timestamp, self.now):
+            self.timestamp = timestamp_in(key)
+            if self.timestamp < segment.oldest or segment.rule.hides(self.newer_versions, self.timestamp, self.now):
                 self.skip_past(self.column_prefix)
                 continue
             self.newer_versions += 1
             if self.timestamp > segment.newest:
-                if self.newer_versions < segment.versions_that_count:
+                if self.newer_versions < segment.rule.versions_that_count:
                     self.advance()
                 else:
                     self.skip_to_time(segment.newest)
@@ -361,7 +301,7 @@ cdef class Scanner:
                 self.skip_to_target()
                 return False
         self.column_key, self.column_prefix = self.key, prefix
-        self.qualifier = unescape(Span(column.at + 4, column.end - 2), &self.scratch)
+        self.qualifier = name_in(Span(column.at + FAMILY_BYTES, column.end), &self.scratch)
         if self.segment.tests and not self.column_passes(span_bytes(column)):
             self.skip_past(prefix)
             return False
@@ -384,8 +324,8 @@ cdef class Scanner:
             return 0
         self.stored_value = self.read_value()
         self.value = span_of(self.stored_value)
-        if self.value.at == self.value.end or self.value.at[0] != 0:
-            damaged(self.key)
+        if self.value.at == self.value.end or self.value.at[0] != PLAIN:
+            raise damaged(self.key)
         self.value.at += 1
         self.steps_left -= span_size(self.value) >> 8
         return 0
@@ -395,15 +335,13 @@ cdef class Scanner:
         self.advance()
         if self.key is not None and starts_with(span_of(self.key), prefix):
             assign(&self.target, prefix, 0)
-            self.target.data[self.target.size - 1] = 2
+            move_past(&self.target)
             self.skip_to_target()
         return 0
 
     cdef int skip_to_time(self, int64_t timestamp) except -1:
-        cdef int shift
-        assign(&self.target, self.column_prefix, 8)
-        for shift in range(56, -8, -8):
-            put_byte(&self.target, <uint8_t>(<uint64_t>(INT64_MAX - timestamp) >> shift))
+        assign(&self.target, self.column_prefix, TIMESTAMP_BYTES)
+        put_timestamp(&self.target, timestamp)
         return self.skip_to_target()
 
     # The iterator must stand below the target.

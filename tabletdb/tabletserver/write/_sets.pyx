@@ -1,12 +1,13 @@
-"""The common write, compiled: a MutateRowsRequest that only sets cells, straight to edits (see storage/_edits.pyx)."""
+"""The common write, compiled: a MutateRowsRequest that only sets cells, straight to edits (see _edits.pyx)."""
 
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 
 from tabletdb.protocol._wire cimport (
     DELIMITED, VARINT, Buffer, Field, Span, buffer_bytes, put_byte, put_span, put_varint, read_field, reserve,
     span_bytes, span_of, span_size, spans_equal,
 )
+from tabletdb.storage.keys cimport FAMILY_BYTES, PLAIN, TIMESTAMP_BYTES, name_size, put_family, put_name, put_timestamp
 
 from tabletdb.protocol import limits
 
@@ -97,8 +98,8 @@ cdef class _Encoder:
         if len(self.rows) == rows_before and self.granularity == 1:
             self.server_timestamp += 1  # Two puts to a column never share a server timestamp.
         self.row_prefix.size = 0
-        reserve(&self.row_prefix, 2 * span_size(row) + 2)
-        put_escaped(&self.row_prefix, row)
+        reserve(&self.row_prefix, name_size(row))
+        put_name(&self.row_prefix, row)
         while read_field(&entry, &field):
             if field.tag == ENTRY_MUTATION:
                 self.mutations += 1
@@ -143,39 +144,19 @@ cdef class _Encoder:
 
     cdef int add_cell(self, Cell* cell) except -1:
         cdef Buffer* edits = &self.edits
-        cdef const uint8_t* at = cell.qualifier.at
-        cdef size_t key_size = self.row_prefix.size + 4 + span_size(cell.qualifier) + 2 + 8
+        cdef size_t key_size = self.row_prefix.size + FAMILY_BYTES + name_size(cell.qualifier) + TIMESTAMP_BYTES
         if not self.family_id or not spans_equal(cell.family, self.family):
             self.family = cell.family
             self.family_id = self.family_ids.get(span_bytes(cell.family), 0)
             if not self.family_id:
                 return False
-        while at < cell.qualifier.end:
-            key_size += at[0] == 0
-            at += 1
         reserve(edits, key_size + span_size(cell.value) + 21)
         put_varint(edits, key_size)
         put_span(edits, Span(self.row_prefix.data, self.row_prefix.data + self.row_prefix.size))
-        put_big_endian(edits, self.family_id, 4)
-        put_escaped(edits, cell.qualifier)
-        put_big_endian(edits, INT64_MAX - cell.timestamp, 8)
+        put_family(edits, self.family_id)
+        put_name(edits, cell.qualifier)
+        put_timestamp(edits, cell.timestamp)
         put_varint(edits, span_size(cell.value) + 2)
-        put_byte(edits, 0)
+        put_byte(edits, PLAIN)
         put_span(edits, cell.value)
         return True
-
-
-cdef inline void put_escaped(Buffer* buffer, Span span) noexcept:
-    while span.at < span.end:
-        put_byte(buffer, span.at[0])
-        if span.at[0] == 0:
-            put_byte(buffer, 0xFF)
-        span.at += 1
-    put_byte(buffer, 0)
-    put_byte(buffer, 1)
-
-
-cdef inline void put_big_endian(Buffer* buffer, uint64_t value, int size) noexcept:
-    while size:
-        size -= 1
-        put_byte(buffer, <uint8_t>(value >> (8 * size)))

@@ -260,7 +260,7 @@ class RowEditor:
         """The newest visible version in the view, whatever has been edited."""
         column = self._column(family, qualifier)
         key = next(self._stored_keys(column, keys.past(column)), None)
-        if key is None or family.hides(0, keys.timestamp_of(key), self._view.now_us):
+        if key is None or family.rule.hides(0, keys.timestamp_of(key), self._view.now_us):
             return None
         return _Cell(keys.timestamp_of(key), self._view.iterator.value()[1:])
 

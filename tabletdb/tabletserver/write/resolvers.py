@@ -308,7 +308,7 @@ class _Doomed:
                 self.keys.append(key)
                 self.size += size
                 family = view.schema.by_id.get(family_id)
-                if not counted and family and not family.hides(0, keys.timestamp_of(key), view.now_us):
+                if not counted and family and not family.rule.hides(0, keys.timestamp_of(key), view.now_us):
                     page.rows += 1
                     counted = True
             if (work := work + 1 + size // 2000) >= _SLICE:

@@ -46,7 +46,7 @@ def live_rows():
     for key, family_id, qualifier, timestamp, value in sorted(stored_cells(), key=lambda cell: -cell[3]):
         if family := SCHEMA.by_id.get(family_id):
             newer = sum(cell[:2] == (family.name, qualifier) for cell in rows[key])
-            if not family.hides(newer, timestamp, NOW + 1000):
+            if not family.rule.hides(newer, timestamp, NOW + 1000):
                 rows[key].append(Cell(family.name, qualifier, timestamp, value))
     return {key: reference.in_order(cells) for key, cells in rows.items()}
 

@@ -7,11 +7,10 @@ from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.limits import MAX_FILTER_BYTES, check_size
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import Schema
-from tabletdb.storage.keys import row_prefix
+from tabletdb.storage.keys import column_part
 from tabletdb.tabletserver.read._scan import Program
 from tabletdb.tabletserver.read.filters import tree
 from tabletdb.tabletserver.read.filters.selection import (
-    Place,
     Selection,
     compose,
     covering,
@@ -174,8 +173,8 @@ def _program(
     selection, window, strip, _ = division
     segments = [
         (
-            _key_part(segment.start),
-            _key_part(segment.end),
+            column_part(*segment.start),
+            column_part(*segment.end),
             schema.by_id[segment.start[0]],
             segment.tests,
             segment.since,
@@ -185,8 +184,3 @@ def _program(
         for segment in selection
     ]
     return Program(segments, tuple(rows.test for rows in row_tests), window.start, window.end, strip, fallback)
-
-
-def _key_part(place: Place) -> bytes:
-    family, qualifier = place
-    return family.to_bytes(4) + row_prefix(qualifier)

@@ -1,0 +1,6 @@
+from collections.abc import Sequence
+
+class Rule:
+    versions_that_count: int
+    def __init__(self, expiries: Sequence[tuple[int, int]]) -> None: ...
+    def hides(self, newer_versions: int, timestamp_us: int, now_us: int) -> bool: ...

@@ -1,0 +1,113 @@
+# The one definition of a cell's LevelDB key. `keys.pyx` describes it, and offers it to Python.
+
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memchr
+
+from tabletdb.protocol._wire cimport Buffer, Span, contents, put_byte, reserve, span_size
+
+
+cdef enum:
+    FAMILY_BYTES = 4
+    # After a row or a qualifier.
+    END_BYTES = 2
+    TIMESTAMP_BYTES = 8
+    # The flags byte that begins a value.
+    PLAIN = 0
+
+
+cdef inline size_t name_size(Span name) noexcept:
+    cdef size_t size = span_size(name) + END_BYTES
+    while name.at < name.end:
+        size += name.at[0] == 0
+        name.at += 1
+    return size
+
+
+# The put_ functions write into room that the caller has reserved. A name is a row or a qualifier.
+cdef inline void put_name(Buffer* buffer, Span name) noexcept:
+    while name.at < name.end:
+        put_byte(buffer, name.at[0])
+        if name.at[0] == 0:
+            put_byte(buffer, 0xFF)
+        name.at += 1
+    put_byte(buffer, 0)
+    put_byte(buffer, 1)
+
+
+cdef inline void put_number(Buffer* buffer, uint64_t value, int size) noexcept:
+    while size:
+        size -= 1
+        put_byte(buffer, <uint8_t>(value >> (8 * size)))
+
+
+cdef inline void put_family(Buffer* buffer, uint32_t family_id) noexcept:
+    put_number(buffer, family_id, FAMILY_BYTES)
+
+
+cdef inline void put_timestamp(Buffer* buffer, int64_t timestamp) noexcept:
+    put_number(buffer, <uint64_t>INT64_MAX - <uint64_t>timestamp, TIMESTAMP_BYTES)
+
+
+# From a row's or a column's prefix to the lowest key above all those under it.
+cdef inline void move_past(Buffer* prefix) noexcept:
+    prefix.data[prefix.size - 1] = 2
+
+
+# From a row's prefix to that of the lowest row above it, which is the row and a zero byte.
+cdef inline void move_to_next_row(Buffer* prefix) noexcept:
+    cdef uint8_t zero = 0
+    prefix.size -= END_BYTES
+    put_name(prefix, Span(&zero, &zero + 1))
+
+
+# Empty if the bytes begin with no row.
+cdef inline Span row_prefix_in(Span key) noexcept:
+    cdef const uint8_t* at = key.at
+    while True:
+        at = <const uint8_t*>memchr(at, 0, key.end - at)
+        if at == NULL or key.end - at < END_BYTES or (at == key.at and at[1] == 1):
+            return Span(key.at, key.at)
+        at += END_BYTES
+        if at[-1] == 1:
+            return Span(key.at, at)
+
+
+cdef inline bint is_whole(Span key, Span row_prefix) noexcept:
+    return 0 < span_size(row_prefix) and span_size(row_prefix) + FAMILY_BYTES + END_BYTES + TIMESTAMP_BYTES <= span_size(key)
+
+
+cdef inline uint64_t number_at(const uint8_t* at, int size) noexcept:
+    cdef uint64_t number = 0
+    cdef int offset
+    for offset in range(size):
+        number = number << 8 | at[offset]
+    return number
+
+
+# The rest take a key that is whole.
+cdef inline Span column_prefix_in(Span key) noexcept:
+    return Span(key.at, key.end - TIMESTAMP_BYTES)
+
+
+cdef inline uint32_t family_after(Span row_prefix) noexcept:
+    return number_at(row_prefix.end, FAMILY_BYTES)
+
+
+cdef inline int64_t timestamp_in(Span key) noexcept:
+    return <int64_t>(<uint64_t>INT64_MAX - number_at(key.end - TIMESTAMP_BYTES, TIMESTAMP_BYTES))
+
+
+# The inverse of `put_name`. The result lies in `written` or in `scratch`.
+cdef inline Span name_in(Span written, Buffer* scratch) except *:
+    cdef const uint8_t* at = written.at
+    written.end -= END_BYTES
+    while at < written.end and at[0]:
+        at += 1
+    if at == written.end:
+        return written
+    scratch.size = 0
+    reserve(scratch, span_size(written))
+    while written.at < written.end:
+        put_byte(scratch, written.at[0])
+        written.at += 1 if written.at[0] else 2
+    return contents(scratch)
