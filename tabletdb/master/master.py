@@ -11,8 +11,8 @@ from tabletdb.master.admin import views
 from tabletdb.master.admin.admin import Admin
 from tabletdb.master.admin.backups import Backups
 from tabletdb.master.assignment import capacity
+from tabletdb.master.assignment.manager import AssignmentManager
 from tabletdb.master.assignment.operations import Operations
-from tabletdb.master.assignment.scheduler import Scheduler
 from tabletdb.master.garbage_collector import GarbageCollector
 from tabletdb.master.metadata.catalog import Catalog, Change
 from tabletdb.master.metadata.clock_record import record_clock
@@ -53,9 +53,9 @@ class Master:
         self.registry = ServerRegistry(self.metadata, store, locks, network, clock, settings)
         self.collector = GarbageCollector(self.metadata, self.registry, store, clock)
         operations = Operations(self.metadata, self.registry)
-        self._scheduler = Scheduler(self.metadata, self.registry, operations, clock, settings)
+        self._assignments = AssignmentManager(self.metadata, self.registry, operations, clock, settings)
         backups = Backups(self.metadata, operations, self.collector, clock)
-        self._admin = Admin(self.metadata, self.registry, operations, self._scheduler, backups, store, clock)
+        self._admin = Admin(self.metadata, self.registry, operations, self._assignments, backups, store, clock)
         self._permit = permit
         self._locks = locks
         self._clock = clock
@@ -104,7 +104,7 @@ class Master:
         await run_together(
             self.registry.run(),
             self.registry.record_log_reach(),
-            self._scheduler.run(),
+            self._assignments.run(),
             self.collector.run(),
             record_clock(self.metadata, self._clock),
         )
@@ -136,7 +136,7 @@ class Master:
         except NotFound:
             await self._permit.confirm()
             raise
-        self._scheduler.use(table)
+        self._assignments.use(table)
         tablets = [
             views.location(self.registry, tablet) for tablet in asked_for(self.catalog.tablets_of(table.id), request)
         ]

@@ -20,9 +20,9 @@ from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import run_together
 from tabletdb.rpc.methods import Network
 from tabletdb.storage.fencing import Fenced, new_permit, new_server_id
-from tabletdb.storage.leveldb.working_copy import LevelDBError
 from tabletdb.storage.stores.store import Store
 from tabletdb.storage.tablet.checkpoint import StoreFailed
+from tabletdb.storage.tablet.tablet import BROKEN
 
 _logger = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class MasterProcess:
                 acquiring.cancel()
             try:
                 await self._serve_term(on_ready)
-            except (Fenced, StoreFailed, LevelDBError, OSError) as error:
+            except (Fenced, StoreFailed, *BROKEN) as error:
                 _logger.warning("this master's term has ended: %s", error)
                 await asyncio.sleep(1)
             except Damaged as damage:

@@ -13,6 +13,7 @@ from tabletdb.protocol.measures import totals
 from tabletdb.rpc.server import Server
 from tabletdb.tabletserver.server import TabletServer
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
+from tabletdb.tabletserver.tablets.states import State
 
 
 class ServerWatch:
@@ -53,6 +54,6 @@ class ServerWatch:
 
 
 def _state_of(lifecycle: TabletLifecycle) -> str:
-    if lifecycle.ended or lifecycle.record.HasField("plan"):
+    if lifecycle.state is State.ENDED or lifecycle.record.HasField("plan"):
         return "releasing"
     return "serving" if lifecycle.serving else "failed" if lifecycle.error else "loading"

@@ -233,7 +233,7 @@ class TabletServer:
 
     def _follow(self, assignment: pb.Assignment) -> None:
         self.keyring.replace(map(copy.copy, assignment.tokens))
-        self._backpressure.split_bytes = assignment.split_bytes
+        self._backpressure.follow_split_size(assignment.split_bytes)
         self._host.loader.table_file_bytes = min(max(assignment.split_bytes // 16, MIB), 16 * MIB)
         self._schemas = {
             table.id: known if (known := self._schemas.get(table.id)) and known.table == table else Schema(table)

@@ -27,7 +27,7 @@ def test_a_long_round_of_checkpoints_is_waited_for():
         )
         backpressure, tablet = (
             Backpressure(None, host, {}),
-            SimpleNamespace(data=SimpleNamespace(copy=copy), pending_bytes=0),
+            SimpleNamespace(unflushed_bytes=0, pending_bytes=0),
         )
         sending, waits = asyncio.create_task(master.send_commits()), []
         for now.seconds in range(0, 100, 5):

@@ -8,8 +8,8 @@ from tabletdb.master.admin import views
 from tabletdb.master.admin.audit import audit
 from tabletdb.master.admin.backups import Backups
 from tabletdb.master.assignment import capacity
+from tabletdb.master.assignment.manager import AssignmentManager
 from tabletdb.master.assignment.operations import Operations, Task
-from tabletdb.master.assignment.scheduler import Scheduler
 from tabletdb.master.metadata import tables
 from tabletdb.master.metadata.catalog import Catalog, Change, is_loaded
 from tabletdb.master.metadata.metadata import Metadata
@@ -46,7 +46,7 @@ class Admin:
         metadata: Metadata,
         registry: ServerRegistry,
         operations: Operations,
-        scheduler: Scheduler,
+        assignments: AssignmentManager,
         backups: Backups,
         store: Store,
         clock: Clock,
@@ -56,7 +56,7 @@ class Admin:
         self._catalog = metadata.catalog
         self._registry = registry
         self._operations = operations
-        self._scheduler = scheduler
+        self._assignments = assignments
         self._backups = backups
         self._clock = clock
 
@@ -213,7 +213,7 @@ class Admin:
 
     async def balance(self, _: pb.Empty) -> pb.BalanceResponse:
         await self._registry.until_heard()
-        moves = await self._scheduler.balance()
+        moves = await self._assignments.balance()
         await self._settle()
         return pb.BalanceResponse(moves=moves)
 

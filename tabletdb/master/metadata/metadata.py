@@ -26,12 +26,11 @@ from tabletdb.storage import keys
 from tabletdb.storage._edits import encode_edits
 from tabletdb.storage.fencing import Fenced, Permit, revoke
 from tabletdb.storage.files import files_of
-from tabletdb.storage.leveldb.working_copy import BROKEN
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.load import Loader
 from tabletdb.storage.stores.store import Store
 from tabletdb.storage.tablet.checkpoint import StoreFailed
-from tabletdb.storage.tablet.tablet import Tablet
+from tabletdb.storage.tablet.tablet import BROKEN, Tablet
 
 _SCHEMA = Schema(metadata_table(str(TableName("-", "-", METADATA))))
 _FAMILY = _SCHEMA.table.families[0].id
@@ -93,7 +92,8 @@ class Metadata:
         await self._publish(checkpoint, 0)
 
     def _read_catalog(self) -> None:
-        with self._tablet.data.copy.iterator() as iterator:
+        with self._tablet.view() as view:
+            iterator = view.iterator
             iterator.seek_to_first()
             while iterator.valid():
                 self.catalog.add(record_from(keys.row_of(iterator.key()), iterator.value()[1:]))
@@ -117,7 +117,7 @@ class Metadata:
 
     async def close(self) -> None:
         if self.generation:
-            await self._tablet.data.copy.destroy()
+            await self._tablet.destroy()
 
     async def update(self, decide: Callable[[Catalog], Change]) -> Change:
         """Decide and persist with no other change in between. Once begun, it finishes even if cancelled."""

@@ -18,7 +18,7 @@ from typing import Any
 
 from tabletdb.protocol import measures
 from tabletdb.protocol.limits import GIB, KIB, MIB
-from tabletdb.protocol.tasks import to_the_end
+from tabletdb.protocol.tasks import Signal, to_the_end
 from tabletdb.storage._edits import fill_batch
 from tabletdb.storage.keys import KEY_SPACE_END
 from tabletdb.storage.leveldb.manifest import Manifest
@@ -51,6 +51,7 @@ class MemoryMeter:
 
     unflushed_bytes: int = 0
     copies: set["WorkingCopy"] = field(default_factory=set)
+    freed: Signal = field(default_factory=Signal)
 
 
 def start_background_thread(scratch: Path) -> None:
@@ -269,6 +270,8 @@ class WorkingCopy:
         change = max(change, -self.unflushed_bytes)
         self.unflushed_bytes += change
         self._meter.unflushed_bytes += change
+        if change < 0:
+            self._meter.freed.notify()
 
     def _leave(self) -> None:
         self._users -= 1

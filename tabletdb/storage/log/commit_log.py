@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tabletdb.protocol import measures
 from tabletdb.protocol.limits import KIB
-from tabletdb.protocol.tasks import run_together
+from tabletdb.protocol.tasks import Signal, run_together
 from tabletdb.storage.fencing import LEASE_SECONDS, Fenced, Permit
 from tabletdb.storage.layout import segment_path
 from tabletdb.storage.log.format import Record, encode_group
@@ -29,6 +29,7 @@ class CommitLog:
         # No record whose callback is still to run lies in an earlier segment.
         self.unsettled_segment = 0
         self.unsettled_bytes = 0
+        self.settled = Signal()
         self._store = store
         self._permit = permit
         self._segment_bytes = segment_bytes if store.appendable else 0
@@ -95,6 +96,7 @@ class CommitLog:
             for callback in durable:
                 callback()
             self.unsettled_segment = self._segment
+            self.settled.notify()
 
     def _start_group(self) -> tuple[list[Record], list[Callable[[], None]], "asyncio.Future[tuple[int, bool]]"]:
         records, callbacks = self._records, self._callbacks

@@ -11,7 +11,8 @@ from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.schema import TOKEN_FAMILY, Schema
 from tabletdb.storage._edits import encode_edits
 from tabletdb.storage.keys import KEY_SPACE_END, key_span, row_of
-from tabletdb.storage.leveldb.erase import DeletedRun, Pause, erase
+from tabletdb.storage.leveldb.erase import DeletedRun, erase
+from tabletdb.storage.leveldb.erase import Pause as Pause
 from tabletdb.storage.tablet._sweep import find_dead
 from tabletdb.storage.tablet.tablet import Tablet
 

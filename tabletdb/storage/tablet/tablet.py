@@ -11,16 +11,21 @@ from weakref import WeakValueDictionary
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Unavailable
+from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.ranges import RowRange, successor
 from tabletdb.storage.keys import key_span, row_of
 from tabletdb.storage.leveldb.erase import DeletedRun
-from tabletdb.storage.leveldb.working_copy import BROKEN, LevelDBError
+from tabletdb.storage.leveldb.sizes import dividing_rows
+from tabletdb.storage.leveldb.working_copy import BROKEN as BROKEN
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.log.format import Record
 from tabletdb.storage.tablet.checkpoint import Checkpointer
 from tabletdb.storage.tablet.data import LARGE_RECORD_BYTES, TabletData, record_body
 from tabletdb.storage.tablet.ledger import bits_of
 from tabletdb.storage.tablet.timestamps import Timestamps
+from tabletdb.storage.view import View
+
+_LONGEST_MANIFEST_BYTES = 8 * MIB
 
 
 @dataclass(slots=True)
@@ -58,7 +63,7 @@ class Tablet:
         # The row that a purge has paused in, until a write may have deleted from it.
         self.purging_row: bytes | None = None
         # What a deletion of many rows has left so far, and the row that it goes on from.
-        self.deleted_rows, self.deleted_rows_end = DeletedRun(), b""
+        self._deleted_rows, self._deleted_rows_end = DeletedRun(), b""
         # Why the working copy is of no more use. Writes that it missed are still in the log.
         self.broken: str | None = None
         self.on_broken: Callable[[], None] = lambda: None
@@ -80,6 +85,29 @@ class Tablet:
         return self.data.copy.stored_bytes(*self._span)
 
     @property
+    def unflushed_bytes(self) -> int:
+        return self.data.copy.unflushed_bytes
+
+    @property
+    def is_flushing(self) -> bool:
+        return self.data.copy.flushing
+
+    @property
+    def flush_number(self) -> int:
+        """It rises with each flush."""
+        return self.data.copy.manifest.log_number
+
+    @property
+    def has_deletes(self) -> bool:
+        """Since it was last compacted."""
+        return self.data.copy.deletes_since_compaction > 0
+
+    @property
+    def needs_reload(self) -> bool:
+        """LevelDB's own journals have grown long, and only loading the tablet afresh shortens them."""
+        return self.data.copy.manifest.length > _LONGEST_MANIFEST_BYTES
+
+    @property
     def redo_segment(self) -> int:
         """Every record of this tablet in an earlier segment has been applied."""
         return self._pending[0].segment if self._pending else self._log.unsettled_segment
@@ -92,6 +120,38 @@ class Tablet:
     def now_us(self) -> int:
         """The time for age rules."""
         return self.frozen_us or self.data.clock.now_us()
+
+    def view(self) -> "_OpenView":
+        """`with tablet.view() as view:`"""
+        return _OpenView(self)
+
+    def bytes_of(self, rows: RowRange) -> int:
+        """Roughly, leaving out what is unflushed."""
+        return self.data.copy.stored_bytes(*key_span(rows))
+
+    def dividing_rows(self, rows: RowRange, pieces: int) -> list[bytes]:
+        return dividing_rows(self.data.copy, rows, pieces)
+
+    async def flush(self) -> None:
+        await self.data.copy.flush()
+
+    async def compact(self) -> None:
+        self.data.copy.deletes_since_compaction = 0
+        await self.data.copy.compact()
+
+    async def destroy(self) -> None:
+        await self.data.copy.destroy()
+
+    async def before_deleting_rows(self, start: bytes) -> None:
+        """Of a page of rows, once pending writes are applied. It compacts what earlier pages left, if that is much."""
+        if start != self._deleted_rows_end:
+            self._deleted_rows.end()
+        elif self._deleted_rows.is_long:
+            await self._deleted_rows.compact(self.data.copy)
+
+    def note_deleted_rows(self, keys: list[bytes], size: int, last_row: bytes) -> None:
+        self._deleted_rows.extend(keys, size)
+        self._deleted_rows_end = successor(last_row)
 
     def busy_row(self, rows: Set[bytes]) -> bytes | None:
         """One of these rows that has writes pending or queued, if any has."""
@@ -182,7 +242,7 @@ class Tablet:
             if not self.broken:
                 with self.data.copy.kept_open():
                     await self.data.apply_gently(record.sequence, record.body)
-        except (LevelDBError, OSError, MemoryError) as error:
+        except (*BROKEN, MemoryError) as error:
             self.mark_broken(error)
         self._settle_oldest()
         self._apply_durable()
@@ -196,6 +256,20 @@ class Tablet:
         self.written_bytes += len(pending.record.body)
         self.checkpointer.note_applied(pending.record.body, erases=pending.erases is not None)
         pending.settled.set()
+
+
+class _OpenView:
+    __slots__ = ("_copy", "_view")
+
+    def __init__(self, tablet: Tablet) -> None:
+        self._copy = tablet.data.copy
+        self._view = View(self._copy.open_iterator(), tablet.bounds, tablet.data.schema, tablet.now_us())
+
+    def __enter__(self) -> View:
+        return self._view
+
+    def __exit__(self, *_: object) -> None:
+        self._copy.close_iterator(self._view.iterator)
 
 
 def _overlap(entries: bytes, others: bytes) -> bool:

@@ -8,8 +8,7 @@ from tabletdb.protocol.errors import NotServed
 from tabletdb.protocol.limits import KIB, MIB
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.tasks import Signal
-from tabletdb.storage.leveldb.erase import Pause
-from tabletdb.storage.tablet.purge import may_hide, purge, shed
+from tabletdb.storage.tablet.purge import Pause, may_hide, purge, shed
 from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.tabletserver.flow_control import bulk_throttle
 from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
@@ -112,7 +111,7 @@ class CompactionPolicy:
             async with self._slot:
                 await self._reclaim(tablet)
         # Without writes LevelDB does not compact, and what was deleted would stay for good.
-        if idle and tablet.data.copy.deletes_since_compaction and self._has_rested(tablet, self._compacted_at):
+        if idle and tablet.has_deletes and self._has_rested(tablet, self._compacted_at):
             async with self._slot:
                 await self._compact(tablet)
 
@@ -145,5 +144,4 @@ class CompactionPolicy:
 
     async def _compact(self, tablet: Tablet) -> None:
         self._compacted_at = self._clock.monotonic()
-        tablet.data.copy.deletes_since_compaction = 0
-        await tablet.data.copy.compact()
+        await tablet.compact()

@@ -11,10 +11,9 @@ from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import NotServed, ResourceExhausted
 from tabletdb.protocol.limits import MIB
-from tabletdb.protocol.tasks import wait_for_event
-from tabletdb.storage.leveldb.working_copy import BROKEN
+from tabletdb.protocol.tasks import Signal, run_together, wait_for_event
 from tabletdb.storage.stores.store import Store
-from tabletdb.storage.tablet.tablet import Tablet
+from tabletdb.storage.tablet.tablet import BROKEN, Tablet
 from tabletdb.tabletserver.tablets.lifecycle import Host, TabletLifecycle
 
 _TICK_SECONDS = 0.25
@@ -29,7 +28,6 @@ _logger = logging.getLogger(__name__)
 
 class Backpressure:
     def __init__(self, store: Store, host: Host, lifecycles: Mapping[int, TabletLifecycle]) -> None:
-        self.split_bytes = 200 * MIB
         self._store = store
         self._host = host
         self._settings = host.settings
@@ -40,7 +38,12 @@ class Backpressure:
         self._ledger_bytes = 0
         self._capped_at = math.inf
         self._pressed = asyncio.Event()
+        self._line = asyncio.Lock()
+        self.follow_split_size(200 * MIB)
         self._prefetched: list[tuple[float, list[pb.StoredFile]]] = []
+
+    def follow_split_size(self, split_bytes: int) -> None:
+        self.split_bytes, self._flush_bytes = split_bytes, self._settings.flush_bytes(split_bytes)
 
     def log_floor(self) -> int:
         floors = (lifecycle.log_floor for lifecycle in self._lifecycles.values() if lifecycle.log_floor is not None)
@@ -56,17 +59,21 @@ class Backpressure:
 
     def must_wait(self, lifecycle: TabletLifecycle, tablet: Tablet) -> bool:
         """Whether a write has to wait for memory or for the log. It sets going what will make room."""
-        unflushed, flush_bytes = tablet.data.copy.unflushed_bytes, self._settings.flush_bytes(self.split_bytes)
-        if unflushed > flush_bytes:
+        return self._tablet_is_full(lifecycle, tablet) | self._server_is_full()
+
+    def _tablet_is_full(self, lifecycle: TabletLifecycle, tablet: Tablet) -> bool:
+        if (unflushed := tablet.unflushed_bytes) > self._flush_bytes:
             lifecycle.want_flush()
-        all_unflushed, budget = self._host.loader.meter.unflushed_bytes, self._settings.memtable_budget_bytes
+        return unflushed + tablet.pending_bytes > max(3 * self._flush_bytes, 8 * MIB)
+
+    def _server_is_full(self) -> bool:
+        unflushed, budget = self._host.loader.meter.unflushed_bytes, self._settings.memtable_budget_bytes
         log_bytes = self.log_bytes()
-        if all_unflushed > budget * 3 // 4 or log_bytes > self._settings.log_cap_bytes // 2:
+        if unflushed > budget * 3 // 4 or log_bytes > self._settings.log_cap_bytes // 2:
             self._pressed.set()
         return (
             self._awaits_checkpoints(log_bytes)
-            or unflushed + tablet.pending_bytes > max(3 * flush_bytes, 8 * MIB)
-            or all_unflushed > budget
+            or unflushed > budget
             or self._host.log.unsettled_bytes > _MAX_UNSETTLED_LOG_BYTES
         )
 
@@ -86,12 +93,26 @@ class Backpressure:
     async def await_room(self, lifecycle: TabletLifecycle, tablet: Tablet, deadline: float) -> None:
         begun = self._host.clock.monotonic()
         try:
-            while lifecycle.serving and self.must_wait(lifecycle, tablet):
-                if self._host.clock.monotonic() > deadline:
-                    raise NotServed("the server is waiting for its store, and has not applied the write")
-                await asyncio.sleep(0.002)
+            async with asyncio.timeout(deadline - begun):
+                while lifecycle.serving and self._tablet_is_full(lifecycle, tablet):
+                    await self._await_progress(self._host.loader.meter.freed)
+                await run_together(self._await_turn(), lifecycle.changed.until(lambda: not lifecycle.serving))
+        except TimeoutError:
+            capped = " to shorten its commit log (--log-cap)" if self._capped_at < math.inf else ""
+            raise NotServed(f"the server is waiting for its store{capped}, and has not applied the write") from None
         finally:
             measures.stall_seconds.observe(self._host.clock.monotonic() - begun)
+
+    async def _await_turn(self) -> None:
+        """Only the first in line looks for room, however many tablets have a writer waiting."""
+        async with self._line:
+            while self._server_is_full():
+                is_behind = self._host.log.unsettled_bytes > _MAX_UNSETTLED_LOG_BYTES
+                await self._await_progress(self._host.log.settled if is_behind else self._host.loader.meter.freed)
+
+    async def _await_progress(self, signal: Signal) -> None:
+        # Not for long: a flush may have to be asked for again, and a committed checkpoint signals nothing.
+        await signal.wait(_TICK_SECONDS / 5)
 
     def admit(self, size: int) -> None:
         """Refuse a write that would pass the log cap or eat into the reserve."""
@@ -144,7 +165,7 @@ class Backpressure:
                 if lifecycle.tablet and lifecycle.serving
             ]
             if self._host.loader.meter.unflushed_bytes > self._settings.memtable_budget_bytes * 3 // 4:
-                largest = heapq.nlargest(_FLUSHES_AT_ONCE, serving, lambda pair: pair[1].data.copy.unflushed_bytes)
+                largest = heapq.nlargest(_FLUSHES_AT_ONCE, serving, lambda pair: pair[1].unflushed_bytes)
                 for lifecycle, _ in largest:
                     lifecycle.want_flush()
             self._shorten_log([lifecycle for lifecycle, _ in serving])

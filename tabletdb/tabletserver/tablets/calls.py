@@ -11,16 +11,13 @@ from tabletdb.protocol.schema import parse
 from tabletdb.rpc.methods import Page
 from tabletdb.rpc.router import error_of
 from tabletdb.storage.fencing import Permit
-from tabletdb.storage.keys import key_span
-from tabletdb.storage.leveldb.sizes import dividing_rows
-from tabletdb.storage.leveldb.working_copy import BROKEN
-from tabletdb.storage.tablet.tablet import PendingWrite, Tablet
-from tabletdb.storage.view import View
+from tabletdb.storage.tablet.tablet import BROKEN, PendingWrite, Tablet
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import BulkThrottle, CallRate, bulk_slices
 from tabletdb.tabletserver.frontend.rights import narrowed
 from tabletdb.tabletserver.read.pages import TabletRead
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
+from tabletdb.tabletserver.tablets.states import State
 from tabletdb.tabletserver.write.resolvers import RESOLVERS, RowBusy, Write
 
 _MAX_PIECES = 1024
@@ -44,13 +41,8 @@ class TabletCalls:
             while (write := tablet.erasing) and write.erases and read.touches(write.erases):
                 await tablet.applied(write)
                 _check_usable(lifecycle, tablet)
-            data = tablet.data
-            iterator = data.copy.open_iterator()
-            try:
-                view = narrowed(View(iterator, tablet.bounds, data.schema, tablet.now_us()), readable)
-                page = await read.next_page(view, self._scans.give_way)
-            finally:
-                data.copy.close_iterator(iterator)
+            with tablet.view() as view:
+                page = await read.next_page(narrowed(view, readable), self._scans.give_way)
         except _FAILURES as error:
             raise await self._confirmed(tablet, error) from None
         summary = page.summary
@@ -99,7 +91,7 @@ class TabletCalls:
             raise FailedPrecondition(f"snapshot {lifecycle.schema.name.id} is read-only: restore it to a table")
         if delay := lifecycle.compaction.write_delay_seconds(tablet, len(write.request)):
             await asyncio.sleep(delay)
-        if (slices := bulk_slices(method, write.request)) and not lifecycle.winding_down:
+        if (slices := bulk_slices(method, write.request)) and lifecycle.state is not State.WINDING_DOWN:
             await self._loads.give_way(slices)
         try:
             return await self._submit(lifecycle, write, slices, deadline)
@@ -123,7 +115,7 @@ class TabletCalls:
                 elif write.client not in tablet.data.ledger:
                     self._backpressure.admit_client()
             _check_usable(lifecycle, tablet)
-            if slices and lifecycle.winding_down:
+            if slices and lifecycle.state is State.WINDING_DOWN:
                 raise NotServed(f"tablet {tablet.id} is being handed over")
             if (now := self._clock.monotonic()) > deadline:
                 raise NotServed("the write waited too long for its turn, and has not been applied")
@@ -161,10 +153,10 @@ async def _sample(tablet: Tablet, call: pb.Call, *, shows_keys: bool) -> pb.Repl
     request = parse(pb.SampleRequest, call.request, "the SampleRequest")
     samples = pb.Samples()
     if rows := tablet.bounds.intersect(RowRange(request.range.start, request.range.end)):
-        copy = tablet.data.copy
-        with copy.kept_open():
-            if request.pieces > 1 and copy.unflushed_bytes > tablet.stored_bytes / request.pieces:
-                await copy.flush()
-            samples.keys.extend(dividing_rows(copy, rows, min(request.pieces, _MAX_PIECES) if shows_keys else 1))
-            samples.bytes = copy.stored_bytes(*key_span(rows)) + (copy.unflushed_bytes if rows == tablet.bounds else 0)
+        if request.pieces > 1 and tablet.unflushed_bytes > tablet.stored_bytes / request.pieces:
+            await tablet.flush()
+            if tablet.broken:
+                raise NotServed(f"tablet {tablet.id} is no longer served here")
+        samples.keys.extend(tablet.dividing_rows(rows, min(request.pieces, _MAX_PIECES) if shows_keys else 1))
+        samples.bytes = tablet.bytes_of(rows) + (tablet.unflushed_bytes if rows == tablet.bounds else 0)
     return pb.Reply(response=samples.SerializeToString())

@@ -16,16 +16,16 @@ from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.tasks import Signal, run_together
 from tabletdb.storage.files import files_named_by, files_of
-from tabletdb.storage.leveldb.working_copy import BROKEN, LevelDBError
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.load import Loader
 from tabletdb.storage.tablet.checkpoint import StoreFailed
 from tabletdb.storage.tablet.purge import adopt
-from tabletdb.storage.tablet.tablet import Tablet
+from tabletdb.storage.tablet.tablet import BROKEN, Tablet
 from tabletdb.tabletserver.compaction.policy import CompactionPolicy
 from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
 from tabletdb.tabletserver.master_client import MasterClient
 from tabletdb.tabletserver.settings import Settings
+from tabletdb.tabletserver.tablets.states import SERVING_STATES, Event, State, after
 from tabletdb.tabletserver.tablets.traffic import Traffic
 
 _MAX_RELOAD_WAIT_SECONDS = 30.0
@@ -64,14 +64,11 @@ class TabletLifecycle:
         self.record = copy.copy(record)
         self.schema = schema
         self.tablet: Tablet | None = None
+        self.state = State.AWAITING_ROOM
+        # Follows from the state. Every call asks.
         self.serving = False
-        # It is about to be released, and takes no more large writes.
-        self.winding_down = False
-        self.ended = False
         # Why the last load failed.
         self.error: Exception | None = None
-        # Loads keep failing, for a reason that another server may not share.
-        self.fails_here = False
         # The first log segment that METADATA may point to for this epoch.
         self.log_floor: int | None = None
         self.checkpointing = False
@@ -109,7 +106,7 @@ class TabletLifecycle:
             if isinstance(self.error, Damaged | FailedPrecondition):
                 stopped = f"tablet {self.record.id} of {self.schema.name.id} is stopped: {self.error}"
                 raise type(self.error)(f"{stopped}: {_FOR_DAMAGE}" if isinstance(self.error, Damaged) else stopped)
-            if self.ended or (remaining := deadline - self._host.clock.monotonic()) <= 0:
+            if self.state is State.ENDED or (remaining := deadline - self._host.clock.monotonic()) <= 0:
                 reason = f": {self.error}" if self.error else ""
                 raise NotServed(f"tablet {self.record.id} is not being served here{reason}")
             await self.changed.wait(remaining)
@@ -121,7 +118,7 @@ class TabletLifecycle:
 
     def want_flush(self) -> None:
         """By a checkpoint where possible, since one would soon flush again anyway."""
-        if self.tablet and not self.tablet.data.copy.flushing:
+        if self.tablet and not self.tablet.is_flushing:
             can_checkpoint = self.serving and not self.checkpointing and not self.record.HasField("plan")
             (self._checkpoint_wanted if can_checkpoint else self._flush_wanted).set()
 
@@ -130,7 +127,7 @@ class TabletLifecycle:
         needed = self._checkpoints_begun + 1
         self._keep_tail = True
         self._checkpoint_wanted.set()
-        await self.changed.until(lambda: self._checkpoints_committed >= needed or self.ended)
+        await self.changed.until(lambda: self._checkpoints_committed >= needed or self.state is State.ENDED)
         if self._checkpoints_committed < needed:
             raise NotServed(f"tablet {self.record.id} is no longer served here")
 
@@ -163,24 +160,27 @@ class TabletLifecycle:
             self.tablet = None
             tablet.mark_broken(NotServed("the tablet was closed"))
             async with tablet.write_lock:
-                await tablet.data.copy.destroy()
+                await tablet.destroy()
 
     async def _load(self) -> Tablet | None:
         wait_seconds, failures = 0.25, 0
         while not self.record.HasField("plan"):
-            if self not in self._host.admitted and len(self._host.admitted) >= self._host.tablet_limit:
-                # The master is unloading another tablet, or one is still being closed.
-                await self.changed.wait(_ROOM_WAIT_SECONDS)
-                continue
-            self._host.admitted.add(self)
+            if self.state is State.AWAITING_ROOM:
+                if len(self._host.admitted) >= self._host.tablet_limit:
+                    await self.changed.wait(_ROOM_WAIT_SECONDS)
+                    continue
+                self._host.admitted.add(self)
+                self._note(Event.ADMITTED)
             attempted = self.record
             try:
                 self.tablet, checkpoint = await self._host.loader.load(attempted, self.schema, failures)
-            except (TabletDBError, LevelDBError, OSError) as error:
+            except (TabletDBError, *BROKEN) as error:
                 failures += 1
-                self.fails_here = failures > 1 and not isinstance(error, TabletDBError)
-                if self.fails_here:
+                if failures > 1 and not isinstance(error, TabletDBError):
+                    self._note(Event.FAILED_HERE)
                     self._host.load_failed_at = self._host.clock.monotonic()
+                else:
+                    self._note(Event.PASSED_LOCAL_STEPS)
                 if str(error) != str(self.error):
                     _logger.error("tablet %d of %s cannot be loaded: %s", attempted.id, self.schema.name.id, error)
                 if self.record is attempted:
@@ -191,7 +191,8 @@ class TabletLifecycle:
                 if self.record is not attempted:
                     self.error = None
                 continue
-            self.error, self.fails_here, self._host.load_failed_at = None, False, None
+            self.error = self._host.load_failed_at = None
+            self._note(Event.PASSED_LOCAL_STEPS)
             self.tablet.on_broken = self.changed.notify
             self.log_floor = self._host.log.unsettled_segment
             await self._commit(pb.TabletCommit.LOADED, checkpoint, self.log_floor)
@@ -200,8 +201,7 @@ class TabletLifecycle:
 
     async def _live(self, tablet: Tablet) -> None:
         await self._adopt_schema(tablet)
-        self.serving = not self.ended
-        self.changed.notify()
+        self._note(Event.COMMITTED)
         await run_together(
             self.changed.until(lambda: self.record.HasField("plan")),
             self._follow_schema(tablet),
@@ -231,7 +231,7 @@ class TabletLifecycle:
     async def _flush_on_demand(self, tablet: Tablet) -> None:
         while True:
             await self._flush_wanted.wait()
-            await tablet.data.copy.flush()
+            await tablet.flush()
             self._flush_wanted.clear()
 
     async def _checkpoint_on_demand(self, tablet: Tablet) -> None:
@@ -260,7 +260,7 @@ class TabletLifecycle:
         try:
             # Every caller waits while the tail is stored and applied again, so a bulk load waits instead.
             if tablet.checkpointer.tail_bytes + tablet.pending_bytes > _SHORT_TAIL_BYTES:
-                self.winding_down = True
+                self._note(Event.SLOW_RELEASE_BEGUN)
                 await tablet.settle()
                 await tablet.checkpoint(keep_tail=True)
             await self._stop_serving(tablet)
@@ -283,7 +283,11 @@ class TabletLifecycle:
         await self._commit(pb.TabletCommit.ABANDONED, None, self._host.log.unsettled_segment, reason)
 
     def end(self) -> None:
-        self.serving, self.ended = False, True
+        self._note(Event.STOPPED)
+
+    def _note(self, event: Event) -> None:
+        self.state = after(self.state, event)
+        self.serving = self.state in SERVING_STATES
         self.changed.notify()
 
     async def _commit(

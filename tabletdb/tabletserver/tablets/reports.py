@@ -5,20 +5,17 @@ from weakref import WeakKeyDictionary
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
-from tabletdb.protocol.limits import MIB
-from tabletdb.storage.leveldb.sizes import dividing_rows
-from tabletdb.storage.leveldb.working_copy import BROKEN
-from tabletdb.storage.tablet.tablet import Tablet
+from tabletdb.storage.tablet.tablet import BROKEN, Tablet
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
+from tabletdb.tabletserver.tablets.states import State
 
 _REMEASURE_SECONDS = 5.0
-_LONGEST_MANIFEST_BYTES = 8 * MIB
 
 
 @dataclass
 class _Size:
     measured_at: float
-    log_number: int
+    flush_number: int
     stored_bytes: int
     middle: bytes
 
@@ -36,7 +33,7 @@ class Reporter:
             epoch=lifecycle.record.epoch,
             serving=lifecycle.serving,
             error=str(lifecycle.error or ""),
-            fails_here=lifecycle.fails_here,
+            fails_here=lifecycle.state is State.FAILING_HERE,
             sequence=lifecycle.tablet.data.sequence if lifecycle.tablet else 0,
             schema_version=lifecycle.schema_version,
             bytes=lifecycle.record.checkpoint.bytes,
@@ -49,22 +46,21 @@ class Reporter:
             except BROKEN as error:
                 tablet.mark_broken(error)
             else:
-                report.bytes = size.stored_bytes + tablet.data.copy.unflushed_bytes
+                report.bytes = size.stored_bytes + tablet.unflushed_bytes
                 # Within reason, since under a heavy load a purge may always be due.
                 if size.middle and (
                     size.stored_bytes > 3 * split_bytes or not lifecycle.compaction.may_be_mostly_garbage(tablet)
                 ):
                     report.size_middle = size.middle
-                report.needs_reload = tablet.data.copy.manifest.length > _LONGEST_MANIFEST_BYTES
+                report.needs_reload = tablet.needs_reload
                 report.load_middle = traffic.middle()
         return report
 
     def _size(self, tablet: Tablet, split_bytes: int, now: float) -> _Size:
         """Measured again after a flush, and now and then for what compactions change."""
-        copy = tablet.data.copy
         size = self._sizes.get(tablet)
-        if not size or size.log_number != copy.manifest.log_number or now - size.measured_at > _REMEASURE_SECONDS:
+        if not size or size.flush_number != tablet.flush_number or now - size.measured_at > _REMEASURE_SECONDS:
             stored_bytes = tablet.stored_bytes
-            middle = dividing_rows(copy, tablet.bounds, 2) if stored_bytes > split_bytes else []
-            size = self._sizes[tablet] = _Size(now, copy.manifest.log_number, stored_bytes, b"".join(middle))
+            middle = tablet.dividing_rows(tablet.bounds, 2) if stored_bytes > split_bytes else []
+            size = self._sizes[tablet] = _Size(now, tablet.flush_number, stored_bytes, b"".join(middle))
         return size

@@ -5,8 +5,7 @@ changed nothing is logged too, or a delayed copy of the write could later succee
 """
 
 import asyncio
-import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
+from collections.abc import Awaitable, Callable, Sequence, Set
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, OutcomeUnknown, TabletDBError
 from tabletdb.protocol.limits import MAX_QUALIFIER_BYTES, MIB, check_mutation_count, check_row_key, check_size
-from tabletdb.protocol.ranges import RowRange, successor
+from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import TOKEN_FAMILY, TOKEN_LIFETIME_US, Schema, parse
 from tabletdb.protocol.text import brief
 from tabletdb.storage import keys
@@ -95,7 +94,7 @@ async def mutate_rows(write: Write) -> Resolved:
     done_before, done_now = bits_of(earlier.entries) if earlier else 0, 0
     failed: list[tuple[int, TabletDBError]] = []
     editors: dict[bytes, RowEditor] = {}
-    with view_of(tablet) as view:
+    with tablet.view() as view:
         draft = RecordDraft(view, timestamps)
         for index, (number, entry, steps) in enumerate(zip(numbers, entries, steps_by_entry, strict=True)):
             row = entry.row_key
@@ -150,7 +149,7 @@ async def read_modify_write_row(write: Write) -> Resolved:
     if not write.earlier.cells:
         return Resolved(reply_of(write.earlier))
     await _settle_rows(write, {request.row_key})
-    with view_of(write.tablet) as view:
+    with write.tablet.view() as view:
         editor = RowEditor(RecordDraft(view, write.tablet.timestamps), request.row_key)
         try:
             recalled = await editor.recall(request.rules, write.earlier.cells)
@@ -173,15 +172,11 @@ async def delete_range(write: Write) -> Resolved:
     doomed = _Doomed(reply.page)
     if within := tablet.bounds.intersect(RowRange(request.start, request.end)):
         await tablet.settle()
-        if within.start != tablet.deleted_rows_end:
-            tablet.deleted_rows.end()
-        elif tablet.deleted_rows.is_long:
-            await tablet.deleted_rows.compact(tablet.data.copy)
-        with view_of(tablet) as view:
+        await tablet.before_deleting_rows(within.start)
+        with tablet.view() as view:
             await doomed.gather(view, within)
         if doomed.keys:
-            tablet.deleted_rows.extend(doomed.keys, doomed.size)
-            tablet.deleted_rows_end = successor(reply.page.last_row)
+            tablet.note_deleted_rows(doomed.keys, doomed.size, reply.page.last_row)
     outcome = pb.WriteOutcome(response=reply.SerializeToString())
     return Resolved(reply, outcome, encode_edits((key, None) for key in doomed.keys), doomed.rows, False, doomed.erased)
 
@@ -192,12 +187,6 @@ RESOLVERS = {
     pb.Call.READ_MODIFY_WRITE_ROW: read_modify_write_row,
     pb.Call.DELETE_RANGE: delete_range,
 }
-
-
-@contextlib.contextmanager
-def view_of(tablet: Tablet) -> Iterator[View]:
-    with tablet.data.copy.iterator() as iterator:
-        yield View(iterator, tablet.bounds, tablet.data.schema, tablet.now_us())
 
 
 @lru_cache(maxsize=4096)
@@ -263,7 +252,7 @@ async def _edit_row(
     """`edit` gives the response and the outcome."""
     _check_held(write.tablet, row)
     await _settle_rows(write, {row})
-    with view_of(write.tablet) as view:
+    with write.tablet.view() as view:
         editor = RowEditor(draft := RecordDraft(view, write.tablet.timestamps), row)
         try:
             response, outcome = await edit(view, editor)
