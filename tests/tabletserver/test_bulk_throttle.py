@@ -72,4 +72,4 @@ def test_a_turn_of_the_event_loop_runs_one_slice_however_many_scans_there_are():
 def test_which_writes_are_bulk_work(rows, size, is_bulk):
     entry = {"row_key": b"k", "mutations": [{"set_cell": {"value": bytes(size)}}]}
     request = v2.MutateRowsRequest(entries=[entry] * rows).SerializeToString()
-    assert bool(bulk_throttle.bulk_slices(pb.Call(method=pb.Call.MUTATE_ROWS, request=request))) == is_bulk
+    assert bool(bulk_throttle.bulk_slices(pb.Call.MUTATE_ROWS, request)) == is_bulk
