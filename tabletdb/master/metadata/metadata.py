@@ -108,6 +108,7 @@ class Metadata:
             raise Fenced(f"METADATA's working copy broke: {error}") from error
         finally:
             self._stale = self._stale or "this master's term has ended"
+            self.changed.notify()
 
     async def record_end_of_log(self) -> None:
         """For a master that is told to stop. It does not wait long for a store that fails."""
@@ -129,10 +130,10 @@ class Metadata:
                 raise Fenced(self._stale)
             if change := decide(self.catalog):
                 try:
-                    await self._write(change)
+                    await run_together(self._write(change), self._until_stale())  # The log may stop first.
                 except Exception as error:
                     # The log may hold the change, and a successor would replay it under any that followed.
-                    self._stale = f"a change to METADATA could not be applied: {error!r}"
+                    self._stale = self._stale or f"a change to METADATA could not be applied: {error!r}"
                     raise Fenced(self._stale) from error
                 finally:
                     self.changed.notify()

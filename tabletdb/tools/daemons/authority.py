@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
+from tabletdb.storage.stores.directory import sync_descriptor
 
 _CA_LIFETIME = timedelta(days=20 * 365)
 # The longest that Apple's systems accept.
@@ -163,7 +164,7 @@ def _write(path: Path, data: bytes, *, replace: bool) -> None:
         with open(descriptor, "wb") as file:
             file.write(data)
             file.flush()
-            os.fsync(descriptor)
+            sync_descriptor(descriptor)
         (os.replace if replace else os.link)(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)

@@ -1,6 +1,5 @@
 """Write a scan to a file, which appears under its name only once it is whole."""
 
-import os
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ import pyarrow as pa
 from tabletdb import Scan
 from tabletdb.protocol.errors import AlreadyExists, InvalidArgument, NotFound
 from tabletdb.protocol.text import show
+from tabletdb.storage.stores.directory import sync_descriptor
 from tabletdb.tools.output import progress
 from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, codec_of
 from tabletdb.tools.transfer.spool import Spool
@@ -74,7 +74,7 @@ def _destination(path: Path, overwrite: bool) -> Iterator[IO[bytes]]:
         with draft.open("wb") as raw, pa.CompressedOutputStream(raw, codec) if codec else raw as file:
             yield file
         with draft.open("rb") as whole:
-            os.fsync(whole.fileno())
+            sync_descriptor(whole.fileno())
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
