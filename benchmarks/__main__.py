@@ -18,7 +18,8 @@ from benchmarks.report import LATEST, describe_machine
 SUITES = {
     "plyvel": 1,
     "peers": 1,
-    "unary": 1,
+    "callers": 1,
+    "disk": 1,
     "concurrency": 1,
     "failover": 1,
     "stores": 1,
@@ -59,7 +60,9 @@ def _parse_arguments():
     parser.add_argument("--scale", type=_positive(float), help="the share of a suite's full size or duration")
     parser.add_argument("--seconds", type=_positive(float), default=0.5, help="the length of a sample (0.5)")
     parser.add_argument("--rounds", type=_positive(int), default=3, help="the samples behind each median (3)")
-    parser.add_argument("--only", action="append", default=[], metavar="NAME", help="a system, workload or store")
+    parser.add_argument(
+        "--only", action="append", default=[], metavar="NAME", help="a system, workload, store or shape"
+    )
     parser.add_argument("--scratch", metavar="DIR", help="where servers keep their data (the temporary directory)")
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.suites) - set(SUITES):

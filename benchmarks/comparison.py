@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 from benchmarks.options import progress
@@ -28,25 +29,37 @@ class Figures:
     def median(self, workload, system, measure="per_second"):
         return median(self.rounds[f"{workload}/{system}/{measure}"])
 
+    def ratio(self, workload, system, peer):
+        """The median of each round's ratio of rates, so that a drift in the machine's speed cancels out."""
+        ours, theirs = (self.rounds[f"{workload}/{name}/per_second"] for name in (system, peer))
+        return median(rate / other for rate, other in zip(ours, theirs, strict=True))
+
+
+def in_turns(names, round_number):
+    """Another one goes first in each round."""
+    names = list(names)
+    first = round_number % len(names)
+    return names[first:] + names[:first]
+
 
 def compare(contenders, workloads, options):
     figures = Figures()
-    names = list(contenders)
     for number in range(options.rounds):
         progress(f"round {number + 1} of {options.rounds}")
-        first = number % len(names)
         for workload in workloads:
-            for name in names[first:] + names[:first]:
-                figures.add(workload.name, name, **_measure(contenders[name], workload, options.seconds))
+            for name in in_turns(contenders, number):
+                runner, server = contenders[name].runner, contenders[name].server
+                figures.add(workload.name, name, **measure(server, partial(runner.sample, workload, options.seconds)))
+                runner.read_back()
     return figures
 
 
-def _measure(contender, workload, seconds):
-    server_before = contender.server.cpu_seconds()
-    sample = contender.runner.sample(workload, seconds)
-    contender.server.settle()
-    server_seconds = contender.server.cpu_seconds() - server_before
-    contender.runner.read_back()
+def measure(server, take_sample):
+    """The server's CPU time includes the background work that the sample leaves behind."""
+    server_before = server.cpu_seconds()
+    sample = take_sample()
+    server.settle()
+    server_seconds = server.cpu_seconds() - server_before
     return {
         "per_second": sample.per_second,
         "p50_ms": sample.percentile_ms(50),

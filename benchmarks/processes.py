@@ -20,6 +20,7 @@ class Usage:
     def __init__(self, *pids):
         roots = [psutil.Process(pid) for pid in pids]
         self._processes = [*roots, *(child for root in roots for child in root.children(recursive=True))]
+        self.pids = [process.pid for process in self._processes]
 
     def cpu_seconds(self):
         return sum(sum(process.cpu_times()[:2]) for process in self._processes)
@@ -27,6 +28,10 @@ class Usage:
     def private_bytes(self):
         """Resident memory that no file backs. Mapped table files are left out, since they are the kernel's cache."""
         return sum(memory.rss - memory.shared for memory in map(psutil.Process.memory_info, self._processes))
+
+    def read_bytes(self):
+        """From the disk, and not from the page cache."""
+        return sum(process.io_counters().read_bytes for process in self._processes)
 
     def written_bytes(self):
         return sum(process.io_counters().write_bytes for process in self._processes)

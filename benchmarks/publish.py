@@ -1,22 +1,29 @@
 """python -m benchmarks.publish [SUITE...]
 
-Keep the latest runs of the suites named as the project's results, then redraw docs/performance.md and its chart.
+Keep the latest runs of the suites named as the project's results, then redraw the pages that show them.
+
+A page asks for figures with `<!-- KIND of SUITE -->` and `<!-- end of results -->`. KIND is `results`, `summary` or
+`chart`. `<!-- missed targets -->` asks for those of every suite.
 """
 
 import argparse
 import re
 import shutil
+from dataclasses import replace
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from benchmarks.report import LATEST, REPOSITORY, Report
+from benchmarks.report import LATEST, REPOSITORY, Report, targets_markdown
 
 RESULTS = REPOSITORY / "benchmarks" / "results"
-PAGE = REPOSITORY / "docs" / "performance.md"
+FULL_TABLES = RESULTS / "README.md"
+PAGES = [REPOSITORY / "docs" / "performance.md", FULL_TABLES]
 
-_SECTION = re.compile(r"(<!-- results of (\w+) -->\n).*?(<!-- end of results -->)", re.DOTALL)
+_SECTION = re.compile(
+    r"(<!-- (?:(results|summary|chart) of (\w+)|missed targets) -->\n).*?(<!-- end of results -->)", re.DOTALL
+)
 # Okabe and Ito's colours, which stay distinct with colour blindness; the shapes survive printing.
 _STYLES = [("#0072b2", "o"), ("#56b4e9", "D"), ("#009e73", "s"), ("#e69f00", "^"), ("#d55e00", "v")]
 
@@ -24,29 +31,47 @@ _STYLES = [("#0072b2", "o"), ("#56b4e9", "D"), ("#009e73", "s"), ("#e69f00", "^"
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.publish", description=__doc__.split("\n\n")[1])
     parser.add_argument("suites", nargs="*", metavar="SUITE")
-    for name in parser.parse_args().suites:
+    names = parser.parse_args().suites
+    for name in names:
         if not (LATEST / f"{name}.json").exists():
             parser.error(f"there is no run of {name} in {LATEST}")
-        if f"<!-- results of {name} -->" not in PAGE.read_text(encoding="utf-8"):
-            parser.error(f"{PAGE} has no section for the results of {name}")
-        RESULTS.mkdir(exist_ok=True)
+        if f"<!-- results of {name} -->" not in FULL_TABLES.read_text(encoding="utf-8"):
+            parser.error(f"{FULL_TABLES} has no section for the results of {name}")
+    for name in names:
         shutil.copy(LATEST / f"{name}.json", RESULTS)
-    redraw(PAGE, RESULTS)
+    for page in PAGES:
+        redraw(page, RESULTS)
 
 
 def redraw(page, results):
+    reports = {path.stem: Report.load(path) for path in sorted(results.glob("*.json"))}
+
     def section(match):
-        name = match[2]
-        if not (results / f"{name}.json").exists():
-            return f"{match[1]}Not measured yet.\n{match[3]}"
-        report = Report.load(results / f"{name}.json")
-        picture = ""
-        if table := next((table for table in report.tables if table.chart), None):
+        opening, kind, name, closing = match.groups()
+        if not kind:
+            text = _missed(reports)
+        elif name not in reports:
+            text = "Not measured yet."
+        elif kind == "chart":
+            table = next(table for table in reports[name].tables if table.chart)
             _draw(table, page.with_name(f"performance-{name}.svg"))
-            picture = f"![{table.title}](performance-{name}.svg)\n\n"
-        return f"{match[1]}\n{picture}{report.markdown()}\n\n{match[3]}"
+            text = f"![{table.title}](performance-{name}.svg)"
+        else:
+            text = reports[name].markdown() if kind == "results" else reports[name].summary()
+        return f"{opening}\n{text}\n\n{closing}"
 
     page.write_text(_SECTION.sub(section, page.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+def _missed(reports):
+    targets = [
+        replace(target, name=f"`{name}`: {target.name}")
+        for name, report in reports.items()
+        for target in report.targets
+    ]
+    missed = [target for target in targets if not target.met]
+    count = f"{len(targets) - len(missed)} of the {len(targets)} targets are met."
+    return f"{count} The others:\n\n{targets_markdown(missed)}" if missed else count
 
 
 def _draw(table, path):

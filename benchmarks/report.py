@@ -23,6 +23,9 @@ class Table:
     # Draw it too: the first column names a workload, and each other column is one system's rate.
     chart: bool = False
 
+    def markdown(self):
+        return f"{self.title}:\n\n{_grid(self.columns, self.rows)}"
+
 
 @dataclass
 class Target:
@@ -57,10 +60,16 @@ class Report:
         return cls(tables, [Target(**target) for target in saved.pop("targets")], **saved)
 
     def markdown(self):
-        parts = [f"{table.title}:\n\n{_grid(table.columns, table.rows)}" for table in self.tables]
-        if self.targets:
-            parts.insert(0, _grid(["Target", "Measured", "Wanted", "Met"], list(map(_target_row, self.targets))))
-        return "\n\n".join([*parts, self.caption])
+        parts = [targets_markdown(self.targets)] if self.targets else []
+        return "\n\n".join([*parts, *(table.markdown() for table in self.tables), self.caption])
+
+    def summary(self):
+        """Its targets, or its first table if it has none."""
+        return f"{targets_markdown(self.targets) if self.targets else self.tables[0].markdown()}\n\n{self.caption}"
+
+
+def targets_markdown(targets):
+    return _grid(["Target", "Measured", "Wanted", "Met"], list(map(_target_row, targets)))
 
 
 def describe_machine():

@@ -5,11 +5,18 @@ import java.io.DataOutputStream;
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.hadoop.hbase.Cell;
 import org.apache.hadoop.hbase.CellUtil;
 import org.apache.hadoop.hbase.HBaseConfiguration;
 import org.apache.hadoop.hbase.TableName;
+import org.apache.hadoop.hbase.client.Admin;
 import org.apache.hadoop.hbase.client.BufferedMutator;
+import org.apache.hadoop.hbase.client.CompactionState;
 import org.apache.hadoop.hbase.client.Connection;
 import org.apache.hadoop.hbase.client.ConnectionFactory;
 import org.apache.hadoop.hbase.client.Get;
@@ -20,47 +27,69 @@ import org.apache.hadoop.hbase.client.Scan;
 import org.apache.hadoop.hbase.client.Table;
 import org.apache.hadoop.hbase.util.Bytes;
 
-/**
- * Makes the requests that hbase.py sends through HBase's Java client, and times only those calls.
- *
- * <p>A message is a count and that many entries. An entry is a 64-bit number and a list of rows: the request's kind on
- * the way in, its nanoseconds on the way out. A row is a list of byte strings: the key, then qualifiers and values in
- * turn. Lists and strings start with a 32-bit length.
- */
+/** Makes the requests that piped.py sends through HBase's Java client. Its arguments are a table and a family. */
 public class HBaseDriver {
-  private static final int GET = 0, PUT = 1, SCAN = 2, BATCH = 3;
+  private static final int GET = 0, PUT = 1, SCAN = 2, BATCH = 3, COMPACT = 4;
 
   private record Entry(long number, List<byte[][]> rows) {}
 
-  private final Table table;
+  // Daemons, so that a failure on the main thread ends the process.
+  private final ExecutorService threads = Executors.newCachedThreadPool(work -> {
+    var thread = new Thread(work);
+    thread.setDaemon(true);
+    return thread;
+  });
+  private final Connection connection;
+  private final TableName name;
   private final BufferedMutator mutator;
   private final byte[] family;
 
   private HBaseDriver(Connection connection, TableName name, byte[] family) throws IOException {
-    this.table = connection.getTable(name);
+    this.connection = connection;
+    this.name = name;
     this.mutator = connection.getBufferedMutator(name);
     this.family = family;
   }
 
-  public static void main(String[] arguments) throws IOException {
+  public static void main(String[] arguments) throws Exception {
     var in = new DataInputStream(new BufferedInputStream(System.in, 1 << 16));
     var out = new DataOutputStream(new BufferedOutputStream(System.out, 1 << 16));
     System.setOut(System.err);
     try (var connection = ConnectionFactory.createConnection(HBaseConfiguration.create())) {
       var driver = new HBaseDriver(connection, TableName.valueOf(arguments[0]), Bytes.toBytes(arguments[1]));
       while (true) {
-        var answers = new ArrayList<Entry>();
-        for (Entry request : read(in)) {
-          long started = System.nanoTime();
-          List<byte[][]> rows = driver.perform(request);
-          answers.add(new Entry(System.nanoTime() - started, rows));
-        }
+        long callers = in.readLong();
+        List<Entry> requests = read(in);
+        long started = System.nanoTime();
+        List<Entry> answers = driver.share(requests, callers);
+        out.writeLong(System.nanoTime() - started);
         write(answers, out);
       }
     }
   }
 
-  private List<byte[][]> perform(Entry request) throws IOException {
+  private List<Entry> share(List<Entry> requests, long callers) throws Exception {
+    var answers = new Entry[requests.size()];
+    var taken = new AtomicInteger();
+    Callable<Void> caller = () -> {
+      // Threads may share a Connection, but not a Table.
+      try (Table table = connection.getTable(name)) {
+        for (int i = taken.getAndIncrement(); i < answers.length; i = taken.getAndIncrement()) {
+          long started = System.nanoTime();
+          List<byte[][]> rows = perform(table, requests.get(i));
+          answers[i] = new Entry(System.nanoTime() - started, rows);
+        }
+      }
+      return null;
+    };
+    var others = new ArrayList<Future<Void>>();
+    while (others.size() < callers - 1) others.add(threads.submit(caller));
+    caller.call();
+    for (Future<Void> other : others) other.get();
+    return List.of(answers);
+  }
+
+  private List<byte[][]> perform(Table table, Entry request) throws IOException, InterruptedException {
     var found = new ArrayList<byte[][]>();
     byte[][] first = request.rows().get(0);
     switch ((int) request.number()) {
@@ -79,9 +108,23 @@ public class HBaseDriver {
         for (byte[][] row : request.rows()) mutator.mutate(put(row));
         mutator.flush();
       }
+      case COMPACT -> {
+        try (Admin admin = connection.getAdmin()) {
+          admin.flush(name);
+          awaitCompactions(admin);
+          admin.majorCompact(name);
+          awaitCompactions(admin);
+        }
+      }
       default -> throw new IOException("unknown request " + request.number());
     }
     return found;
+  }
+
+  private void awaitCompactions(Admin admin) throws IOException, InterruptedException {
+    do {
+      Thread.sleep(500);
+    } while (admin.getCompactionState(name) != CompactionState.NONE);
   }
 
   private Put put(byte[][] row) {

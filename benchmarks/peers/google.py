@@ -34,21 +34,33 @@ def emulator():
         yield process, process.stdout.readline().split()[-1]
 
 
+def local_environment(address):
+    """With this, Google's clients look for no credentials or metadata server, and export no metrics."""
+    return {"BIGTABLE_EMULATOR_HOST": address, "NO_GCE_CHECK": "true", "METADATA_SERVER_DETECTION": "none"}
+
+
 @contextmanager
-def google_driver(address, table_id):
+def google_table(address, table_id):
     with grpc.insecure_channel(address) as channel:
         tables = admin.BigtableTableAdminClient(transport=BigtableTableAdminGrpcTransport(channel=channel))
         family = admin.ColumnFamily(gc_rule=admin.GcRule(max_num_versions=1))
-        tables.create_table(
+        table = tables.create_table(
             parent="projects/local/instances/local",
             table_id=table_id,
             table=admin.Table(column_families={FAMILY: family}),
         )
-    # With this set the client looks for no credentials and exports no metrics.
-    os.environ["BIGTABLE_EMULATOR_HOST"] = address
+        try:
+            yield
+        finally:
+            tables.delete_table(name=table.name)
+
+
+@contextmanager
+def google_driver(address, table_id):
+    os.environ.update(local_environment(address))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         client = data.BigtableDataClient(project="local")
-    with client, client.get_table("local", table_id) as table:
+    with google_table(address, table_id), client, client.get_table("local", table_id) as table:
         yield GoogleDriver(table)
 
 

@@ -1,7 +1,6 @@
 """HBase in standalone mode, through happybase and its Thrift server, and through its Java client."""
 
 import socket
-import struct
 import subprocess
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -9,16 +8,16 @@ from xml.sax.saxutils import escape
 
 import happybase
 
+from benchmarks.peers.piped import COMPACT, PipedDriver
 from benchmarks.processes import running
 from tabletdb.tools.bench.dataset import FAMILY
-from tabletdb.tools.bench.driver import Answer, Batch, Get, Put, PythonDriver, Scan
+from tabletdb.tools.bench.driver import PythonDriver
 from tests.support.maven import classpath
 from tests.support.process import free_port
 from tests.support.serve import wait_until
 
 HBASE_VERSION = "2.6.1"
 
-_FAMILY_PREFIX = f"{FAMILY}:"
 _HAPPYBASE_BATCH_ROWS = 1000
 _LOGGING = """log4j.rootLogger=WARN,out
 log4j.appender.out=org.apache.log4j.ConsoleAppender
@@ -39,9 +38,9 @@ _JVM_OPTIONS = [
 class HBase:
     """A master, region server and ZooKeeper in one JVM, and a Thrift server in another."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, heap_mb=2048, settings=None):
         self.data = directory / "data"
-        self._directory = directory
+        self._directory, self._heap_mb, self._settings = directory, heap_mb, settings or {}
         self._thrift_port, self._zookeeper_port = free_port(), free_port()
         self._jars = classpath(
             f"hbase-{HBASE_VERSION}",
@@ -55,7 +54,8 @@ class HBase:
         (self._directory / "log4j.properties").write_text(_LOGGING)
         with ExitStack() as stack:
             self._log = stack.enter_context(open(self._directory / "log", "wb"))
-            self.server = stack.enter_context(self._java("-Xmx2g", "org.apache.hadoop.hbase.master.HMaster", "start"))
+            master = self._java(f"-Xmx{self._heap_mb}m", "org.apache.hadoop.hbase.master.HMaster", "start")
+            self.server = stack.enter_context(master)
             self.thrift = stack.enter_context(self._java("org.apache.hadoop.hbase.thrift.ThriftServer", "start"))
             wait_until(self._listening, timeout=180)
             self._stack = stack.pop_all()
@@ -113,6 +113,7 @@ class HBase:
             "hbase.thrift.info.port": -1,
             # The connection idles while the other systems take their turns.
             "hbase.thrift.server.socket.read.timeout": 0,
+            **self._settings,
         }
         properties = (
             f"<property><name>{name}</name><value>{escape(str(value))}</value></property>"
@@ -153,45 +154,7 @@ class HappyBaseDriver(PythonDriver):
         return key, {column.decode(): value for column, value in cells.items()}
 
 
-class JavaDriver:
-    """Talks to HBaseDriver.java, which describes the messages."""
-
-    def __init__(self, process):
-        self._process = process
-
-    def run(self, requests):
-        message = [len(requests).to_bytes(4)]
-        for kind, rows in map(_kind_and_rows, requests):
-            message.append(struct.pack(">qi", kind, len(rows)))
-            for key, cells in rows:
-                message += [(1 + 2 * len(cells)).to_bytes(4), len(key).to_bytes(4), key]
-                for column, value in cells.items():
-                    qualifier = column.removeprefix(_FAMILY_PREFIX).encode()
-                    message += [len(qualifier).to_bytes(4), qualifier, len(value).to_bytes(4), value]
-        self._process.stdin.write(b"".join(message))
-        self._process.stdin.flush()
-        return [self._answer() for _ in range(self._number(4))]
-
-    def _answer(self):
-        return Answer(self._number(8) / 1e9, [self._row() for _ in range(self._number(4))])
-
-    def _row(self):
-        key, *rest = (self._process.stdout.read(self._number(4)) for _ in range(self._number(4)))
-        return key, {_FAMILY_PREFIX + name.decode(): value for name, value in zip(rest[::2], rest[1::2], strict=True)}
-
-    def _number(self, size):
-        if not (data := self._process.stdout.read(size)):
-            raise RuntimeError(f"HBase's Java client exited with status {self._process.wait()}")
-        return int.from_bytes(data)
-
-
-def _kind_and_rows(request):
-    match request:
-        case Get(key):
-            return 0, [(key, {})]
-        case Put(key, cells):
-            return 1, [(key, cells)]
-        case Scan(start, stop):
-            return 2, [(start, {}), (stop, {})]
-        case Batch(rows):
-            return 3, rows
+class JavaDriver(PipedDriver):
+    def compact(self):
+        """Flush the table, and rewrite each of its regions as one file."""
+        self.exchange([(COMPACT, [(b"", {})])], 1)

@@ -32,7 +32,7 @@ _WANTED = {"get": 5, "put": 5, _SLOW_PUT: 30}
 
 
 class Subject:
-    """A server with one table. Only asyncio clients are used here, since gRPC wakes every loop for every reply."""
+    """A server with one table."""
 
     def __init__(self, stack, loop, directory, rows, **settings):
         cluster = stack.enter_context(Cluster(directory, servers=1, **settings))

@@ -1,9 +1,10 @@
 """One tablet server at two sizes: the second has ten times the data, in ten times the tablets."""
 
 import shutil
-from typing import NamedTuple
+from functools import partial
 
 import tabletdb
+from benchmarks.comparison import Figures, in_turns
 from benchmarks.options import progress
 from benchmarks.processes import Usage, repeating
 from benchmarks.report import Report, Table, Target
@@ -23,29 +24,40 @@ MEMORY = "1GB"
 _BATCH_ROWS = 100_000
 
 
-class Outcome(NamedTuple):
-    size: str
-    writes_per_second: float
-    scans_per_second: float
-    server_cpu_us: float
-    peak_private_mb: float
-
-
 def run(options):
-    small, large = (_measure(options.directory / "data", options.scaled(rows), tablets) for rows, tablets in SIZES)
-    growth = f"from {small.size} to {large.size}"
-    peak = max(small.peak_private_mb, large.peak_private_mb)
+    sizes = {
+        f"{options.scaled(rows) * ROW_BYTES / 1e6:,g} MB in {tablets:,} tablets": (options.scaled(rows), tablets)
+        for rows, tablets in SIZES
+    }
+    figures = Figures()
+    for number in range(options.rounds):
+        for size in in_turns(sizes, number):
+            progress(f"round {number + 1} of {options.rounds}: {size}")
+            _measure(options.directory / "data", figures, size, *sizes[size])
+
+    small, large = sizes
+    peaks = {size: max(figures.rounds[f"memory/{size}/peak_mb"]) for size in sizes}
+    growth, allowed_mb = f"from {small} to {large}", parse_size(MEMORY) // 10**6
     targets = [
-        Target(f"Batched write, {growth}", large.writes_per_second / small.writes_per_second, "≥", 0.5),
-        Target(f"Scan, {growth}", large.scans_per_second / small.scans_per_second, "≥", 0.5),
-        Target(f"Peak private memory, with `--memory {MEMORY}`", peak, "≤", parse_size(MEMORY) // 10**6, "MB"),
+        Target(f"Batched write, {growth}", figures.ratio("write", large, small), "≥", 0.6),
+        Target(f"Scan, {growth}", figures.ratio("scan", large, small), "≥", 0.6),
+        Target(f"Peak private memory, with `--memory {MEMORY}`", max(peaks.values()), "≤", allowed_mb, "MB"),
     ]
-    columns = ["Size", "Rows written/s", "Rows scanned/s", "Server CPU, µs/row written", "Peak private memory, MB"]
-    return Report([Table("A whole load, then a whole scan", columns, [list(small), list(large)])], targets)
+    columns = {
+        "Rows written/s": ("write", "per_second"),
+        "Rows scanned/s": ("scan", "per_second"),
+        "Server CPU, µs/row written": ("write", "server_cpu_us"),
+        "Server CPU, µs/row scanned": ("scan", "server_cpu_us"),
+    }
+    lines = [
+        [size, *(figures.median(work, size, measure) for work, measure in columns.values()), peaks[size]]
+        for size in sizes
+    ]
+    table = Table("A whole load, then a whole scan", ["Size", *columns, "Peak private memory, MB"], lines)
+    return Report([table], targets, rounds=dict(figures.rounds))
 
 
-def _measure(directory, count, tablets):
-    size = f"{count * ROW_BYTES / 1e6:,g} MB in {tablets:,} tablets"
+def _measure(directory, figures, size, count, tablets):
     rows = Rows("growth", 1, scattered=True)
     splits = [rows.key_at((number << 32) // tablets) for number in range(1, tablets)]
     with (
@@ -55,17 +67,22 @@ def _measure(directory, count, tablets):
     ):
         driver, usage = ClientDriver(table), Usage(*server.pids("tabletserver"))
         with repeating(usage.private_bytes, 0.1) as memory:
-            progress(f"writing {size}")
-            cpu_before, write_seconds = usage.cpu_seconds(), 0
-            while rows.count < count:
-                [answer] = driver.run(insert_batch(rows, min(_BATCH_ROWS, count - rows.count)).requests)
-                write_seconds += answer.seconds
-            usage.settle(60)
-            cpu_seconds = usage.cpu_seconds() - cpu_before
-            progress(f"scanning {size}")
-            scan_seconds = _scan_all(driver, rows)
+            for name, work in {"write": partial(_write_all, count=count), "scan": _scan_all}.items():
+                cpu_before = usage.cpu_seconds()
+                seconds = work(driver, rows)
+                usage.settle(60)
+                cpu_seconds = usage.cpu_seconds() - cpu_before
+                figures.add(name, size, per_second=count / seconds, server_cpu_us=cpu_seconds / count * 1e6)
     shutil.rmtree(directory)
-    return Outcome(size, count / write_seconds, count / scan_seconds, cpu_seconds / count * 1e6, max(memory) / 1e6)
+    figures.add("memory", size, peak_mb=max(memory) / 1e6)
+
+
+def _write_all(driver, rows, count):
+    seconds = 0
+    while rows.count < count:
+        [answer] = driver.run(insert_batch(rows, min(_BATCH_ROWS, count - rows.count)).requests)
+        seconds += answer.seconds
+    return seconds
 
 
 def _scan_all(driver, rows):

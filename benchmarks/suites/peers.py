@@ -29,7 +29,7 @@ _JVM_WARM_UP_BULK_OPERATIONS = 4
 # Each of HBase's clients takes other paths through its server, which then compiles anew, so they take turns.
 _JVM_WARM_UP_PASSES = 2
 _WARM_UP_SECONDS = 0.05
-# The system, the one that it is held against, the workloads, and the ratio wanted.
+# The system, the one that it is held against, the workloads, and the ratio wanted. `callers` has the others.
 _TARGETS = [
     ("tabletdb", "emulator", ["scan"], "≥", 8),
     ("tabletdb", "emulator", ["batched-write"], "≥", 3),
@@ -37,9 +37,8 @@ _TARGETS = [
     ("tabletdb", "emulator", ["random-write"], "≥", 1),
     ("tabletdb", "happybase", [workload.name for workload in PAPER if not workload.bulk], ">", 1),
     ("tabletdb", "happybase", ["scan", "batched-write"], "≥", 3),
-    ("tabletdb", "java", ["scan", "batched-write"], "≥", 1),
+    ("tabletdb", "java", ["batched-write"], "≥", 1),
     ("google", "emulator", ["scan", "batched-write"], "≥", 1),
-    ("google", "emulator", ["random-read", "random-write"], "≥", 0.7),
 ]
 
 

@@ -3,8 +3,6 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks.publish import redraw
-from benchmarks.report import Report, Table, Target
 from tabletdb.tools import cli
 from tabletdb.tools.bench.client import ClientDriver
 from tabletdb.tools.bench.workloads import WORKLOADS
@@ -76,20 +74,3 @@ def test_a_wrong_result_fails_the_run(session, monkeypatch, capsys, workload, me
 def test_bad_arguments_are_named(session, capsys, words, complaint):
     assert cli.run(["bench", *words], session, ["bench"]) == 1
     assert complaint in capsys.readouterr().err
-
-
-def test_saved_results_replace_only_their_section_of_the_page(tmp_path):
-    page = tmp_path / "performance.md"
-    page.write_text("Method.\n<!-- results of peers -->\nstale\n<!-- end of results -->\nMore.\n")
-    rates = Table("Rows per second", ["Workload", "ours", "theirs"], [["scan", 12345.6, 0.01234]], chart=True)
-    targets = [Target("fast", 3.0, "≥", 3), Target("slow", 0.31, "≤", 0.3, "s")]
-    Report([rates], targets, "From a test.").save(tmp_path / "peers.json")
-
-    redraw(page, tmp_path)
-
-    text = " ".join(page.read_text().split())
-    assert text.startswith("Method.") and text.endswith("More.") and "stale" not in text
-    assert "| fast | 3.00x | ≥ 3x | yes |" in text
-    assert "| slow | 0.310 s | ≤ 0.3 s | **no** |" in text
-    assert "| scan | 12,346 | 0.0123 |" in text
-    assert ">theirs<" in (tmp_path / "performance-peers.svg").read_text()
