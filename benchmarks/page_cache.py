@@ -18,8 +18,8 @@ def evict(directory, pids):
     for pid in pids:
         _page_out(pid, directory.resolve())
     for parent, _, names in os.walk(directory):
-        for name in names:
-            with suppress(FileNotFoundError), open(Path(parent, name), "rb") as file:
+        for path in filter(Path.is_file, (Path(parent, name) for name in names)):
+            with suppress(FileNotFoundError), path.open("rb") as file:
                 os.fdatasync(file)
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 

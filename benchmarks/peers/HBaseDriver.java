@@ -111,14 +111,22 @@ public class HBaseDriver {
       case COMPACT -> {
         try (Admin admin = connection.getAdmin()) {
           admin.flush(name);
-          awaitCompactions(admin);
-          admin.majorCompact(name);
-          awaitCompactions(admin);
+          // A region that is splitting ignores the request.
+          for (int tries = 0; !isCompact(admin); tries++) {
+            if (tries == 60) throw new IOException("a region still has several files");
+            admin.majorCompact(name);
+            awaitCompactions(admin);
+          }
         }
       }
       default -> throw new IOException("unknown request " + request.number());
     }
     return found;
+  }
+
+  private boolean isCompact(Admin admin) throws IOException {
+    var regions = admin.getRegionMetrics(admin.getRegionServers().iterator().next(), name);
+    return !regions.isEmpty() && regions.stream().allMatch(region -> region.getStoreFileCount() == 1);
   }
 
   private void awaitCompactions(Admin admin) throws IOException, InterruptedException {

@@ -15,7 +15,7 @@ from tabletdb.tools.bench.client import ClientDriver, scratch_table
 from tabletdb.tools.bench.dataset import ROW_BYTES
 from tests.support.serve import Serve
 
-ROWS = 2_000_000
+ROWS = 1_000_000
 # How many times the table is larger than the page cache that it may fill.
 EXCESS = 8
 CALLERS = (1, 32)
@@ -29,7 +29,16 @@ _PROBES_PER_BURST = 10
 _LEAST_SHARE_FROM_DISK = 0.5
 # A burst is sized by the last one's reads, and this leaves room for it to read more.
 _FILL = 0.8
-_JVM_WARM_UP_CALLS = 20_000
+_JVM_WARM_UP_CALLS = 60_000
+# These only shorten the load: the table is compacted once, at its end and at full speed.
+_HBASE_LOADING = {
+    "hbase.hstore.compactionThreshold": 100,
+    "hbase.hstore.compaction.max": 100,
+    "hbase.hstore.blockingStoreFiles": 100,
+    "hbase.regionserver.throughput.controller": (
+        "org.apache.hadoop.hbase.regionserver.throttle.NoLimitThroughputController"
+    ),
+}
 
 
 class Subject:
@@ -78,7 +87,7 @@ def run(options):
     with ExitStack() as stack:
         subjects = {}
         for name in options.chosen(SYSTEMS):
-            progress(f"loading and compacting: {SYSTEMS[name]}")
+            progress(f"loading: {SYSTEMS[name]}")
             start = _start_hbase if name == "java" else _start_ours
             subjects[name] = Subject(*start(stack.enter_context, options, rows, cache_bytes), cache_bytes)
             for callers in CALLERS:
@@ -121,15 +130,18 @@ def _start_ours(enter, options, rows, _):
     # They read one table, and must not draw the same keys.
     many.context = lone.context
     lone.load([_GET])
+    progress("compacting")
     db.compact(table.name)
     return dict(zip(CALLERS, (lone, many), strict=True)), server.process, server.data
 
 
 def _start_hbase(enter, options, rows, cache_bytes):
     block_cache = {"hfile.block.cache.size": f"{cache_bytes / (_HEAP_MB << 20):f}"}
-    hbase = enter(HBase(options.directory / "hbase", _HEAP_MB, block_cache))
+    hbase = enter(HBase(options.directory / "hbase", _HEAP_MB, _HBASE_LOADING | block_cache))
     crowd = Crowd(enter(hbase.java_driver("disk")), rows)
     crowd.load([_GET])
+    progress("compacting")
     crowd.driver.compact()
+    progress("warming up")
     crowd.burst(_GET, max(CALLERS), options.scaled(_JVM_WARM_UP_CALLS), SharedSample())
     return dict.fromkeys(CALLERS, crowd), hbase.server, hbase.data
