@@ -62,8 +62,9 @@ class AioNetwork(GrpcNetwork):
 
     async def wait(self, exchange: Exchange, timeout: float, is_lost: IsLost | None) -> None:
         channel: _Channel = exchange.channel
-        if exchange.reader.messages or exchange.reader.announced:
-            channel.flush()  # It may have acknowledged some.
+        if exchange.has_acknowledged:
+            exchange.has_acknowledged = False
+            channel.flush()
         if exchange.is_satisfied:
             return
         exchange.woken, begun = channel.loop.create_future(), channel.loop.time()

@@ -2,9 +2,10 @@
 
 import contextlib
 import socket
+import ssl
 import time
 from collections import defaultdict, deque
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from tabletdb.protocol.errors import Unavailable
 from tabletdb.protocol.limits import KIB
@@ -25,7 +26,8 @@ class BlockingNetwork(GrpcNetwork):
     def __init__(self, credentials: Credentials | None = None) -> None:
         super().__init__(credentials)
         self._idle: defaultdict[str, deque[_Channel]] = defaultdict(deque)
-        self._channels: WeakSet[_Channel] = WeakSet()
+        # Unlike a WeakSet, it can be listed while another thread adds to it.
+        self._channels: WeakValueDictionary[int, _Channel] = WeakValueDictionary()
 
     def start(self, address: str, headers: Headers, request: bytes, timeout: float) -> Exchange:
         exchange = Exchange(address)
@@ -74,7 +76,7 @@ class BlockingNetwork(GrpcNetwork):
     def close(self, because: str) -> None:
         self.closed_because = because
         self._idle.clear()
-        for channel in self._channels.copy():
+        for channel in self._open_channels():
             # Not `close`, since another thread may be waiting on it.
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(channel.socket, socket.SHUT_RDWR)
@@ -82,8 +84,11 @@ class BlockingNetwork(GrpcNetwork):
     def forget_connections(self) -> None:
         """In a forked child. Closing its copies of the sockets says nothing to the servers."""
         self._idle.clear()
-        for channel in list(self._channels):
+        for channel in self._open_channels():
             channel.socket.close()
+
+    def _open_channels(self) -> list["_Channel"]:
+        return [channel for reference in self._channels.valuerefs() if (channel := reference())]
 
     def _borrow(self, address: str) -> "_Channel | None":
         with contextlib.suppress(IndexError):
@@ -99,7 +104,7 @@ class BlockingNetwork(GrpcNetwork):
         tune_socket(channel.socket)
         if self.tls:
             channel.socket = self.tls.wrap_socket(channel.socket, server_hostname=host)
-        self._channels.add(channel)
+        self._channels[id(channel)] = channel
         # No request leaves before the server's greeting, so a failure to connect leaves none in doubt.
         while not channel.endpoint.is_greeted and not channel.endpoint.is_closed:
             if not channel.move_bytes(timeout):
@@ -149,9 +154,9 @@ class _Channel:
         if not self.send(timeout):
             return False
         try:
-            self._set_timeout(timeout or 1e-6)
+            self._set_timeout(timeout)
             size = self.socket.recv_into(self._buffer)
-        except TimeoutError:
+        except (TimeoutError, BlockingIOError, ssl.SSLWantReadError):
             return False
         except OSError:
             size = 0

@@ -37,6 +37,11 @@ class MessageReader:
         """The length of the message that is arriving, once its prefix has."""
         return self._wanted - PREFIX.size
 
+    @property
+    def is_compressed(self) -> bool:
+        """Of the message that is announced."""
+        return bool(self._pieces[0][0])
+
     def feed(self, data: bytes) -> None:
         if self._size + len(data) < self._wanted:
             self._pieces.append(data)

@@ -77,9 +77,9 @@ class Endpoint:
         else:
             self._deliver_events()
 
-    def output(self) -> bytes:
+    def output(self, most_bytes: int | None = None) -> bytes:
         try:
-            data = self._engine.data_to_send()
+            data = self._engine.data_to_send(most_bytes)
         except ngh2.NGH2Error:
             self.lose()
             return b""

@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import ssl
+import weakref
 
 from tabletdb.protocol.errors import FailedPrecondition
 from tabletdb.rpc.network import tune_socket
@@ -29,6 +30,11 @@ def bind(host: str, port: int, option: str) -> socket.socket:
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _drop_if_silent(reference: weakref.ref[Connection]) -> None:
+    if (connection := reference()) and not connection.endpoint.is_greeted:
+        connection.abort()
 
 
 class Listener:
@@ -63,7 +69,7 @@ class Listener:
             tune_socket(accepted)
             async with asyncio.timeout(GREETING_SECONDS):
                 await loop.connect_accepted_socket(lambda: connection, accepted, ssl=self._tls)
-            loop.call_later(GREETING_SECONDS, lambda: None if connection.endpoint.is_greeted else connection.abort())
+            loop.call_later(GREETING_SECONDS, _drop_if_silent, weakref.ref(connection))
             return
         accepted.close()
 

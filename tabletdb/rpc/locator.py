@@ -42,8 +42,8 @@ class Locator:
                 await attempts.pause(network)
                 attempts.remaining()
             if has_asked := table not in self.asked_for:
-                self.asked_for.add(table)
                 try:
+                    self.asked_for.add(table)
                     await self.look_up(network, request, attempts)
                 finally:
                     self.asked_for.discard(table)

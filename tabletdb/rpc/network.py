@@ -31,7 +31,7 @@ _WRONG_HOST = (62, 64)
 class Exchange(http2.Stream):
     """One call. It has ended well if `has_ended` with no `error`."""
 
-    __slots__ = ("address", "channel", "error", "wanted", "woken")
+    __slots__ = ("address", "channel", "error", "has_acknowledged", "wanted", "woken")
 
     def __init__(self, address: str) -> None:
         super().__init__()
@@ -40,6 +40,7 @@ class Exchange(http2.Stream):
         # The driver's.
         self.channel: Any = None
         self.woken: asyncio.Future[None] | None = None
+        self.has_acknowledged = False
         # How many messages its caller waits for. Beyond them, flow control holds the server back.
         self.wanted = 0
 
@@ -49,8 +50,10 @@ class Exchange(http2.Stream):
 
     def want(self, messages: int) -> None:
         self.wanted = messages
-        if self.unacknowledged and self.endpoint:
+        # Not before the last page in hand, or a window's worth would come for each page that is taken.
+        if self.unacknowledged and self.endpoint and len(self.reader.messages) <= messages + 2:
             self.endpoint.acknowledge(self)
+            self.has_acknowledged = True
 
     def take(self) -> bytes:
         if not self.reader.messages:

@@ -124,10 +124,11 @@ class WriteIds:
         self._unfinished: OrderedDict[int, None] = OrderedDict()
 
     def begin(self, write: pb.WriteId) -> pb.WriteId:
-        """Fill in the next id. `finish` must follow."""
+        """Fill in the next id. `finish` must follow, even if this is interrupted."""
         with self._lock:
-            self._unfinished[number := next(self._numbers)] = None
-            write.client, write.number, write.finished_below = self._client, number, next(iter(self._unfinished))
+            write.number = number = next(self._numbers)
+            self._unfinished[number] = None
+            write.client, write.finished_below = self._client, next(iter(self._unfinished))
         return write
 
     def finish(self, write: pb.WriteId) -> None:

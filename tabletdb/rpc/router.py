@@ -53,8 +53,8 @@ class Router:
     ) -> pb.Reply:
         """Raises the failure of a MutateRowsRequest's one entry, too."""
         call = pb.Call(method=method, request=request)
-        self.write_ids.begin(call.write)
         try:
+            self.write_ids.begin(call.write)
             reply = await self.route(table, row, Attempts.at_write(self.clock, timeout), partial(self._send, call))
         finally:
             self.write_ids.finish(call.write)
@@ -79,8 +79,8 @@ class Router:
         while rest is not None:
             call, attempts = pb.Call(method=pb.Call.DELETE_RANGE), Attempts.at_write(self.clock, timeout)
             attempts.table_id, asked = table_id, None
-            self.write_ids.begin(call.write)
             try:
+                self.write_ids.begin(call.write)
                 covered, page = await self.route(table, rest.start, attempts, attempt)
             finally:
                 self.write_ids.finish(call.write)

@@ -28,6 +28,7 @@ _DEFAULT_TIMEOUT_SECONDS = 300.0
 # A peer has stalled if it takes longer than this to move that much.
 _STALL_SECONDS, _PROGRESS_BYTES = 2.0, 256 * KIB
 _DEFLATES_BEST_RATIO = 1032
+_WRITE_BYTES = 256 * KIB
 
 
 class Server:
@@ -118,8 +119,11 @@ class Connection(asyncio.Protocol):
         self._will_flush = False
         if self._transport.is_closing():
             return
-        if not self.is_paused and (data := self.endpoint.output()):
+        # A little at a time, since what the transport holds counts against no budget.
+        while not self.is_paused and (data := self.endpoint.output(_WRITE_BYTES)):
             self._transport.write(data)
+            if len(data) < _WRITE_BYTES or self._transport.is_closing():
+                break
         if self.endpoint.is_closed:
             self._transport.close()
         for call in self.draining:
@@ -185,7 +189,7 @@ class ServerCall(http2.Stream):
                 return None
             if reader.announced > SMALL_BYTES and budget not in self._held:
                 check_size("the request", reader.announced, MAX_REQUEST_BYTES)
-                await self.hold(budget, reader.announced)
+                await self.hold(budget, _inflated(reader.announced) if reader.is_compressed else reader.announced)
                 self.endpoint.widen(self)
             if budget in self._held or self._has_responded:
                 self.endpoint.acknowledge(self)
@@ -224,7 +228,7 @@ class ServerCall(http2.Stream):
         connection.flush()
         connection.draining[self] = None
         try:
-            while (unsent := endpoint.unsent_bytes(self)) or connection.is_paused:
+            while unsent := endpoint.unsent_bytes(self):
                 await self._await_peer()
                 self._moved_bytes += unsent - endpoint.unsent_bytes(self)
         finally:
@@ -287,9 +291,12 @@ class ServerCall(http2.Stream):
         self._connection.server.small_calls.used_bytes += size
 
     def _refuse_if_overloaded(self) -> None:
-        server = self._connection.server
-        if server.small_calls.is_overdrawn and self._is_repeatable and self.headers.get(b":path") not in server.urgent:
-            self._turn_away()
+        if (budget := self._connection.server.small_calls).is_overdrawn and self._is_repeatable:
+            path = self.headers.get(b":path", b"")
+            # Google's calls may fill it while they wait for ours, which forward them.
+            has_room = path.startswith(b"/tabletdb.") and budget.used_bytes < 1.25 * budget.limit_bytes
+            if not has_room and path not in self._connection.server.urgent:
+                self._turn_away()
 
     def _turn_away(self) -> None:
         """Clients take a refused stream for UNAVAILABLE, and try again."""
@@ -317,15 +324,20 @@ class ServerCall(http2.Stream):
     async def _decompress(self, message: bytes, budget: Budget) -> bytes:
         if (encoding := self.headers.get(b"grpc-encoding", b"identity")) not in (b"gzip", b"deflate"):
             raise Unimplemented(f"the compression {encoding[:20].decode('latin-1')!r} is not supported: use gzip")
-        if (data := decompress(message, SMALL_BYTES)) is not None:
-            self._count_small(len(data))
-            return data
-        most_bytes = min(_DEFLATES_BEST_RATIO * len(message), MAX_REQUEST_BYTES)
-        # It waits with nothing in hand, or two such calls could wait for each other.
-        self.release(budget)
-        await self.hold(budget, most_bytes)
+        most_bytes = _inflated(len(message))
+        # A large one had room for all that it may hold before it was read.
+        if budget not in self._held:
+            if (data := decompress(message, SMALL_BYTES)) is not None:
+                self._count_small(len(data))
+                return data
+            await self.hold(budget, most_bytes)
         if (data := await asyncio.to_thread(decompress, message, most_bytes)) is None:
             raise InvalidArgument(f"the request is over the limit of {MAX_REQUEST_BYTES:,} bytes once decompressed")
-        self._held[budget] = len(data)
-        budget.release(most_bytes - len(data))
+        spare_bytes, self._held[budget] = self._held[budget] - len(data), len(data)
+        budget.release(spare_bytes)
         return data
+
+
+def _inflated(compressed_bytes: int) -> int:
+    """At most."""
+    return min(_DEFLATES_BEST_RATIO * compressed_bytes, MAX_REQUEST_BYTES)

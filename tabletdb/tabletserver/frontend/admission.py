@@ -15,6 +15,11 @@ class Admission:
         self.requests = Budget(limit_bytes)
         self._responses = Budget(limit_bytes)
 
+    @property
+    def has_room_to_read_ahead(self) -> bool:
+        """What other servers send ahead is not counted, so only a few forwarded scans may have any."""
+        return self._responses.used_bytes <= self._responses.limit_bytes / 4
+
     async def await_room_for_page(self, call: ServerCall) -> None:
         """Before each page of a scan."""
         call.release(self._responses)

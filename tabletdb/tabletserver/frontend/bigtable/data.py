@@ -55,7 +55,10 @@ class Data:
         responses: list[bytes] = []
         while not scan.finished:
             if responses:
+                if not self._admission.has_room_to_read_ahead:
+                    scan.close()
                 await call.send(responses)
+                responses.clear()  # They are no longer counted.
             await self._admission.await_room_for_page(call)
             page = await scan.next()
             responses = self._responses_of(page, call, stats, had_room=True) if page else []
