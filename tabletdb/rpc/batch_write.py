@@ -39,6 +39,7 @@ async def write_rows(router: Router, table: str, request: bytes, timeout: float)
     try:
         async with write.tasks:
             await write.deliver(_Part(request, Attempts.at_write(router.clock, timeout), range(len(request))))
+            del request  # Its parts are copies.
     finally:
         for write_id in write.ids:
             router.write_ids.finish(write_id)

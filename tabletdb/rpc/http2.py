@@ -125,7 +125,9 @@ class Endpoint:
 
     def go_away(self, *, is_notice: bool = False) -> None:
         """A notice asks the peer to start no more calls; after that, any that it does start is refused."""
-        self._has_said_goodbye |= not is_notice
+        if self._has_said_goodbye:
+            return  # A second could name a later stream than the first, which HTTP/2 forbids.
+        self._has_said_goodbye = not is_notice
         with contextlib.suppress(ngh2.NGH2Error):
             self._engine.send_shutdown_notice() if is_notice else self._engine.send_goaway()
 

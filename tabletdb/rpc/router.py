@@ -53,6 +53,7 @@ class Router:
     ) -> pb.Reply:
         """Raises the failure of a MutateRowsRequest's one entry, too."""
         call = pb.Call(method=method, request=request)
+        del request  # It may be large.
         try:
             self.write_ids.begin(call.write)
             reply = await self.route(table, row, Attempts.at_write(self.clock, timeout), partial(self._send, call))

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from tabletdb import InvalidArgument
 from tabletdb.client._decode import column_names
-from tabletdb.client._encode import Encoder, divide, row_keys
+from tabletdb.client._encode import Encoder
 from tabletdb.client.arrow.reads import Layout
 from tabletdb.client.arrow.writes import encoding_steps
 from tabletdb.client.row import Cell, Row, rows_of
 from tabletdb.protocol.bigtable import v2
+from tabletdb.rpc._divide import divide, row_keys
 
 quick = settings(derandomize=True, deadline=None)
 keys = st.lists(st.sampled_from([b"\x00", b"a", b"\xff", b"k" * 130]), min_size=1, max_size=3).map(b"".join)

@@ -75,24 +75,21 @@ table = tabletdb.connect(address).create_table(name, ["f"])
 table.put("k", {"f:a": "v"})
 
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-for _ in range(30):
+for use in 30 * [lambda: table.get("k"), lambda: table.put("z", {"f:a": "v"}), table.count]:
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.003)
         while True:
-            table.get("k")
+            use()
     except KeyboardInterrupt:
         assert table.get("k") == {"f:a": b"v"}
+assert not table._inner._session.router.write_ids._unfinished
 
 for _ in range(30):
     table.get("k")
     subprocess.run(["sleep", "0.01"], preexec_fn=lambda: None, check=True)
 
 if not (child := os.fork()):
-    for use in (lambda: table.get("k"), lambda: tabletdb.connect(address)):
-        try:
-            use()
-        except tabletdb.FailedPrecondition as error:
-            print(str(error).split('"')[1], flush=True)
+    print(table.get("k")["f:a"].decode(), name in tabletdb.connect(address).tables(), flush=True)
     os._exit(0)
 os.waitpid(child, 0)
 rows = iter(table.scan())
@@ -103,4 +100,4 @@ print(next(rows).key.decode())
 def test_a_program_survives_interrupts_and_a_fork_and_exits_quietly_without_closing(server, table_id):
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PROGRAM, server.address, table_id]
     run = subprocess.run(command, capture_output=True, timeout=120)
-    assert (run.returncode, run.stdout, run.stderr.decode()) == (0, b"spawn\nspawn\nk\n", "")
+    assert (run.returncode, run.stdout, run.stderr.decode()) == (0, b"v True\nk\n", "")

@@ -8,6 +8,7 @@ import sys
 import uuid
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -16,6 +17,7 @@ from google.longrunning import operations_pb2
 from tests.interop import downloads
 from tests.interop.clients.tour import LARGE, ROWS
 from tests.interop.raw import INSTANCES, Api
+from tests.support.serve import Serve, run_tabletdb
 
 TOURS = [
     pytest.param(lambda _: [sys.executable, downloads.CLIENTS / "tour.py", "data"], id="python"),
@@ -23,6 +25,15 @@ TOURS = [
     pytest.param(downloads.go_tour, id="go", marks=pytest.mark.slow),
     pytest.param(downloads.java_tour, id="java", marks=pytest.mark.slow),
     pytest.param(downloads.node_tour, id="node", marks=pytest.mark.slow),
+]
+
+STORED = sorted({**ROWS, b"m-large": LARGE, b"z-counter": (12).to_bytes(8)}.items())
+PRINTED = [
+    "counter 12",
+    "filtered c0990,d0991,e0992",
+    "cancelled after a0000",
+    f"scanned 1002 {hashlib.sha256(b''.join(key + value for key, value in STORED)).hexdigest()}",
+    "samples g,n,t",
 ]
 
 # The rest want SQL, views, IAM, change streams, sessions, encryption at rest or other cloud services, or
@@ -50,10 +61,10 @@ GO_TESTS = [
 ]
 
 
-def run(server, *command, **options):
+def run(server, *command, settings=(), **options):
     cloud = ("GOOGLE_", "GCLOUD_", "BIGTABLE_", "PYTEST_", "PYTHONPATH")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(cloud)}
-    environment["BIGTABLE_EMULATOR_HOST"] = server.address
+    environment.update(settings, BIGTABLE_EMULATOR_HOST=server.address)
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600, **options)
     assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-4000:]
     return result.stdout
@@ -63,20 +74,23 @@ def run(server, *command, **options):
 @pytest.mark.parametrize("tour", TOURS)
 def test_a_client_creates_writes_filters_increments_and_scans(server, tour, tmp_path):
     instance = f"i-{uuid.uuid4().hex[:8]}"
-    printed = run(server, *tour(tmp_path), instance)
-
-    rows = sorted({**ROWS, b"m-large": LARGE, b"z-counter": (12).to_bytes(8)}.items())
-    digest = hashlib.sha256(b"".join(key + value for key, value in rows)).hexdigest()
-    assert printed.splitlines() == [
-        "counter 12",
-        "filtered c0990,d0991,e0992",
-        f"scanned 1002 {digest}",
-        "samples g,n,t",
-    ]
+    assert run(server, *tour(tmp_path), instance).splitlines() == PRINTED
     api = Api(server.address, f"projects/tour/instances/{instance}")
     with api.channel:
         stored = api.rows(table_name=f"{api.instance}/tables/tour")
-    assert [(key, cells[0].value) for key, cells in stored] == rows
+    assert [(key, cells[0].value) for key, cells in stored] == STORED
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("tour", [downloads.go_tour, downloads.java_tour, downloads.node_tour])
+def test_a_client_makes_its_tour_with_tls_a_token_and_gzip(tour, tmp_path):
+    assert run_tabletdb("certs", certs := tmp_path / "certs").returncode == 0
+    settings = {"TOUR_CA": str(certs / "ca.pem"), "TOUR_TOKEN": (certs / "cluster.token").read_text().strip()}
+    with Serve(None, "--servers", "2", "--tls", certs) as server:
+        # Node's TLS will not name a server by its IP address.
+        named = SimpleNamespace(address=server.address.replace("127.0.0.1", "localhost"))
+        assert run(named, *tour(tmp_path), "secured", settings=settings).splitlines() == PRINTED
 
 
 @pytest.mark.slow

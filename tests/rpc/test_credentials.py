@@ -38,20 +38,15 @@ def recorder(tmp_path):
             seen.tokens.append(pb.Token.FromString(request))
         replies = {
             "Locate": pb.Locations(tablets=[pb.Location(tablet=1, address=seen.owner)]),
+            "Send": pb.Replies(replies=[{}]),
             "ListTokens": pb.Tokens(tokens=seen.tokens),
         }
         return replies.get(method, pb.Empty()).SerializeToString()
-
-    def stream(messages, _):
-        for message in messages:
-            yield pb.Replies(replies=[{"id": c.id} for c in pb.Calls.FromString(message).calls]).SerializeToString()
 
     class Handler(grpc.GenericRpcHandler):
         def service(self, details):
             method = details.method.rpartition("/")[2]
             seen.headers.append((method, dict(details.invocation_metadata).get("authorization")))
-            if method == "Stream":
-                return grpc.stream_stream_rpc_method_handler(stream)
             return grpc.unary_unary_rpc_method_handler(lambda request, _: answer(method, request))
 
     pair = self_signed("localhost")
@@ -68,14 +63,16 @@ def recorder(tmp_path):
         server.stop(None).wait()
 
 
-def test_the_token_goes_with_every_call_and_stream(recorder, monkeypatch):
+def test_the_token_goes_with_every_call(recorder, monkeypatch):
     monkeypatch.setenv("TABLETDB_TOKEN", "secret\n")
     monkeypatch.setenv("TABLETDB_CA", str(recorder.ca))
     with tabletdb.connect(recorder.tls) as db:
-        # The first get goes by the background loop's stream, and the second asks for a line.
-        assert [db.table("t").get("k"), db.table("t").get("k"), db.table("t").count()] == [None, None, 0]
+        table = db.table("t")
+        assert [table.get("k"), table.put("k", {"f:": ""}), table.count()] == [None, None, 0]
+        with table.batch() as batch:
+            batch.put("k", {"f:": ""})
     assert {header for _, header in recorder.headers} == {"Bearer secret"}
-    assert [method for method, _ in recorder.headers][:4] == ["Locate", "Locate", "Stream", "OfferLine"]
+    assert [method for method, _ in recorder.headers] == ["Locate", "Locate", "Read", "Send", "Read", "Send"]
 
 
 def test_a_token_stays_off_plain_connections_to_other_hosts():

@@ -1,6 +1,7 @@
 """The router against a scripted cluster, which splits, merges and loses replies at moments a real one seldom does."""
 
 import asyncio
+import copy
 import itertools
 from random import Random
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tabletdb.client._encode import Encoder, row_keys
+from tabletdb.client._encode import Encoder
 from tabletdb.client.batch import Batch
 from tabletdb.client.session import Session
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -22,7 +23,6 @@ from tabletdb.protocol.errors import (
     NotFound,
     NotServed,
     OutcomeUnknown,
-    Overloaded,
     Refused,
     ResourceExhausted,
     TabletDBError,
@@ -30,10 +30,15 @@ from tabletdb.protocol.errors import (
     error_from,
 )
 from tabletdb.protocol.ranges import RowRange
-from tabletdb.rpc.credentials import Credentials
-from tabletdb.rpc.reading import Reading
-from tabletdb.rpc.retry import Attempts
+from tabletdb.rpc._divide import row_keys
+from tabletdb.rpc.batch_write import write_rows
+from tabletdb.rpc.keyspace import asked_for
+from tabletdb.rpc.locator import Locator
+from tabletdb.rpc.methods import Page
+from tabletdb.rpc.retry import WriteIds
 from tabletdb.rpc.router import Router
+from tabletdb.rpc.scan import RowScan
+from tabletdb.tabletserver.write.outcomes import wire_error
 from tests.simulation.loop import VirtualLoop
 
 TABLE = "projects/p/instances/i/tables/t"
@@ -51,6 +56,7 @@ class Scripted:
         self.rows = set(ALL_KEYS)
         self.applied = []
         self.table_id = 1
+        self.closed_because = None
         self._script = list(script)
         self._errors = iter(errors)
         self._ids = itertools.count(1)
@@ -62,7 +68,36 @@ class Scripted:
 
     async def request(self, address, method, request, timeout):
         tablets = [pb.Location(tablet=n, start=r.start, end=r.end, address="s:1") for n, r in self.tablets.items()]
-        return pb.Locations(table=pb.Table(id=self.table_id), tablets=tablets)
+        # Two at a time, so that the router's map has gaps and parts of different ages.
+        request = pb.LocateRequest(key=request.key, reverse=request.reverse, limit=2)
+        return pb.Locations(table=pb.Table(id=self.table_id), tablets=asked_for(tablets, request))
+
+    async def sleep(self, seconds):
+        await asyncio.sleep(seconds)
+
+    async def send(self, address, calls, timeout, is_lost):
+        replies = []
+        for call in calls:
+            try:
+                replies.append(await self.call(address, call, timeout))
+            except (Unavailable, DeadlineExceeded):
+                raise
+            except TabletDBError as error:
+                replies.append(pb.Reply(error=wire_error(error)))
+        return replies
+
+    def read(self, address, call):
+        call, request = copy.copy(call), v2.ReadRowsRequest.FromString(call.request)
+        after = b""
+
+        async def next_page(timeout, is_lost):
+            nonlocal after
+            call.request, call.write.client = request.SerializeToString(), after
+            page = (await self.call(address, call, timeout)).page
+            after, request.rows_limit = page.resume_after, max(request.rows_limit - page.rows, 0)
+            return Page(page, list(page.chunks))
+
+        return SimpleNamespace(next=next_page, close=lambda: None)
 
     async def call(self, address, call, timeout):
         if error := next(self._errors, None):
@@ -81,11 +116,13 @@ class Scripted:
     def _read(self, bounds, call):
         request = v2.ReadRowsRequest.FromString(call.request)
         found = sorted((k for k in self.rows if bounds.holds(k) and selects(request.rows, k)), reverse=request.reversed)
+        if after := call.write.client:  # Where `read` has got to.
+            found = found[found.index(after) + 1 :]
         return self._page(found, min(2, request.rows_limit or 2))
 
     def _page(self, found, size):
-        sent = found[:size]
-        return pb.Reply(page=pb.Page(responses=sent, rows=len(sent), resume_after=sent[-1] if found[size:] else b""))
+        sent, after = found[:size], found[size - 1] if found[size:] else b""
+        return pb.Reply(page=pb.Page(chunks=sent, rows=len(sent), resume_after=after, has_more=bool(after)))
 
     def _mutate(self, bounds, call):
         bits = int.from_bytes(call.write.entries, "little") or -1
@@ -124,13 +161,28 @@ def selects(row_set, key):
     return not row_set.ListFields() or key in row_set.row_keys or any(map(within, row_set.row_ranges))
 
 
-def router_on(network):
-    return Router(network, ["s:1"], SystemClock())
+def router_on(network, clock=None):
+    return Router(network, Locator(["s:1"]), WriteIds(), clock or SystemClock())
+
+
+def write(network, entries, timeout=10):
+    router = router_on(network)
+    try:
+        return asyncio.run(write_rows(router, TABLE, puts(entries), timeout))
+    finally:
+        assert not router.write_ids._unfinished
+
+
+def write_one(network, entries, timeout):
+    return asyncio.run(router_on(network).write_row(TABLE, entries[0][0], pb.Call.MUTATE_ROWS, puts(entries), timeout))
 
 
 def read(network, request):
     async def all_pages():
-        return [key async for page in router_on(network).read_pages(TABLE, request, 10) for key in page.responses]
+        scan, found = RowScan(router_on(network), TABLE, request, 10), []
+        while page := await scan.next():
+            found += page.responses
+        return found
 
     return asyncio.run(all_pages())
 
@@ -163,7 +215,7 @@ def test_a_read_has_no_gap_or_repeat(row_keys, ranges, reverse, limit, script):
 @given(st.lists(st.tuples(keys, st.sampled_from("fffx")), min_size=1, max_size=20), faults)
 def test_each_entry_is_applied_once_and_in_its_rows_order(entries, script):
     network = Scripted(script)
-    failures = asyncio.run(router_on(network).mutate(TABLE, puts(entries), 10))
+    failures = write(network, entries)
     good = [(key, b"%d" % index) for index, (key, family) in enumerate(entries) if family == "f"]
     assert sorted(network.applied, key=lambda write: write[0]) == sorted(good, key=lambda write: write[0])
     assert [failure.entry for failure in failures] == [i for i, (_, family) in enumerate(entries) if family == "x"]
@@ -182,77 +234,63 @@ def test_a_range_delete_takes_exactly_its_rows(ends, is_open, script):
 @pytest.mark.parametrize(
     ("errors", "raised"),
     [
-        (itertools.repeat(NotServed("moving")), DeadlineExceeded),
-        (itertools.repeat(Refused("nothing listens")), DeadlineExceeded),
-        (itertools.chain([Unavailable("reset")], itertools.repeat(NotServed("moving"))), OutcomeUnknown),
-        (itertools.repeat(DeadlineExceeded("silence")), OutcomeUnknown),
+        ([NotServed("moving")], DeadlineExceeded),
+        ([Refused("nothing listens")], DeadlineExceeded),
+        ([Unavailable("reset"), NotServed("moving")], OutcomeUnknown),
+        ([DeadlineExceeded("silence")], OutcomeUnknown),
         ([ResourceExhausted("disk full")], ResourceExhausted),
         ([Unavailable("reset"), ResourceExhausted("disk full")], OutcomeUnknown),
-        (itertools.chain([Unavailable("reset")], itertools.repeat(FailedPrecondition("no room"))), OutcomeUnknown),
+        ([Unavailable("reset"), FailedPrecondition("no room")], OutcomeUnknown),
         ([Unavailable("reset"), NotFound("no such table")], OutcomeUnknown),
         ([Unavailable("reset"), error_from(FailedPrecondition.code, "no counter", settled=True)], FailedPrecondition),
     ],
 )
-def test_a_failed_write_says_whether_it_may_have_been_applied(errors, raised):
+@pytest.mark.parametrize("write", [write, write_one])
+def test_a_failed_write_says_whether_it_may_have_been_applied(errors, raised, write):
     with pytest.raises(raised) as caught:
-        asyncio.run(router_on(Scripted(errors=errors)).mutate(TABLE, puts([(b"a", "f")]), 0.2))
+        write(Scripted(errors=itertools.chain(errors, itertools.repeat(errors[-1]))), [(b"a", "f")], 0.2)
     assert type(caught.value) is raised
 
 
 def test_a_write_in_doubt_goes_on_past_a_refusal_until_it_reaches_the_ledger():
     network = Scripted([(None, True)], [None, FailedPrecondition("its server is at its limit of tablets")])
-    assert asyncio.run(router_on(network).mutate(TABLE, puts([(b"a", "f")]), 10)) == []
+    assert write(network, [(b"a", "f")]) == []
     assert len(network.applied) == 1
 
 
-def test_a_patient_write_follows_its_tablet_away_from_a_server_that_stays_overloaded():
+def test_a_write_follows_its_tablet_away_from_a_server_that_stays_overloaded():
     class Moved(Scripted):
         async def request(self, address, method, request, timeout):
             lookups.append(address)
             if len(lookups) == 2:
-                raise ResourceExhausted("too many requests")
+                raise NotServed("too many requests")
             owner = "s:1" if len(lookups) == 1 else "s:2"
             return pb.Locations(tablets=[pb.Location(tablet=2, address=owner)])
 
         async def call(self, address, call, timeout):
             if address == "s:1":
-                raise Overloaded("busy")
+                raise NotServed("busy")
             return await super().call(address, call, timeout)
 
     lookups, network = [], Moved()
-    assert asyncio.run(router_on(network).mutate(TABLE, puts([(b"a", "f")]), 60, patient=True)) == []
+    assert write(network, [(b"a", "f")], 60) == []
     assert len(network.applied) == 1
 
 
-def test_only_a_patient_write_waits_for_an_overloaded_server():
-    def write(errors, **options):
-        network = Scripted(errors=errors)
-        assert asyncio.run(router_on(network).mutate(TABLE, puts([(b"a", "f")]), **options)) == []
-        return len(network.applied)
-
-    assert write([Overloaded("busy")] * 3, timeout=60, patient=True) == 1
-    with pytest.raises(ResourceExhausted, match=r"^busy$"):
-        write([Overloaded("busy")], timeout=60)
-    with pytest.raises(ResourceExhausted, match=r"gave up after 0\.2 s: busy"):
-        write(itertools.repeat(Overloaded("busy")), timeout=0.2, patient=True)
-    with pytest.raises(OutcomeUnknown):
-        write(itertools.chain([Unavailable("reset")], itertools.repeat(Overloaded("busy"))), timeout=0.2, patient=True)
-
-
-@pytest.mark.parametrize(("answer_seconds", "write_error"), [(0.02, Overloaded), (0.15, Overloaded | OutcomeUnknown)])
-def test_giving_up_on_an_overloaded_server_says_so_wherever_the_deadline_falls(answer_seconds, write_error):
+@pytest.mark.parametrize(("answer_seconds", "may_be_unknown"), [(0.02, False), (0.15, True)])
+def test_giving_up_on_an_overloaded_server_says_so_wherever_the_deadline_falls(answer_seconds, may_be_unknown):
     class Busy(Scripted):
         async def call(self, address, call, timeout):
             await asyncio.sleep(min(answer_seconds, timeout))
-            raise Overloaded("busy") if answer_seconds < timeout else DeadlineExceeded("no answer in time")
+            raise NotServed("busy") if answer_seconds < timeout else DeadlineExceeded("no answer in time")
 
     async def give_up(loop, seconds):
-        router = Router(Busy(), ["s:1"], SimpleNamespace(monotonic=loop.time))
-        with pytest.raises(Overloaded, match="busy"):
-            await router.read_page(Reading(TABLE, v2.ReadRowsRequest()), Attempts(router.clock, seconds, patient=True))
-        with pytest.raises(TabletDBError, match="busy") as caught:
-            await router.mutate(TABLE, puts([(b"a", "f")]), seconds, patient=True)
-        assert isinstance(caught.value, write_error)
+        router = router_on(Busy(), SimpleNamespace(monotonic=loop.time))
+        with pytest.raises(DeadlineExceeded, match="busy"):
+            await RowScan(router, TABLE, v2.ReadRowsRequest(), seconds).next()
+        with pytest.raises(DeadlineExceeded, match="busy") as caught:
+            await write_rows(router, TABLE, puts([(b"a", "f")]), seconds)
+        assert may_be_unknown or not isinstance(caught.value, OutcomeUnknown)
 
     for step in range(1, 100):
         (loop := VirtualLoop(Random(0))).run(give_up(loop, 0.2 + 0.0137 * step))
@@ -281,8 +319,7 @@ def test_a_batch_holds_back_a_rows_later_write_while_an_earlier_one_is_retried()
             return await super().call(address, call, timeout)
 
     async def write():
-        session = Session(["s:1"], 10, Credentials())
-        session.router = router_on(network)
+        session = Session(["s:1"], 10, network)
         async with Batch(session, TABLE, None) as batch:
             for key, value in (("same", b"1"), ("same", b"2"), ("other", b"3")):
                 await batch.put(key, {"f:q": value * (1 << 20)})

@@ -206,7 +206,7 @@ class Cluster:
 def _holds_lock(master):
     with grpc.insecure_channel(master.address) as channel:
         try:
-            reply = channel.unary_unary("/tabletdb.v1.Master/Status")(b"", timeout=2)
+            reply = channel.unary_unary("/tabletdb.v2.Master/Status")(b"", timeout=2)
         except grpc.RpcError:
             return False
     return pb.MasterStatus.FromString(reply).holds_lock

@@ -16,12 +16,16 @@ from tabletdb.storage.tablet.tablet import Tablet
 from tests.support.serve import wait_until
 
 
+def replies_to(calls, address):
+    with grpc.insecure_channel(address) as channel:
+        return pb.Replies.FromString(channel.unary_unary("/tabletdb.v2.Data/Send")(calls.SerializeToString())).replies
+
+
 def send(db, table, row, method, request, write):
     def attempt():
         tablet = [tablet for tablet in db.tablets(table) if tablet.start <= row][-1]
         call = pb.Call(method=method, tablet=tablet.id, request=request.SerializeToString(), write=write)
-        with grpc.insecure_channel(tablet.server) as channel:
-            reply = pb.Reply.FromString(channel.unary_unary("/tabletdb.v1.Data/Send")(call.SerializeToString()))
+        [reply] = replies_to(pb.Calls(calls=[call]), tablet.server)
         return reply.error.code != NotServed.code and [reply]
 
     return wait_until(attempt)[0]
@@ -70,9 +74,7 @@ def test_entries_that_are_each_sent_twice_at_once_apply_once(db, table_id, clien
         write = pb.WriteId(client=client, number=1, entries=bytes([1 << place]))
         request = puts(rows[place]).SerializeToString()
         message.calls.add(method=pb.Call.MUTATE_ROWS, tablet=tablet.id, request=request, write=write)
-    with grpc.insecure_channel(tablet.server) as channel:
-        answers = channel.stream_stream("/tabletdb.v1.Data/Stream")(iter([message.SerializeToString()]))
-        assert [reply for answer in answers for reply in pb.Replies.FromString(answer).replies] == [pb.Reply()] * 16
+    assert list(replies_to(message, tablet.server)) == [pb.Reply()] * 16
     assert [(row.key, len(row.cells())) for row in table.scan(versions="all")] == [(row, 1) for row in rows]
 
 

@@ -90,11 +90,12 @@ class Dispatcher:
                 raise InvalidArgument(f"{what} is missing or cut short")
             request = parse(method.request, data, what)
             call.request = b"" if path in _OUR_PATHS else data
-            del data
             if not rights.is_admin:
                 method.rule(rights, request)
             caller.set(rights)
-            answer = await method.function(request, call)
+            answering = method.function(request, call)
+            del data, request  # So that a method can let go of a large one.
+            answer = await answering
         except TabletDBError as error:
             call.finish(error=error if path in _OUR_PATHS else for_google(error))
         except Exception:

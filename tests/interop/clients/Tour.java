@@ -1,29 +1,56 @@
+import com.google.api.gax.grpc.InstantiatingGrpcChannelProvider;
 import com.google.cloud.bigtable.admin.v2.BigtableTableAdminClient;
+import com.google.cloud.bigtable.admin.v2.BigtableTableAdminSettings;
 import com.google.cloud.bigtable.admin.v2.models.CreateTableRequest;
 import com.google.cloud.bigtable.data.v2.BigtableDataClient;
 import com.google.cloud.bigtable.data.v2.BigtableDataSettings;
 import com.google.cloud.bigtable.data.v2.models.*;
 import com.google.cloud.bigtable.data.v2.stub.metrics.NoopMetricsProvider;
 import com.google.protobuf.ByteString;
+import io.grpc.*;
+import io.grpc.stub.MetadataUtils;
+import java.io.File;
 import java.security.MessageDigest;
 import java.util.*;
 
 /** Google's Java client on a tour of the API; test_official_clients.py holds what it must print. */
 public class Tour {
   static final TableId TABLE = TableId.of("tour");
+  static final String CA = System.getenv("TOUR_CA");
 
   public static void main(String[] args) throws Exception {
-    try (var admin = BigtableTableAdminClient.create("tour", args[0])) {
+    var adminSettings = BigtableTableAdminSettings.newBuilder().setProjectId("tour").setInstanceId(args[0]);
+    if (CA != null) adminSettings.stubSettings().setTransportChannelProvider(secured());
+    try (var admin = BigtableTableAdminClient.create(adminSettings.build())) {
       var request = CreateTableRequest.of("tour").addFamily("f");
       for (var key : List.of("g", "n", "t")) request.addSplit(ByteString.copyFromUtf8(key));
       admin.createTable(request);
     }
     var settings = BigtableDataSettings.newBuilder().setProjectId("tour").setInstanceId(args[0]);
     settings.setMetricsProvider(NoopMetricsProvider.INSTANCE).disableInternalMetrics();
+    if (CA != null) settings.stubSettings().setTransportChannelProvider(secured());
     try (var client = BigtableDataClient.create(settings.build())) {
       write(client);
       read(client);
     }
+  }
+
+  static InstantiatingGrpcChannelProvider secured() throws Exception {
+    var tls = TlsChannelCredentials.newBuilder().trustManager(new File(CA)).build();
+    var headers = new Metadata();
+    headers.put(Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER), "Bearer " + System.getenv("TOUR_TOKEN"));
+    var gzip = new ClientInterceptor() {
+      public <Q, A> ClientCall<Q, A> interceptCall(MethodDescriptor<Q, A> method, CallOptions options, Channel next) {
+        return next.newCall(method, options.withCompression("gzip"));
+      }
+    };
+    var address = System.getenv("BIGTABLE_EMULATOR_HOST");
+    return InstantiatingGrpcChannelProvider.newBuilder()
+        .setEndpoint(address)
+        .setAttemptDirectPath(false)
+        .setChannelConfigurator(plain ->
+            Grpc.newChannelBuilder(address, tls).intercept(gzip, MetadataUtils.newAttachHeadersInterceptor(headers)))
+        .build();
   }
 
   static void write(BigtableDataClient client) throws Exception {
@@ -48,6 +75,10 @@ public class Tour {
     var query = Query.create(TABLE).filter(Filters.FILTERS.value().regex("v99[0-2]")).reversed(true);
     for (var row : client.readRows(query)) filtered.addFirst(row.getKey().toStringUtf8());
     System.out.println("filtered " + String.join(",", filtered));
+
+    var stream = client.readRows(Query.create(TABLE));
+    System.out.println("cancelled after " + stream.iterator().next().getKey().toStringUtf8());
+    stream.cancel();
 
     int count = 0;
     var digest = MessageDigest.getInstance("SHA-256");

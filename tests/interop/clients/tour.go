@@ -9,11 +9,14 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"cloud.google.com/go/bigtable"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/encoding/gzip"
 )
 
 func check(err error) {
@@ -33,19 +36,41 @@ func set(value []byte) *bigtable.Mutation {
 	return mutation
 }
 
+type token string
+
+func (t token) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"authorization": "Bearer " + string(t)}, nil
+}
+
+func (token) RequireTransportSecurity() bool { return true }
+
+func connect() *grpc.ClientConn {
+	// The client needs each row in one message, and the connection that it makes for an emulator accepts 4 MiB.
+	options := []grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(300 << 20)),
+	}
+	if ca := os.Getenv("TOUR_CA"); ca != "" {
+		options = append(options,
+			grpc.WithTransportCredentials(must(credentials.NewClientTLSFromFile(ca, ""))),
+			grpc.WithPerRPCCredentials(token(os.Getenv("TOUR_TOKEN"))),
+			grpc.WithDefaultCallOptions(grpc.UseCompressor(gzip.Name)))
+	}
+	return must(grpc.NewClient(os.Getenv("BIGTABLE_EMULATOR_HOST"), options...))
+}
+
 func main() {
-	ctx, instance := context.Background(), os.Args[1]
-	check(must(bigtable.NewAdminClient(ctx, "tour", instance)).CreateTableFromConf(ctx, &bigtable.TableConf{
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	defer cancel()
+	instance := os.Args[1]
+	connection := option.WithGRPCConn(connect())
+	check(must(bigtable.NewAdminClient(ctx, "tour", instance, connection)).CreateTableFromConf(ctx, &bigtable.TableConf{
 		TableID:        "tour",
 		SplitKeys:      []string{"g", "n", "t"},
 		ColumnFamilies: map[string]bigtable.Family{"f": {GCPolicy: bigtable.NoGcPolicy()}},
 	}))
 	config := bigtable.ClientConfig{MetricsProvider: bigtable.NoopMetricsProvider{}}
-	// The client needs each row in one message, and the connection that it makes for an emulator accepts 4 MiB.
-	connection := must(grpc.NewClient(os.Getenv("BIGTABLE_EMULATOR_HOST"),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(300<<20))))
-	table := must(bigtable.NewClientWithConfig(ctx, "tour", instance, config, option.WithGRPCConn(connection))).Open("tour")
+	table := must(bigtable.NewClientWithConfig(ctx, "tour", instance, config, connection)).Open("tour")
 
 	large := make([]byte, 10<<20)
 	for i := range large {
@@ -78,6 +103,11 @@ func main() {
 	}, bigtable.RowFilter(bigtable.ValueFilter("v99[0-2]")), bigtable.ReverseScan()))
 	slices.Reverse(filtered)
 	fmt.Println("filtered", strings.Join(filtered, ","))
+
+	check(table.ReadRows(ctx, bigtable.InfiniteRange(""), func(row bigtable.Row) bool {
+		fmt.Println("cancelled after", row.Key())
+		return false
+	}))
 
 	count, digest := 0, sha256.New()
 	check(table.ReadRows(ctx, bigtable.InfiniteRange(""), func(row bigtable.Row) bool {

@@ -1,9 +1,21 @@
 // Google's Node client on a tour of the API; test_official_clients.py holds what it must print.
 const {createHash} = require('node:crypto');
+const {readFileSync} = require('node:fs');
+const {credentials, Metadata} = require('@grpc/grpc-js');
 const {Bigtable} = require('@google-cloud/bigtable');
 
+function secured({TOUR_CA, TOUR_TOKEN}) {
+  if (!TOUR_CA) return {};
+  const metadata = new Metadata();
+  metadata.set('authorization', `Bearer ${TOUR_TOKEN}`);
+  const token = credentials.createFromMetadataGenerator((_, give) => give(null, metadata));
+  const sslCreds = credentials.combineChannelCredentials(credentials.createSsl(readFileSync(TOUR_CA)), token);
+  const gzip = 2;
+  return {sslCreds, 'grpc.default_compression_algorithm': gzip};
+}
+
 async function main(instanceId) {
-  const bigtable = new Bigtable({projectId: 'tour', metricsEnabled: false});
+  const bigtable = new Bigtable({projectId: 'tour', metricsEnabled: false, ...secured(process.env)});
   const [table] = await bigtable.instance(instanceId).createTable('tour', {
     families: ['f'],
     splits: ['g', 'n', 't'].map(key => Buffer.from(key)),
@@ -20,6 +32,11 @@ async function main(instanceId) {
 
   const [filtered] = await table.getRows({filter: {value: /v99[0-2]/}});
   console.log(`filtered ${filtered.map(row => row.id)}`);
+
+  const stream = table.createReadStream();
+  const first = await new Promise((resolve, reject) => stream.once('data', resolve).on('error', reject));
+  stream.end();
+  console.log(`cancelled after ${first.id}`);
 
   const [rows] = await table.getRows({decode: false});
   const digest = createHash('sha256');

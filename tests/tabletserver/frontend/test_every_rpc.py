@@ -16,17 +16,7 @@ BACKUP = f"{INSTANCE}/clusters/local-c1/backups/guarded"
 
 # What any valid token may call. The lists among them show only what the token has a grant on.
 OPEN_TO_EVERY_TOKEN = {
-    *(
-        "Check",
-        "List",
-        "Watch",
-        "ServerReflectionInfo",
-        "PingAndWarm",
-        "OfferLine",
-        "ListTables",
-        "ListBackups",
-        "ListOperations",
-    ),
+    *("Check", "List", "Watch", "ServerReflectionInfo", "PingAndWarm", "ListTables", "ListBackups", "ListOperations"),
     *("GetInstance", "ListInstances", "GetCluster", "ListClusters", "GetAppProfile", "ListAppProfiles"),
 }
 
@@ -62,9 +52,10 @@ def served_methods(secured):
 
 def aimed_at_the_table(method, tablet):
     """A request whose every name points at the guarded table, its backup or its instance."""
-    if method.name in ("Send", "Stream"):
-        call = pb.Call(tablet=tablet.id)
-        return pb.Calls(calls=[call]) if method.name == "Stream" else call
+    if method.name == "Send":
+        return pb.Calls(calls=[pb.Call(method=pb.Call.DELETE_RANGE, tablet=tablet.id)])
+    if method.name == "Read":
+        return pb.Call(tablet=tablet.id)
     request = message_factory.GetMessageClass(method.input_type)()
     about_tables = method.containing_service.name in ("Admin", "Data", "Bigtable", "BigtableTableAdmin")
     name = BACKUP if "Backup" in method.name else TABLE if about_tables else INSTANCE
@@ -89,9 +80,9 @@ def status_of(channel, method, request):
         response = next(channel.stream_stream(path)(iter([request.SerializeToString()]), timeout=60))
     except grpc.RpcError as error:
         return error.code().name
-    # These two carry each call's status in its reply.
-    if method.name in ("Send", "Stream"):
-        reply = pb.Reply.FromString(response) if method.name == "Send" else pb.Replies.FromString(response).replies[0]
+    # It carries each call's status in its reply.
+    if method.name == "Send":
+        [reply] = pb.Replies.FromString(response).replies
         return "PERMISSION_DENIED" if reply.error.code == PermissionDenied.code else str(reply.error.code)
     return "OK"
 
@@ -114,7 +105,7 @@ def test_every_rpc_refuses_a_token_for_another_table(secured, guarded, served_me
     for server in secured.root.servers():
         owns = server.address == guarded.server
         found = statuses(
-            secured, server.address, token, [m for m in methods if owns or m.name not in ("Send", "Stream")], guarded
+            secured, server.address, token, [m for m in methods if owns or m.name not in ("Send", "Read")], guarded
         )
         assert found == dict.fromkeys(found, "PERMISSION_DENIED")
 

@@ -17,6 +17,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import digest_of
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.ranges import RowRange
+from tests.interop.raw import refused
 from tests.support.serve import run_tabletdb
 
 
@@ -109,8 +110,12 @@ def test_a_scan_that_passes_over_many_hidden_rows_shows_progress_but_not_their_k
     request = v2.ReadRowsRequest(rows={"row_ranges": [{"start_key_closed": b"b"}]}, reversed=reverse)
     with secured.channel(tablet.server, token) as channel:
         call = pb.Call(tablet=tablet.id, request=request.SerializeToString())
-        answer = channel.unary_unary("/tabletdb.v1.Data/Send")(call.SerializeToString())
-    assert pb.Reply.FromString(answer).page.cursor and not re.search(rb"hidden(?!2-shown)", answer)
+        answers = list(channel.unary_stream("/tabletdb.v2.Data/Read")(call.SerializeToString()))
+        request.table_name = f"projects/local/instances/local/tables/{table_id}"
+        googles = list(channel.unary_stream("/google.bigtable.v2.Bigtable/ReadRows")(request.SerializeToString()))
+    assert pb.Page.FromString(answers[0]).has_more and all(googles)
+    for answer in (b"".join(answers), b"".join(googles)):
+        assert b"hidden2-shown" in answer and not re.search(rb"hidden(?!2-shown)", answer)
     with secured.connect(token) as db:
         keys = [row.key for row in db.table(table_id).scan(reverse=reverse)]
     assert keys == sorted([b"a", b"hidden2-shown", b"z"], reverse=reverse)
@@ -173,18 +178,21 @@ def test_only_the_cluster_may_act_on_behalf_of_another(secured, people):
     tablet = secured.root.tablets(people)[0]
     call = pb.Call(tablet=tablet.id, on_behalf_of=digest_of(secured.token(admin=["*"])))
     with secured.channel(tablet.server, secured.token(read=["elsewhere"])) as channel:
-        reply = pb.Reply.FromString(channel.unary_unary("/tabletdb.v1.Data/Send")(call.SerializeToString()))
-    assert reply.error.code == tabletdb.PermissionDenied.code
+        with refused(grpc.StatusCode.PERMISSION_DENIED):
+            list(channel.unary_stream("/tabletdb.v2.Data/Read")(call.SerializeToString()))
+        call.method = pb.Call.DELETE_RANGE
+        answer = channel.unary_unary("/tabletdb.v2.Data/Send")(pb.Calls(calls=[call]).SerializeToString())
+    assert pb.Replies.FromString(answer).replies[0].error.code == tabletdb.PermissionDenied.code
 
 
 def test_a_table_does_not_show_the_id_that_its_makers_writes_are_remembered_under(secured, people):
-    client_id = secured.root._inner._session.router._client_id
+    client_id = secured.root._inner._session.router.write_ids._client
     request = pb.TableRequest(table=f"projects/local/instances/local/tables/{people}").SerializeToString()
     with secured.channel(token=secured.token(read=[f"{people}:public"])) as channel:
-        assert client_id not in channel.unary_unary("/tabletdb.v1.Admin/GetTable")(request)
+        assert client_id not in channel.unary_unary("/tabletdb.v2.Admin/GetTable")(request)
 
 
-def test_a_revoked_token_stops_at_once_even_on_an_open_stream(secured, people):
+def test_a_revoked_token_stops_at_once_even_on_an_open_connection(secured, people):
     with secured.connect(secured.root.create_token(people, read=[people])) as db:
         table = db.table(people)
         assert table.get("a") and table.get("z")
@@ -193,6 +201,18 @@ def test_a_revoked_token_stops_at_once_even_on_an_open_stream(secured, people):
             with pytest.raises(tabletdb.Unauthenticated):
                 table.get(key)
     assert people not in [token.name for token in secured.root.tokens()]
+
+
+def test_a_revoked_token_stops_a_scan_that_is_under_way(secured, table_id):
+    with secured.root.create_table(table_id, ["f"]).batch() as batch:
+        for number in range(30):
+            batch.put(b"%02d" % number, {"f:": bytes(1_000_000)})
+    with secured.connect(secured.root.create_token(table_id, read=[table_id])) as db:
+        rows = iter(db.table(table_id).scan())
+        next(rows)
+        secured.root.revoke_token(table_id)
+        with pytest.raises(tabletdb.Unauthenticated):
+            list(rows)
 
 
 def test_no_secret_reaches_the_store(secured, people):
@@ -204,7 +224,7 @@ def test_no_secret_reaches_the_store(secured, people):
 
 def test_plain_text_gets_no_answer(secured):
     with grpc.insecure_channel(secured.serve.address) as channel, pytest.raises(grpc.RpcError) as refusal:
-        channel.unary_unary("/tabletdb.v1.Admin/ListTables")(b"", timeout=30)
+        channel.unary_unary("/tabletdb.v2.Admin/ListTables")(b"", timeout=30)
     assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE
 
 

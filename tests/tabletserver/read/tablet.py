@@ -10,7 +10,7 @@ from tabletdb.protocol.schema import Schema
 from tabletdb.storage import keys
 from tabletdb.storage.leveldb.working_copy import plyvel
 from tabletdb.storage.view import View
-from tabletdb.tabletserver.read.pages import read_page, row_matches
+from tabletdb.tabletserver.read.pages import TabletRead, row_matches
 from tests.tabletserver.read.reference import Cell
 
 F = v2.RowFilter
@@ -78,7 +78,7 @@ class Tablet:
     def page(self, bounds=None, repeat_key=False, **request):
         call = pb.Call(request=v2.ReadRowsRequest(**request).SerializeToString(), repeat_key_inside_values=repeat_key)
         self.moves.clear()
-        return self.run(read_page(self.view(bounds), call)).page
+        return self.run(first_page(self.view(bounds), call))
 
     def read(self, **request):
         return rows_of(self.page(**request))
@@ -88,10 +88,15 @@ class Tablet:
         return self.run(row_matches(self.view(), row, row_filter))
 
 
+async def first_page(view, call):
+    return await TabletRead(call).next_page(view, lambda: asyncio.sleep(0, 0.0))
+
+
 def rows_of(page):
     rows = rows_in(map(v2.ReadRowsResponse.FromString, page.responses))
-    assert (page.rows, page.cells) == (len(rows), sum(len(cells) for _, cells in rows))
-    assert page.last_row == (rows[-1][0] if rows else b"")
+    assert page.summary.following == len(page.responses)
+    assert (page.summary.rows, page.summary.cells) == (len(rows), sum(len(cells) for _, cells in rows))
+    assert page.summary.last_row == (rows[-1][0] if rows else b"")
     return rows
 
 

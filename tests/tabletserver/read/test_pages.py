@@ -10,8 +10,18 @@ from tabletdb.protocol.errors import Damaged, FailedPrecondition, InvalidArgumen
 from tabletdb.protocol.limits import MIB
 from tabletdb.storage import keys
 from tabletdb.tabletserver.read.filters.plan import plan_of
-from tabletdb.tabletserver.read.pages import check_filter, read_page
-from tests.tabletserver.read.tablet import CountingIterator, F, Tablet, chain, column, interleave, rows_of, schema_of
+from tabletdb.tabletserver.read.pages import check_filter
+from tests.tabletserver.read.tablet import (
+    CountingIterator,
+    F,
+    Tablet,
+    chain,
+    column,
+    first_page,
+    interleave,
+    rows_of,
+    schema_of,
+)
 
 SCHEMA = schema_of(f=1, g=2, few=(3, {"max_num_versions": 2}))
 MANY = 100_000
@@ -93,16 +103,16 @@ def test_our_clients_filters_are_wholly_compiled():
 def test_the_loop_runs_inside_a_huge_row(large, row_filter, cells):
     async def read_and_count_turns():
         request = v2.ReadRowsRequest(rows={"row_keys": [b"wide"]}, filter=row_filter)
-        reading = asyncio.create_task(read_page(large.view(), pb.Call(request=request.SerializeToString())))
+        reading = asyncio.create_task(first_page(large.view(), pb.Call(request=request.SerializeToString())))
         longest = 0
         while not reading.done():
             large.moves.clear()
             await asyncio.sleep(0)
             longest = max(longest, large.moves.total())
-        return reading.result().page, longest
+        return reading.result(), longest
 
     page, longest = large.run(read_and_count_turns())
-    assert (page.rows, page.cells, page.resume_after) == (1, cells, b"")
+    assert (page.summary.rows, page.summary.cells, page.summary.resume_after) == (1, cells, b"")
     assert longest < 7000
 
 
@@ -116,19 +126,23 @@ def test_pages_are_bounded_and_resume_without_gap(tablet, row_filter, reverse):
         page = tablet.page(rows={"row_ranges": [rest]}, filter=row_filter, reversed=reverse)
         assert sum(map(len, page.responses)) < 1.1 * MIB
         seen += [key for key, _ in rows_of(page)]
-        rest = {"end_key_open" if reverse else "start_key_open": page.resume_after} if page.resume_after else None
+        rest = (
+            {"end_key_open" if reverse else "start_key_open": page.summary.resume_after}
+            if page.summary.resume_after
+            else None
+        )
     assert seen == (all_keys[::-1] if reverse else all_keys)
 
 
-def test_a_scan_that_finds_nothing_reports_progress_unless_rows_may_be_hidden(tablet):
+def test_a_scan_that_finds_nothing_reports_progress_with_no_key_if_rows_may_be_hidden(tablet):
     tablet.put((b"%06d" % number, 1, b"", 0, b"") for number in range(MANY))
     page = tablet.page(filter=F(value_regex_filter=b"absent"))
-    assert page.rows == 0
-    assert 0 < page.rows_seen < MANY
-    assert page.resume_after == b"%06d" % (page.rows_seen - 1)
+    assert page.summary.rows == 0
+    assert 0 < page.summary.rows_seen < MANY
+    assert page.summary.resume_after == b"%06d" % (page.summary.rows_seen - 1)
 
     tablet.partial = True
-    assert tablet.page(filter=F(value_regex_filter=b"absent")) == pb.Page()
+    assert tablet.page(filter=F(value_regex_filter=b"absent")) == (pb.Page(has_more=True), [])
 
 
 @pytest.mark.parametrize("repeat_key", [False, True])
@@ -156,10 +170,10 @@ def test_a_row_past_the_limit_is_refused_after_the_rows_before_it(tablet, monkey
     stored = {keys.PLAIN_VALUE: keys.PLAIN_VALUE + bytes(10 * MIB), b"\x00small": b"\x00small"}
     monkeypatch.setattr(CountingIterator, "value", lambda self: stored[self._iterator.value()], raising=False)
     page = tablet.page()
-    assert ([key for key, _ in rows_of(page)], page.resume_after) == ([b"a"], b"a")
+    assert ([key for key, _ in rows_of(page)], page.summary.resume_after) == ([b"a"], b"a")
     with pytest.raises(FailedPrecondition, match=r"row 'b' is too large.*256 MiB"):
         tablet.page(rows={"row_keys": [b"b"]})
-    assert tablet.page(rows={"row_keys": [b"b"]}, filter=NEWEST).cells == 1
+    assert tablet.page(rows={"row_keys": [b"b"]}, filter=NEWEST).summary.cells == 1
 
 
 def test_interleaves_that_multiply_cells_take_no_memory(tablet):

@@ -101,8 +101,11 @@ class Data:
         entry = batch.entries.add(row_key=request.row_key, mutations=request.mutations)
         if request.HasField("idempotency"):
             entry.idempotency.CopyFrom(request.idempotency)
-        table, write = _table_of(request), batch.SerializeToString()
-        await self._router.write_row(table, request.row_key, pb.Call.MUTATE_ROWS, write, call.timeout)
+        table, row, call.request = _table_of(request), request.row_key, b""
+        del request, entry  # Each copy of a large value counts.
+        writing = self._router.write_row(table, row, pb.Call.MUTATE_ROWS, batch.SerializeToString(), call.timeout)
+        del batch
+        await writing
         return b""
 
     @rpc(v2.MutateRowsRequest, v2.MutateRowsResponse, rules.writer, streams=True)
@@ -116,7 +119,9 @@ class Data:
                 raise InvalidArgument(f"No mutations provided for row {brief(entry.row_key)}")
             mutations += entry_mutations
         check_mutation_count(mutations)
-        errors = dict(await write_rows(self._router, table, call.request, call.timeout))
+        writing, call.request = write_rows(self._router, table, call.request, call.timeout), b""
+        request = entry = None  # Each copy of a large value counts.
+        errors = dict(await writing)
         response = b""
         for start in range(0, count, _ENTRIES_PER_RESPONSE):
             if response:
