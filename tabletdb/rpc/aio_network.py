@@ -145,7 +145,7 @@ class _Channel(asyncio.Protocol):
         """`error` is for every call. Without it, those that were never sent are told that it did not connect."""
         for exchange in (*self._unsent, *(self.endpoint.streams.values() if error else ())):
             failure = error or connect_error(self.address, None, self._network.tls is not None)
-            cast(Exchange, exchange).fail(_copy_of(failure))
+            cast(Exchange, exchange).fail(failure)
         self._unsent.clear()
         self.endpoint.lose()
         self._network.forget(self)
@@ -192,10 +192,3 @@ class _Channel(asyncio.Protocol):
             await self._network.dial(self, self.address, self._network.tls)
         except OSError as error:
             self.close(connect_error(self.address, error, self._network.tls is not None))
-
-
-def _copy_of(error: TabletDBError) -> TabletDBError:
-    """Each caller raises its own, or their tracebacks would pile up on one."""
-    copy = type(error)(*error.args)
-    copy.__cause__ = error.__cause__
-    return copy

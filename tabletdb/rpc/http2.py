@@ -116,7 +116,9 @@ class Endpoint:
         self._consume(amount, stream.id)
 
     def widen(self, stream: Stream) -> None:
-        self._engine.set_local_window_size(WINDOW_BYTES, stream_id=stream.id)
+        """For the message that is announced, and no more than it needs: what follows it is not counted."""
+        size = min(stream.reader.announced + UNADMITTED_BYTES, WINDOW_BYTES)
+        self._engine.set_local_window_size(size, stream_id=stream.id)
 
     def reset(self, stream: Stream, code: int) -> None:
         with contextlib.suppress(ngh2.NGH2Error):

@@ -57,7 +57,7 @@ class Exchange(http2.Stream):
 
     def take(self) -> bytes:
         if not self.reader.messages:
-            raise self.error or Unavailable(f"{self.address} ended a call with no answer")
+            raise _copy_of(self.error or Unavailable(f"{self.address} ended a call with no answer"))
         return self.reader.messages.popleft()[1]
 
     def fail(self, error: TabletDBError) -> None:
@@ -211,6 +211,13 @@ class _Pages:
         if exchange := self._exchange:
             self._exchange = None
             self._network.end(exchange)
+
+
+def _copy_of(error: TabletDBError) -> TabletDBError:
+    """An error that is kept must have no traceback, which would hold its callers' requests in a cycle."""
+    copy = type(error)(*error.args)
+    copy.__cause__ = error.__cause__
+    return copy
 
 
 def silence_at(address: str, is_lost: bool) -> TabletDBError:

@@ -44,7 +44,8 @@ class Attempts:
     in_doubt = False
     _first_failure: float | None = None
     _last_failure = -math.inf
-    _last_error: TabletDBError | None = None
+    # As text: the error's traceback would keep the request in a cycle of references.
+    _last_error = "no server answered"
     _verdicts: tuple[type[TabletDBError], ...] = ()
 
     def __init__(self, clock: Clock, timeout: float, writes: bool = False) -> None:
@@ -68,7 +69,7 @@ class Attempts:
         remaining = self._deadline - self._clock.monotonic()
         if remaining > 0:
             return remaining
-        cause = self._last_error or "no server answered"
+        cause = self._last_error
         if self.in_doubt:
             raise OutcomeUnknown(f"the write may or may not have been applied: after {self._timeout:g} s, {cause}")
         raise DeadlineExceeded(f"gave up after {self._timeout:g} s: {cause}")
@@ -91,7 +92,7 @@ class Attempts:
             self._give_up(error)
         # A try that had only a moment left says less than the one before it.
         if not (isinstance(error, DeadlineExceeded) and self._deadline - self._last_failure < PATIENCE_SECONDS):
-            self._last_error, self._last_failure = error, self._clock.monotonic()
+            self._last_error, self._last_failure = str(error), self._clock.monotonic()
         if sent and self._writes and not isinstance(error, NotServed | Refused):
             self.in_doubt = True
 

@@ -29,6 +29,8 @@ _DEFAULT_TIMEOUT_SECONDS = 300.0
 _STALL_SECONDS, _PROGRESS_BYTES = 2.0, 256 * KIB
 _DEFLATES_BEST_RATIO = 1032
 _WRITE_BYTES = 256 * KIB
+# An empty one takes more than ten times its bytes.
+_MOST_UNREAD_MESSAGES = 1000
 
 
 class Server:
@@ -275,6 +277,8 @@ class ServerCall(http2.Stream):
         if self._small_bytes < _CALL_BYTES + SMALL_BYTES:
             self._count_small(len(data))
             self._refuse_if_overloaded()
+        if len(self.reader.messages) > _MOST_UNREAD_MESSAGES:
+            self._turn_away()
         self.wake()
 
     def on_close(self, was_refused: bool) -> None:

@@ -71,7 +71,8 @@ def environment(request, tmp_path):
     if request.param == "plain":
         yield {"TABLETDB_ADDRESS": request.getfixturevalue("server").address}
         return
-    assert run_tabletdb("certs", certs := tmp_path / "certs").returncode == 0
+    certs = tmp_path / "certs"
+    assert run_tabletdb("certs", certs).returncode == 0
     with Serve(None, "--tls", certs) as serve:
         token = (certs / "cluster.token").read_text()
         yield {"TABLETDB_ADDRESS": serve.address, "TABLETDB_CA": str(certs / "ca.pem"), "TABLETDB_TOKEN": token}

@@ -4,16 +4,15 @@ from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
-from tabletdb.client._encode import divide
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import Damaged, InvalidArgument, NotFound
+from tabletdb.rpc._divide import divide
 from tabletdb.storage import keys
 from tabletdb.storage._edits import encode_edits, fill_batch
-from tabletdb.tabletserver.read.pages import read_page
 from tabletdb.tabletserver.write._sets import encode_sets
 from tests.support.fuzz import ROUNDS, mutants
-from tests.tabletserver.read.tablet import F, Tablet, chain, column, interleave, rows_of, schema_of
+from tests.tabletserver.read.tablet import F, Tablet, chain, column, first_page, interleave, rows_of, schema_of
 
 
 def set_cell(family, qualifier, timestamp, value):
@@ -95,7 +94,7 @@ def test_any_read_request_gets_whole_rows_or_a_refusal(tmp_path):
     answered = 0
     for request in mutants(*seeds):
         with suppress(InvalidArgument, NotFound):
-            answered += bool(rows_of(tablet.run(read_page(tablet.view(), pb.Call(request=request))).page))
+            answered += bool(rows_of(tablet.run(first_page(tablet.view(), pb.Call(request=request)))))
     assert answered > ROUNDS // 50
 
 

@@ -85,7 +85,8 @@ def test_a_client_creates_writes_filters_increments_and_scans(server, tour, tmp_
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("tour", [downloads.go_tour, downloads.java_tour, downloads.node_tour])
 def test_a_client_makes_its_tour_with_tls_a_token_and_gzip(tour, tmp_path):
-    assert run_tabletdb("certs", certs := tmp_path / "certs").returncode == 0
+    certs = tmp_path / "certs"
+    assert run_tabletdb("certs", certs).returncode == 0
     settings = {"TOUR_CA": str(certs / "ca.pem"), "TOUR_TOKEN": (certs / "cluster.token").read_text().strip()}
     with Serve(None, "--servers", "2", "--tls", certs) as server:
         # Node's TLS will not name a server by its IP address.

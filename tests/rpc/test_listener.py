@@ -33,7 +33,8 @@ def crowded(directory, uses_tls):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     arguments, options = [], {}
     if uses_tls:
-        assert run_tabletdb("certs", certs := directory / "certs").returncode == 0
+        certs = directory / "certs"
+        assert run_tabletdb("certs", certs).returncode == 0
         arguments, options = ["--tls", certs], {"ca": certs / "ca.pem", "token": (certs / "cluster.token").read_text()}
     with Cluster(directory, masters=0, servers=0) as cluster, contextlib.ExitStack() as stack:
         daemons = [cluster.add(role, *arguments, launcher=FEW_FILES) for role in ("master", "tabletserver")]

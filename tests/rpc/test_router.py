@@ -2,7 +2,9 @@
 
 import asyncio
 import copy
+import gc
 import itertools
+import sys
 from random import Random
 from types import SimpleNamespace
 
@@ -256,6 +258,25 @@ def test_a_write_in_doubt_goes_on_past_a_refusal_until_it_reaches_the_ledger():
     network = Scripted([(None, True)], [None, FailedPrecondition("its server is at its limit of tablets")])
     assert write(network, [(b"a", "f")]) == []
     assert len(network.applied) == 1
+
+
+def test_a_write_that_was_tried_again_is_freed_without_the_garbage_collector():
+    class Refusing(Scripted):
+        async def call(self, address, call, timeout):
+            tries.append(call)
+            if len(tries) == 1:
+                raise NotServed("moving")
+            return await super().call(address, call, timeout)
+
+    tries = []
+    gc.disable()
+    try:
+        write_one(Refusing(), [(b"a", "f")], 10)
+        call = tries.pop()
+        tries.clear()
+        assert sys.getrefcount(call) == 2
+    finally:
+        gc.enable()
 
 
 def test_a_write_follows_its_tablet_away_from_a_server_that_stays_overloaded():

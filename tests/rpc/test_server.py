@@ -233,6 +233,18 @@ def test_what_a_peer_with_a_huge_window_has_not_read_stays_within_the_budget():
     simulate(scenario)
 
 
+def test_little_is_kept_of_what_follows_a_request():
+    async def scenario(site):
+        link = Link(site)
+        empties = link.peer.call("/wait", framed(b"") * 10_000)
+        trailing = link.peer.call("/wait", framed(LARGE) + framed(bytes(8 * MIB)))
+        await link.settle()
+        assert link.peer.closed == {empties: http2.REFUSED_STREAM}
+        assert site.received == [LARGE] and link.peer.engine.queued_body_size(trailing) > 8 * MIB - 2 * len(LARGE)
+
+    simulate(scenario)
+
+
 def test_calls_that_fill_the_server_leave_room_for_ours_which_they_wait_for():
     async def scenario(site):
         link = Link(site)

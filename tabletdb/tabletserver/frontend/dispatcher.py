@@ -72,7 +72,7 @@ class Dispatcher:
             f"/{service.name}/{method.name}".encode(): (
                 method,
                 service.admission.requests,
-                f"the {method.name} request",
+                f"the {method.request.DESCRIPTOR.name}",
             )
             for service in services
             for method in service.methods
