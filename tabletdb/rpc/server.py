@@ -148,6 +148,7 @@ class ServerCall(http2.Stream):
         "_task",
         "headers",
         "request",
+        "stall_seconds",
     )
 
     def __init__(self, connection: Connection, headers: dict[bytes, bytes]) -> None:
@@ -155,6 +156,7 @@ class ServerCall(http2.Stream):
         self.headers = headers
         # The first message, for a method that passes it on as it came.
         self.request = b""
+        self.stall_seconds = _STALL_SECONDS
         self._connection = connection
         self._deadline = self._stalled_since = math.inf
         self._changed: asyncio.Future[None] | None = None
@@ -260,7 +262,7 @@ class ServerCall(http2.Stream):
             self.finish(error=DeadlineExceeded("the call's deadline has passed"))
         elif not self._task and self._moved_bytes - (unsent := endpoint.unsent_bytes(self)) >= _PROGRESS_BYTES:
             self._stalled_since, self._moved_bytes = now, unsent
-        elif now - self._stalled_since > _STALL_SECONDS and any(
+        elif now - self._stalled_since > self.stall_seconds and any(
             budget.is_scarce for budget in (*self._held, self._connection.server.small_calls)
         ):
             self._turn_away()

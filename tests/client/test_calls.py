@@ -5,6 +5,7 @@ import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Unavailable
 from tabletdb.protocol.limits import MIB
 from tabletdb.rpc import http2
+from tabletdb.rpc.aio_network import AioNetwork
 from tabletdb.rpc.network import Exchange, GrpcNetwork
 from tests.support.serve import wait_until
 
@@ -100,6 +102,35 @@ def test_a_scan_reads_the_next_tablets_ahead_unless_it_has_a_limit(db, table_id,
         assert [method for method, *_ in sent].count("Read") == at_first
         assert [row.key for row in rows] == KEYS[1:6]
         assert [method for method, *_ in sent].count("Read") == 6
+
+
+def test_an_asyncio_reader_that_has_taken_all_it_had_asks_for_more():
+    """The server's window may end between two messages, and nothing else may use the connection."""
+
+    async def dial(protocol, address, tls):
+        protocol.connection_made(SimpleNamespace(write=written.append, is_closing=lambda: False, abort=lambda: None))
+        protocol.data_received(server.output())
+
+    def accept(headers):
+        streams.append(http2.Stream())
+        return streams[0]
+
+    async def read():
+        pages = AioNetwork(dial=dial).read("s:1", pb.Call())
+        await asyncio.sleep(0)
+        server.receive(b"".join(written))
+        server.respond(streams[0], [(b":status", b"200")])
+        server.send(streams[0], [pb.Page(has_more=True, following=3).SerializeToString(), *[bytes(MIB)] * 3])
+        pages._exchange.channel.data_received(server.output())
+        pages._exchange.reader.messages.clear()
+        written.clear()
+        waiting = asyncio.create_task(pages.next(60))
+        await asyncio.sleep(0)
+        assert written
+        waiting.cancel()
+
+    written, streams, server = [], [], http2.Endpoint(accept)
+    asyncio.run(read())
 
 
 def test_a_slow_reader_holds_only_a_few_pages(server, large_rows):

@@ -16,6 +16,7 @@ from tabletdb.tabletserver.read.pages import TabletRead
 from tabletdb.tabletserver.server import TabletServer
 
 _MASTER_SILENCE_SECONDS = 5.0
+_AHEAD_SECONDS = 0.05
 
 
 def native_services(server: TabletServer, limit_bytes: int) -> list[Service]:
@@ -51,6 +52,8 @@ class _Native:
             if not has_more:
                 return messages
             await call.send(messages)
+            # A read that is ahead of its scan must not keep others waiting. Our client asks again from its last row.
+            call.stall_seconds = _AHEAD_SECONDS if page.summary.rows else call.stall_seconds
             del page, messages
 
     async def handle(self, method: str, request: Any, call: ServerCall) -> Any:

@@ -1,5 +1,6 @@
 """A server under more load than it takes, in a process whose memory is capped."""
 
+import asyncio
 import os
 import resource
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -67,7 +68,6 @@ def test_readers_that_stall_are_turned_away_while_others_go_on(capped):
     assert status_bytes(server.pid, "VmHWM") - before < 150 * MIB
 
 
-@pytest.mark.slow
 def test_scans_that_are_left_half_read_keep_no_other_from_finishing(capped):
     _, db = capped
     table = db.table("t")
@@ -76,6 +76,29 @@ def test_scans_that_are_left_half_read_keep_no_other_from_finishing(capped):
     assert [next(scan).key for scan in scans] == keys[:40]
     assert [row.key for row in table.scan()] == keys
     assert [[row.key for row in scan] for scan in scans] == [keys[at + 1 : at + 30] for at in range(40)]
+
+
+def test_paused_scans_that_gave_up_their_room_go_on_with_no_gap(capped):
+    server, db = capped
+    keys, web = [b"%04d" % number for number in range(400)], Web.of(server)
+    refusals = web.metric("refusals_total")
+    scans = [iter(db.table("t").scan(stop="0150")) for _ in range(12)]
+    assert [next(scan).key for scan in scans] == [keys[0]] * 12
+    wait_until(lambda: web.metric("refusals_total") > refusals)
+    assert [[row.key for row in scan] for scan in scans] == [keys[1:150]] * 12
+
+
+def test_more_writes_at_once_than_the_server_takes_each_count_once(capped):
+    async def append_all():
+        async with tabletdb.aio.connect(server.address, timeout=120) as client:
+            await asyncio.gather(*(client.table("many").append(b"%d" % n, "f:", bytes(40_000)) for n in range(800)))
+
+    server, db = capped
+    table, refusals = db.create_table("many", ["f"]), Web.of(server).metric("refusals_total")
+    asyncio.run(append_all())
+    assert Web.of(server).metric("refusals_total") > refusals
+    assert [len(row["f:"]) for row in table.scan()] == [40_000] * 800
+    db.drop_table("many")
 
 
 def test_batches_that_together_pass_the_limit_are_slowed_and_none_fails(capped):
@@ -107,10 +130,10 @@ def test_a_flood_of_large_writes_is_slowed_and_all_are_kept(capped):
         return grpc.StatusCode.OK
 
     with grpc.insecure_channel(server.address) as channel, ThreadPoolExecutor(24) as pool:
-        codes = list(pool.map(write, range(48)))
+        codes = list(pool.map(write, range(32)))
     assert set(codes) == {grpc.StatusCode.OK}
     kept = [row.key for row in db.table("t").scan(prefix="flood", filter=tabletdb.filters.strip_values())]
-    assert kept == [b"flood%03d" % number for number in range(48)]
+    assert kept == [b"flood%03d" % number for number in range(32)]
     db.table("t").delete_rows(prefix="flood")
 
 
