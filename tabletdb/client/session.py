@@ -83,7 +83,7 @@ class BlockingSession(Session):
         super().__init__(addresses, timeout, AioNetwork(credentials))
         self._credentials = credentials
         self._sockets = BlockingNetwork(credentials)
-        self.router = Router(self._sockets, self.router.locator, self.router.write_ids, self.router.clock)
+        self.router = Router(self._sockets, self.router.locator, self.router.write_ids, self.router.clock, blocks=True)
         self._has_used_loop = False
 
     @property

@@ -81,3 +81,10 @@ def error_from(code: int, message: str, settled: bool = False) -> TabletDBError:
     error = kind(message)
     error.settled = settled
     return error
+
+
+def copy_of(error: TabletDBError) -> TabletDBError:
+    """An error that is kept must have no traceback, which would hold its callers' requests in a cycle."""
+    copy = type(error)(*error.args)
+    copy.__cause__, copy.settled = error.__cause__, error.settled
+    return copy

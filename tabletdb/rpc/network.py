@@ -16,6 +16,7 @@ from tabletdb.protocol.errors import (
     Refused,
     TabletDBError,
     Unavailable,
+    copy_of,
 )
 from tabletdb.protocol.schema import parse
 from tabletdb.rpc import http2
@@ -57,7 +58,7 @@ class Exchange(http2.Stream):
 
     def take(self) -> bytes:
         if not self.reader.messages:
-            raise _copy_of(self.error or Unavailable(f"{self.address} ended a call with no answer"))
+            raise copy_of(self.error or Unavailable(f"{self.address} ended a call with no answer"))
         return self.reader.messages.popleft()[1]
 
     def fail(self, error: TabletDBError) -> None:
@@ -211,13 +212,6 @@ class _Pages:
         if exchange := self._exchange:
             self._exchange = None
             self._network.end(exchange)
-
-
-def _copy_of(error: TabletDBError) -> TabletDBError:
-    """An error that is kept must have no traceback, which would hold its callers' requests in a cycle."""
-    copy = type(error)(*error.args)
-    copy.__cause__ = error.__cause__
-    return copy
 
 
 def silence_at(address: str, is_lost: bool) -> TabletDBError:

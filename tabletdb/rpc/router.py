@@ -18,6 +18,7 @@ from tabletdb.rpc.keyspace import Tablet, TabletMap
 from tabletdb.rpc.locator import Locator
 from tabletdb.rpc.methods import PATIENCE_SECONDS, IsLost, Network, Page
 from tabletdb.rpc.retry import Attempts, WriteIds
+from tabletdb.rpc.row_write import RowWrite
 
 _T = TypeVar("_T")
 # One try at a tablet, within so many seconds.
@@ -31,11 +32,16 @@ _READ_ONLY_ADMIN = ("Get", "List", "Verify", "Read", "Status", "Find")
 class Router:
     """`table` is always a full name. Routers on different networks may share a locator and write ids."""
 
-    def __init__(self, network: Network, locator: Locator, write_ids: WriteIds, clock: Clock) -> None:
+    def __init__(
+        self, network: Network, locator: Locator, write_ids: WriteIds, clock: Clock, *, blocks: bool = False
+    ) -> None:
+        """If the network `blocks`, there is no event loop, and several threads may call."""
         self.network = network
         self.locator = locator
         self.write_ids = write_ids
         self.clock = clock
+        self._gathering: dict[Any, Any] | None = None if blocks else {}
+        self._row_writes = 0
 
     async def locate(self, table: str, timeout: float, limit: int = 0) -> pb.Locations:
         """The table and its first tablets, or all of them, from a look-up that begins after this call."""
@@ -52,13 +58,15 @@ class Router:
         self, table: str, row: bytes, method: "pb.Call.Method", request: bytes, timeout: float
     ) -> pb.Reply:
         """Raises the failure of a MutateRowsRequest's one entry, too."""
-        call = pb.Call(method=method, request=request)
+        # A lone writer would wait for nobody.
+        write = RowWrite(method, request, self.write_ids, self._send, self._gathering if self._row_writes else None)
         del request  # It may be large.
         try:
-            self.write_ids.begin(call.write)
-            reply = await self.route(table, row, Attempts.at_write(self.clock, timeout), partial(self._send, call))
+            self._row_writes += 1
+            reply = await self.route(table, row, Attempts.at_write(self.clock, timeout), write.attempt)
         finally:
-            self.write_ids.finish(call.write)
+            self._row_writes -= 1
+            write.finish()
         if reply.failures:
             raise error_of(reply.failures[0].error)
         return reply

@@ -128,8 +128,8 @@ class TabletCalls:
             pending = tablet.submit(head, resolved.edits, resolved.rows, blind=resolved.blind)
         measures.totals.written_rows += len(resolved.rows)
         measures.totals.written_bytes += len(resolved.edits)
-        if not slices and len(resolved.rows) == 1:
-            self._small_calls.count += 1
+        if not slices and (len(resolved.rows) == 1 or call.is_grouped):
+            self._small_calls.count += len(resolved.rows)
         lifecycle.written_at = now
         lifecycle.traffic.writes += len(resolved.rows)
         lifecycle.traffic.sample(next(iter(resolved.rows), b""), now)
