@@ -59,7 +59,7 @@ def test_a_master_refuses_to_start_until_its_log_is_put_back(tmp_path):
 
 
 def test_so_it_does_on_a_killed_store_of_format_1(tmp_path):
-    with tarfile.open(Path(__file__).parent / "stores" / "format-1.tar.gz") as tar:
+    with tarfile.open(Path(__file__).parents[1] / "storage" / "formats" / "format-1.tar.gz") as tar:
         tar.extractall(tmp_path, filter="data")
     (segment := newest_segment(masters_log(tmp_path / "data"))).unlink()
     assert_refuses_to_start(tmp_path / "data", segment)
