@@ -117,6 +117,7 @@ def run_chaos(directory, zookeeper, store_service, count, seed):
     return {
         "faults": dict(struck),
         "operations": dict(Counter(operation.kind for operation in workload.operations)),
+        "answers to contending clients": dict(workload.answers),
         "of unknown outcome": sum(operation.result is None for operation in workload.operations),
         "ballast rows": workload.ballast_rows,
         "additions to sums": workload.added.total(),

@@ -6,8 +6,10 @@ import random
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import tabletdb
 from tabletdb.client.mutation import encode_put
@@ -15,7 +17,8 @@ from tabletdb.client.row import rows_of
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import NotServed, Refused, TabletDBError
-from tabletdb.rpc.network import GrpcNetwork
+from tabletdb.rpc.aio_network import AioNetwork
+from tabletdb.rpc.router import error_of
 from tests.chaos.history import Operation, rows_not_linearizable
 from tests.support.serve import wait_until
 
@@ -24,7 +27,6 @@ COLUMN = "f:n"
 ROWS = [f"{number:02}" for number in range(12)]
 TIMEOUT = 60
 RESHAPES = ("split", "move", "merge")
-_CLIENTS = 2
 _SUMS = [f"{row}-sum" for row in ROWS]
 _SUM_TIME = datetime(2026, 1, 1, tzinfo=UTC)
 _KINDS = {"get": 8, "increment": 6, "put": 2, "swap": 3, "delete": 1}
@@ -33,8 +35,8 @@ _KINDS = {"get": 8, "increment": 6, "put": 2, "swap": 3, "delete": 1}
 class Workload:
     """`with Workload(cluster) as workload:` runs the clients; `check` afterwards judges what they saw.
 
-    Ordinary clients contend for a few rows, while a batch writer adds ballast that makes tablets flush and split.
-    A crowd adds to sums all at once, so that its writes share calls.
+    Asyncio and blocking clients contend for a few rows, while batches of ballast make tablets flush and split.
+    A crowd adds to sums all at once, so that its writes share a connection.
     Stubborn clients keep calling a server that once had a row, as a client cut off from the rest of the cluster would.
     """
 
@@ -43,6 +45,8 @@ class Workload:
         self.failures = []
         self.reshapes = Counter()
         self.stubborn_answers = Counter()
+        # Of the contending clients, by "asyncio" or "blocking".
+        self.answers = Counter()
         self.ballast_rows = self._ballast_sent = 0
         self.added, self._perhaps_added = Counter(), Counter()
         self._cluster = cluster
@@ -51,6 +55,7 @@ class Workload:
         # Far enough apart that increments never lead from one value to the next.
         self._values = itertools.count(10**6, 10**6)
         self._written_since = {}
+        self._blocking_since = 0
         self._stopping = False
         self._crash = None
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -70,12 +75,12 @@ class Workload:
             raise self._crash
 
     def wait_for_every_row(self):
-        """Return once each row has taken a write that began after this call."""
+        """Return once each row has taken a write that began after this call, and the blocking client an answer."""
         now = time.monotonic_ns()
 
         def every_row_is_written():
             assert not self._crash, self._crash
-            return all(self._written_since.get(row, 0) > now for row in ROWS)
+            return self._blocking_since > now and all(self._written_since.get(row, 0) > now for row in ROWS)
 
         wait_until(every_row_is_written, 2 * TIMEOUT)
 
@@ -109,14 +114,24 @@ class Workload:
 
     async def _work(self):
         async with AsyncExitStack() as stack:
-            connections = (tabletdb.aio.connect(self._cluster.address, timeout=TIMEOUT) for _ in range(_CLIENTS))
+            connections = (tabletdb.aio.connect(self._cluster.address, timeout=TIMEOUT) for _ in range(2))
             clients = [await stack.enter_async_context(connection) for connection in connections]
-            network = GrpcNetwork()
+            blocking = stack.enter_context(self._cluster.connect(timeout=TIMEOUT)).table(TABLE)
+            # One for each row, and one for ballast.
+            threads = stack.enter_context(ThreadPoolExecutor(len(ROWS) + 1))
+            on_thread = partial(asyncio.get_running_loop().run_in_executor, threads)
+            performers = [("asyncio", partial(_perform, db.table(TABLE))) for db in clients]
+            performers.append(("blocking", partial(on_thread, _perform_blocking, blocking)))
+            ballast_writers = [
+                partial(_write_batch, clients[0].table(TABLE)),
+                partial(on_thread, _write_batch_blocking, blocking),
+            ]
+            network = AioNetwork()
             stack.push_async_callback(network.close)
             async with asyncio.TaskGroup() as tasks:
-                for number, (db, row) in enumerate(itertools.product(clients, ROWS), 1):
-                    tasks.create_task(self._contend(db.table(TABLE), row, number))
-                tasks.create_task(self._add_ballast(clients[0].table(TABLE)))
+                for number, ((style, perform), row) in enumerate(itertools.product(performers, ROWS), 1):
+                    tasks.create_task(self._contend(style, perform, row, number))
+                tasks.create_task(self._add_ballast(itertools.cycle(ballast_writers)))
                 tasks.create_task(self._add_in_a_crowd(clients[1].table(TABLE)))
                 if self._reshape:
                     tasks.create_task(self._keep_reshaping(clients[1]))
@@ -130,32 +145,33 @@ class Workload:
         await asyncio.sleep(self._random.uniform(0, 2 * mean_pause))
         return not self._stopping
 
-    async def _contend(self, table, row, client):
+    async def _contend(self, style, perform, row, client):
         seen = 0
         while await self._carry_on(0.08):
             [kind] = self._random.choices(list(_KINDS), list(_KINDS.values()))
             value = self._random.randint(1, 9) if kind == "increment" else next(self._values)
             expected, began = seen, time.monotonic_ns()
             try:
-                result = await _perform(table, row, kind, value, expected)
+                result = await perform(row, kind, value, expected)
             except TabletDBError as error:
                 self.failures.append(error)
                 if isinstance(error, tabletdb.OutcomeUnknown):
                     self._record(row, kind, began, None, value, expected, client)
                 continue
             self._record(row, kind, began, result, value, expected, client)
+            self.answers[style] += 1
+            if style == "blocking":
+                self._blocking_since = max(self._blocking_since, began)
             if kind in ("get", "increment"):
                 seen = result
             if kind != "get":
                 self._written_since[row] = began
 
-    async def _add_ballast(self, table):
+    async def _add_ballast(self, writers):
         while await self._carry_on(0.25):
             self._ballast_sent = self.ballast_rows + 24
             try:
-                async with table.batch() as batch:
-                    for key, value in map(_ballast, range(self.ballast_rows, self._ballast_sent)):
-                        await batch.put(key, {COLUMN: value})
+                await next(writers)(map(_ballast, range(self.ballast_rows, self._ballast_sent)))
                 self.ballast_rows = self._ballast_sent
             except tabletdb.BatchError as error:
                 self.failures += [cause for _, cause in error.failures]
@@ -211,21 +227,15 @@ class Workload:
             return
         row, tablet = self._random.choice(list(tablets.items()))
         value, began = next(self._values), time.monotonic_ns()
-        if kind == "get":
-            request = v2.ReadRowsRequest(rows={"row_keys": [row.encode()]}).SerializeToString()
-        else:
-            request = encode_put(row.encode(), {COLUMN: tabletdb.counter(value)}, None)
-        method = pb.Call.READ_ROWS if kind == "get" else pb.Call.MUTATE_ROWS
         try:
-            reply = await network.call(address, pb.Call(method=method, tablet=tablet, request=request), 10)
+            result = await _perform_at(network, address, tablet, row, kind, value)
         except (NotServed, Refused):
             tablets.pop(row, None)
         except TabletDBError:
             if kind == "put":
                 self._record(row, kind, began, None, value)
         else:
-            assert not reply.failures, reply
-            self._record(row, kind, began, _number(next(iter(rows_of(reply.page.responses)), None)), value)
+            self._record(row, kind, began, result, value)
             self.stubborn_answers[address] += 1
 
 
@@ -238,20 +248,58 @@ def _possible_reshapes(tablets, servers):
     }
 
 
-async def _perform(table, row, kind, value, expected):
+def _call(table, row, kind, value, expected):
+    """The blocking client's answer, or the asyncio client's promise of one."""
     match kind:
         case "get":
-            return _number(await table.get(row))
+            return table.get(row)
         case "increment":
-            return await table.increment(row, COLUMN, value)
+            return table.increment(row, COLUMN, value)
         case "swap":
             old = tabletdb.counter(expected) if expected else None
-            return int(await table.check_and_put(row, COLUMN, old, {COLUMN: tabletdb.counter(value)}))
+            return table.check_and_put(row, COLUMN, old, {COLUMN: tabletdb.counter(value)})
         case "put":
-            await table.put(row, {COLUMN: tabletdb.counter(value)})
+            return table.put(row, {COLUMN: tabletdb.counter(value)})
         case "delete":
-            await table.delete(row)
+            return table.delete(row)
+
+
+def _result(kind, answer):
+    return _number(answer) if kind == "get" else int(answer or 0)
+
+
+async def _perform(table, row, kind, value, expected):
+    return _result(kind, await _call(table, row, kind, value, expected))
+
+
+def _perform_blocking(table, row, kind, value, expected):
+    return _result(kind, _call(table, row, kind, value, expected))
+
+
+async def _perform_at(network, address, tablet, row, kind, value):
+    """A get or a put, with no router to look for the row's owner."""
+    if kind == "get":
+        request = v2.ReadRowsRequest(rows={"row_keys": [row.encode()]}).SerializeToString()
+        page = await network.read(address, pb.Call(tablet=tablet, request=request)).next(10)
+        return _number(next(iter(rows_of(page.responses)), None))
+    request = encode_put(row.encode(), {COLUMN: tabletdb.counter(value)}, None)
+    [reply] = await network.send(address, [pb.Call(method=pb.Call.MUTATE_ROWS, tablet=tablet, request=request)], 10)
+    if reply.HasField("error"):
+        raise error_of(reply.error)
+    assert not reply.failures, reply
     return 0
+
+
+async def _write_batch(table, rows):
+    async with table.batch() as batch:
+        for key, value in rows:
+            await batch.put(key, {COLUMN: value})
+
+
+def _write_batch_blocking(table, rows):
+    with table.batch() as batch:
+        for key, value in rows:
+            batch.put(key, {COLUMN: value})
 
 
 def _number(row):
