@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import os
+from collections import Counter
 from dataclasses import dataclass, replace
 from random import Random
 from unittest import mock
@@ -11,24 +12,26 @@ from unittest import mock
 import pytest
 
 from tabletdb.master.settings import Settings as MasterSettings
-from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import TabletDBError
-from tabletdb.protocol.ranges import RowRange
 from tabletdb.storage.layout import LOGS, ROOTS, numbers_in
 from tabletdb.storage.stores import directory as directory_module
 from tabletdb.storage.stores.directory import DirectoryStore
 from tabletdb.tabletserver.settings import Settings as ServerSettings
 from tests.power_loss.disk import DELETIONS, NAMES, NOTHING, Disk
 from tests.simulation.cluster import Cluster, laboratory
+from tests.simulation.large_deletes import SLICE_SECONDS, large_deletes
 from tests.simulation.loop import Violation, VirtualLoop
+from tests.simulation.mutants import WITHOUT
 from tests.simulation.trace import Trace
-from tests.simulation.workload import TABLE, keep, read_cells, set_cell
 
+TABLE = "t"
 ROWS = [b"a", b"m", b"z"]
 SPLIT_KEY = b"k"
 # Large rows that come and go.
 BALLAST = [b"j", SPLIT_KEY]
+# Rows whose deletes are applied in slices.
+WIDE = [b"w1", b"w2"]
+WIDE_ROW = {f"f:{number}": b"wide" for number in range(8)}
 
 
 @dataclass
@@ -40,6 +43,10 @@ class Promises:
     split: bool = False
     writes_begun: int = 0
     writes_acknowledged: int = 0
+    # The wide rows that must be there, and those that must not.
+    kept: frozenset[bytes] = frozenset()
+    deleted: frozenset[bytes] = frozenset()
+    snapshots: frozenset[str] = frozenset()
 
 
 @contextlib.contextmanager
@@ -70,33 +77,30 @@ def run(cluster, store, use):
         cluster.start("master-0")
         cluster.start("server-0")
         await asyncio.sleep(0.1)
-        client, router = cluster.client("client")
-        await client.spawn(use(router))
+        client, db = cluster.client("client", timeout=10)
+        await client.spawn(use(db))
 
     cluster.loop.run(main())
 
 
-async def append(router, number):
-    row, rule = ROWS[number % len(ROWS)], {"family_name": "f", "append_value": bytes([number])}
-    request = v2.ReadModifyWriteRowRequest(row_key=row, rules=[rule]).SerializeToString()
-    await router.write_row(TABLE, row, pb.Call.READ_MODIFY_WRITE_ROW, request, 10)
+async def append(db, number):
+    await db.table(TABLE).append(ROWS[number % len(ROWS)], "f:", bytes([number]))
 
 
-async def work(router, store, promises):
+async def work(db, store, promises):
     async def write(count):
         for _ in range(count):
             promises.writes_begun += 1
-            await append(router, promises.writes_acknowledged)
+            await append(db, promises.writes_acknowledged)
             promises.writes_acknowledged += 1
 
-    table = pb.Table(name=TABLE, families=[pb.Family(name="f", gc_rule=keep(1))])
-    await router.admin("CreateTable", pb.CreateTableRequest(table=table), 10)
+    await db.create_table(TABLE, "f", max_versions=1)
     promises.doing, promises.created = "write", True
     await write(5)
     promises.doing = "checkpoint"
-    await asyncio.gather(router.admin("Compact", pb.TableRequest(table=TABLE), 10), write(3))
+    await asyncio.gather(db.compact(TABLE), write(3))
     promises.doing = "split"
-    await asyncio.gather(router.admin("Split", pb.TabletRequest(table=TABLE, key=SPLIT_KEY), 10), write(6))
+    await asyncio.gather(db.split(TABLE, SPLIT_KEY), write(6))
     promises.doing, promises.split = "trim", True
     await write(2)
     await asyncio.sleep(4)
@@ -104,44 +108,81 @@ async def work(router, store, promises):
     assert 1 not in numbers_in(store.list(ROOTS))
 
 
-async def grow_and_shrink(router, store, promises):
+async def grow_and_shrink(db, store, promises):
     """The master splits the table for its size, and merges it again."""
 
     async def until_tablets(wanted):
-        while len((await router.locate(TABLE, 10, fresh=True)).tablets) != wanted:
+        while len(await db.table(TABLE).locations()) != wanted:
             await asyncio.sleep(0.1)
 
-    table = pb.Table(name=TABLE, families=[pb.Family(name="f", gc_rule=keep(1))])
-    await router.admin("CreateTable", pb.CreateTableRequest(table=table), 10)
+    await db.create_table(TABLE, "f", max_versions=1)
     promises.doing, promises.created = "grow", True
     for number in range(len(ROWS)):
         promises.writes_begun += 1
-        await append(router, number)
+        await append(db, number)
         promises.writes_acknowledged += 1
-    entries = [{"row_key": row, "mutations": [set_cell("f", b"", Random(row).randbytes(20_000))]} for row in BALLAST]
-    await router.mutate(TABLE, v2.MutateRowsRequest(entries=entries).SerializeToString(), 10)
+    async with db.table(TABLE).batch() as batch:
+        for row in BALLAST:
+            await batch.put(row, {"f:": Random(row).randbytes(20_000)})
     await until_tablets(2)
     promises.doing = "shrink"
-    await router.delete_range(TABLE, RowRange(BALLAST[0], BALLAST[-1] + b"\x00"), 10)
-    await router.admin("Compact", pb.TableRequest(table=TABLE), 10)
+    await db.table(TABLE).delete_rows(start=BALLAST[0], stop=BALLAST[-1] + b"\x00")
+    await db.compact(TABLE)
     promises.doing = "merge"
     await until_tablets(1)
     await asyncio.sleep(6)
 
 
-async def check(router, promises):
-    if not (await router.admin("ListTables", pb.ListRequest(), 10)).tables:
+async def delete_wide_rows(db, store, promises):
+    """One by its key and one by a range, each while a snapshot is taken."""
+
+    async def delete(row, deleting):
+        promises.kept -= {row}
+        await deleting
+        promises.deleted |= {row}
+
+    async def take_snapshot(name):
+        await asyncio.sleep(2.5 * SLICE_SECONDS)
+        await db.create_snapshot(TABLE, name)
+        promises.snapshots |= {name}
+
+    table = await db.create_table(TABLE, "f", max_versions=1)
+    promises.doing, promises.created = "write", True
+    for row in WIDE:
+        await table.put(row, WIDE_ROW)
+        promises.kept |= {row}
+    promises.doing = "delete a row"
+    await asyncio.gather(delete(WIDE[0], table.delete(WIDE[0])), take_snapshot("first"))
+    promises.doing = "delete a range"
+    await asyncio.gather(delete(WIDE[1], table.delete_rows(prefix=WIDE[1])), take_snapshot("second"))
+
+
+async def wide_rows_in(table):
+    rows = await table.get_many(WIDE)
+    if torn := [row for row in rows if dict(row) != WIDE_ROW]:
+        raise Violation(f"{table.name} shows half of a delete: {torn}")
+    return {row.key for row in rows}
+
+
+async def check(db, promises):
+    if not await db.tables():
         if promises.created:
             raise Violation("the table is gone")
         return
-    rows = await read_cells(router, TABLE, v2.ReadRowsRequest(), 10)
-    found = {row: columns["f", b""][0][1] for row, columns in rows.items() if row not in BALLAST}
+    table, snapshots = db.table(TABLE), [snapshot.name for snapshot in await db.snapshots()]
+    if not promises.kept <= (wide := await wide_rows_in(table)) <= {*WIDE} - promises.deleted:
+        raise Violation(f"the wide rows are {wide}")
+    if not promises.snapshots <= {*snapshots}:
+        raise Violation(f"the snapshots are {snapshots}")
+    for name in snapshots:
+        await wide_rows_in(db.snapshot(name))
+    found = {row.key: row["f:"] async for row in table.scan() if row.key not in BALLAST + WIDE}
     if found not in map(rows_after, {promises.writes_acknowledged, promises.writes_begun}):
         raise Violation(f"the rows are {found}")
-    starts = [tablet.start for tablet in (await router.locate(TABLE, 10, fresh=True)).tablets]
+    starts = [tablet.rows.start for tablet in await table.locations()]
     if starts != [b"", SPLIT_KEY] and (promises.split or starts != [b""]):
         raise Violation(f"the tablets start at {starts}")
-    await append(router, 255)
+    await append(db, 255)
 
 
 def rows_after(writes):
@@ -158,7 +199,7 @@ def outages(kept, work=work, **master_settings):
             states[tuple(files.items())] = replace(promises)
 
         with disk.traced(note):
-            run(cluster, store, lambda router: work(router, store, promises))
+            run(cluster, store, lambda db: work(db, store, promises))
         note()
     return [(dict(files), promised) for files, promised in states.items()]
 
@@ -166,7 +207,7 @@ def outages(kept, work=work, **master_settings):
 def recover(files, promises):
     with cluster_on(files, seed=1) as (cluster, store, _):
         try:
-            run(cluster, store, lambda router: check(router, promises))
+            run(cluster, store, lambda db: check(db, promises))
         except (Violation, TabletDBError) as error:
             sizes = {path: len(data) for path, data in files.items()}
             raise Violation(f"after a power failure: {error}\n{promises}\nThe disk held {sizes}") from error
@@ -197,6 +238,24 @@ def test_so_it_does_while_the_master_splits_and_merges_unasked(kept):
     states = outages(kept, grow_and_shrink, split_bytes=30_000, merge_after_seconds=1)
     assert {promises.doing for _, promises in states} == {"start", "grow", "shrink", "merge"}
     for files, promises in states:
+        recover(files, promises)
+
+
+@pytest.mark.parametrize("kept", [NOTHING, *(pytest.param(k, marks=pytest.mark.slow) for k in (DELETIONS, NAMES))])
+def test_a_delete_that_is_applied_in_slices_is_whole_or_absent_in_the_table_and_its_snapshots(kept):
+    with large_deletes(counts := Counter()):
+        states = outages(kept, delete_wide_rows)
+        assert {promises.doing for _, promises in states} == {"start", "write", "delete a row", "delete a range"}
+        assert counts.pop("erased") > len(WIDE_ROW)
+        for files, promises in states:
+            recover(files, promises)
+    assert counts["erased"], "no recovery replayed such a delete"
+
+
+def test_a_checkpoint_between_the_slices_fails_that_test():
+    with large_deletes(Counter()), WITHOUT["whole-checkpoint"]():
+        files, promises = outages(NOTHING, delete_wide_rows)[-1]
+    with pytest.raises(Violation, match="first shows half of a delete"):
         recover(files, promises)
 
 

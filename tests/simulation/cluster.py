@@ -1,4 +1,4 @@
-"""Real masters, tablet servers and routers as simulated processes, wired as the daemons wire them."""
+"""Real masters, tablet servers and clients as simulated processes, wired as the daemons wire them."""
 
 import asyncio
 import contextlib
@@ -10,18 +10,28 @@ import shutil
 import tempfile
 import uuid
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from random import Random
 from unittest import mock
 
-from tabletdb.lock.service import Member
+from tabletdb.client.database import Client
+from tabletdb.client.session import Session
 from tabletdb.master import garbage_collector
 from tabletdb.master.process import MasterProcess
+from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import TabletDBError
+from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.tasks import run_together
-from tabletdb.rpc.router import Router
+from tabletdb.rpc.budget import Budget
+from tabletdb.rpc.methods import METHODS, time_to_answer
+from tabletdb.rpc.server import Server
 from tabletdb.storage.fencing import new_permit
 from tabletdb.storage.leveldb import working_copy
+from tabletdb.tabletserver.frontend.admission import Admission
+from tabletdb.tabletserver.frontend.dispatcher import Dispatcher, Method, Service
+from tabletdb.tabletserver.frontend.rights import any_token
+from tabletdb.tabletserver.process import frontend_of, run_tablet_server
 from tabletdb.tabletserver.server import TabletServer
 from tests.simulation.engine import settled_plyvel
 from tests.simulation.locks import LockServer
@@ -29,6 +39,7 @@ from tests.simulation.loop import Machine, Process, as_violation
 from tests.simulation.network import SimulatedNetwork, Wires
 
 SWEEP_SECONDS = 3.0
+PROJECT, INSTANCE = "p", "i"
 _CLUSTER = "simulated"
 
 
@@ -62,11 +73,50 @@ class Observer:
     def exits(self, name, error):
         """With an error that the product raises on purpose."""
 
-    async def call(self, server, call):
-        return await server.call(call)
+    def arrives(self, server, call):
+        """A call for a tablet. It gives what to call if the tablet answers."""
+        return lambda: None
 
     async def ask_master(self, master, method, request, timeout):
         return await master.handle(method, request, timeout)
+
+
+class _ObservedServer(TabletServer):
+    """Every call for a tablet comes by these two methods, whether it was forwarded or not."""
+
+    def __init__(self, observer, **parts):
+        super().__init__(**parts)
+        self._observer = observer
+
+    async def answer_all(self, calls):
+        on_answers = [self._observer.arrives(self, call) for call in calls]
+        replies = await super().answer_all(calls)
+        for on_answer, reply in zip(on_answers, replies, strict=True):
+            if not reply.HasField("error"):
+                on_answer()
+        return replies
+
+    async def read_page(self, read):
+        on_answer = self._observer.arrives(self, read.call)
+        page = await super().read_page(read)
+        on_answer()
+        return page
+
+
+def _master_port(handle, keyring):
+    """In place of grpcio's, which needs real sockets."""
+
+    async def answer(name, request, call):
+        return await handle(name, request, time_to_answer(call.remaining_seconds))
+
+    services = []
+    for service in map(pb.DESCRIPTOR.services_by_name.get, ("Admin", "Master")):
+        methods = [
+            Method(name, METHODS[name].request, METHODS[name].response, any_token, False, partial(answer, name))
+            for name in service.methods_by_name
+        ]
+        services.append(Service(service.full_name, methods, Admission(64 * MIB)))
+    return Server(Dispatcher(services, keyring).answer, Budget(64 * MIB), frozenset())
 
 
 class Cluster:
@@ -104,11 +154,19 @@ class Cluster:
             process.skew_us = self.random.randint(-self.max_skew_us, self.max_skew_us)
             process.spawn(self._supervise(process))
 
-    def client(self, name):
-        """A Process and its Router."""
+    def add_process(self, name):
+        """For a client."""
         process = self.processes[name] = Process(self.loop, name)
-        seeds = self.random.sample(servers := self.names("server"), len(servers))
-        return process, Router(SimulatedNetwork(self.wires, process), seeds, process, self.random.randbytes(16))
+        return process
+
+    def seeds(self):
+        return self.random.sample(servers := self.names("server"), len(servers))
+
+    def client(self, name, timeout=30):
+        """A Process and its asyncio client."""
+        process = self.add_process(name)
+        session = Session(self.seeds(), timeout, SimulatedNetwork(self.wires, process), process)
+        return process, Client(session, PROJECT, INSTANCE)
 
     def terminate(self, name):
         """SIGTERM, for a tablet server."""
@@ -152,24 +210,16 @@ class Cluster:
     async def _run_master(self, process, session):
         master = MasterProcess(**self._parts(process), locks=session, settings=self._master_settings)
         self.masters[process.name] = master
-        self.wires.listen(process, lambda *request: self.observer.ask_master(master, *request))
-        await master.run(lambda: master.master and self.observer.leads(master.master))
+        port = _master_port(partial(self.observer.ask_master, master), master.keyring)
+        leading = master.run(lambda: master.master and self.observer.leads(master.master))
+        await run_together(self.wires.listen(process, port), port.run(), leading)
 
     async def _run_server(self, process, session):
         leave = self._leave[process.name] = asyncio.Event()
         parts = self._parts(process)
         permit = await new_permit(parts["store"], process)
         with mock.patch.object(resource, "getrlimit", lambda _: (8 * self.tablet_limit,) * 2):
-            server = TabletServer(**parts, permit=permit, settings=self.server_settings)
+            server = _ObservedServer(self.observer, **parts, permit=permit, settings=self.server_settings)
         self.servers[process.name] = server
-
-        def handle(method, request, timeout):
-            return self.observer.call(server, request) if method == "Call" else server.handle(method, request, timeout)
-
-        async def leave_when_told():
-            await leave.wait()
-            await server.leave()
-
-        self.wires.listen(process, handle)
-        await session.announce(Member(server.id, server.address))
-        await run_together(server.run(), leave_when_told())
+        listen = partial(self.wires.listen, process)
+        await run_tablet_server(server, frontend_of(server, process), listen, session, leave, lambda: None)

@@ -14,6 +14,7 @@ _DELICATE += [" create root/", " read root/", " list root", " delete logs/", " d
 MAROONINGS = 0
 LATE_MESSAGES = 1
 CLOCK_LEAPS = 2
+LARGE_DELETES = 3
 THEMES = 10
 
 _YEAR_US = 365 * 86_400 * 1_000_000
@@ -43,7 +44,7 @@ class Faults:
         interval, loop = self._random.choice([0.8, 2, 4]), self._cluster.loop
         if self._theme == MAROONINGS:
             kinds, interval = [self._maroon], 3
-        elif self._theme == LATE_MESSAGES:
+        elif self._theme in (LATE_MESSAGES, LARGE_DELETES):
             interval = 8
         elif self._theme == CLOCK_LEAPS:
             kinds = [self._leap_clock, self._leap_clocks, self._crash, self._terminate]
@@ -57,13 +58,16 @@ class Faults:
     @contextlib.contextmanager
     def _noise(self):
         wires, disks, choose = self._cluster.wires, self._disks, self._random.choice
-        wires.loss, wires.slowness, wires.duplication = (choose([0, 0.005, 0.03]) for _ in range(3))
+        # A call takes several writes, and one that is slow or lost holds up every call on its connection.
+        wires.loss, wires.slowness = choose([0, 0.003, 0.015]), choose([0, 0.003, 0.015])
+        wires.cutting, wires.duplication = choose([0.05, 0.2, 0.5]), choose([0, 0.005, 0.03])
         disks.failure, disks.slowness, disks.garbling = choose([0, 0, 0.002]), choose([0, 0.003]), choose([0, 0, 0.03])
         if self._theme == MAROONINGS:
             wires.loss = wires.slowness = disks.failure = disks.slowness = 0
         elif self._theme == LATE_MESSAGES:
             wires.duplication = 0.2
         yield
+        wires.cutting = 0.05
         wires.loss = wires.slowness = wires.duplication = disks.failure = disks.slowness = disks.garbling = 0
 
     def _victim(self):

@@ -58,16 +58,17 @@ class Invariants(Observer):
         if not any(path in str(error) for path in self._disks.garbled):
             self._fail(f"damage is named: nothing that this names was damaged: {error}")
 
-    async def call(self, server, call):
+    def arrives(self, server, call):
         lifecycle, arrived_at = server.lifecycles.get(call.tablet), self._cluster.loop.now
-        reply = await server.call(call)
+        return lambda: self._check_owner(server, lifecycle or server.lifecycles[call.tablet], arrived_at)
+
+    def _check_owner(self, server, lifecycle, arrived_at):
         record = lifecycle.record
         owner = _Owner(record.id, record.epoch, server.address, record.table, RowRange(record.start, record.end))
         self._first_answers.setdefault(owner, self._cluster.loop.now)
         for other, since in self._first_answers.items():
             if since < arrived_at and other > owner and other.table == owner.table and other.rows.intersect(owner.rows):
                 self._fail(f"one serving owner: {owner} answered a call that it got after {other} had answered one")
-        return reply
 
     async def ask_master(self, master, method, request, timeout):
         response = await master.handle(method, request, timeout)

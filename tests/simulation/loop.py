@@ -8,10 +8,11 @@ import asyncio
 import contextvars
 import heapq
 import itertools
+import math
 from collections import deque
 from dataclasses import dataclass
 
-from greenlet import getcurrent, greenlet
+from greenlet import GreenletExit, getcurrent, greenlet
 
 _PROCESS = contextvars.ContextVar("process", default=None)
 # Far more callbacks than any one instant has work for.
@@ -96,6 +97,17 @@ class _Callback:
         self.function = self.arguments = None
 
 
+class _Task(asyncio.Task):
+    """Hashed by its number, since a TaskGroup cancels its tasks in the order of a set."""
+
+    def __init__(self, number, coroutine, **options):
+        self._number = number
+        super().__init__(coroutine, **options)
+
+    def __hash__(self):
+        return self._number
+
+
 class VirtualLoop(asyncio.AbstractEventLoop):
     def __init__(self, random):
         self.now = 0.0
@@ -135,12 +147,32 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         self.call_later(seconds, thread.switch)
         thread.parent.switch()
 
+    def block_until(self, future, timeout=math.inf):
+        """From work in an executor: wait for it, and say whether it is done."""
+        if self._closing:
+            raise GreenletExit
+        thread, is_waiting = getcurrent(), True
+
+        def wake(_=None):
+            if is_waiting:
+                thread.switch()
+
+        future.add_done_callback(wake)
+        timer = self.call_later(timeout, wake) if timeout < math.inf else None
+        thread.parent.switch()
+        is_waiting = False
+        if timer:
+            timer.cancel()
+        return future.done()
+
     def time(self):
         return self.now
 
     def call_soon(self, callback, *args, context=None):
         self.ready.append(handle := _Callback(callback, args, context))
         return handle
+
+    call_soon_threadsafe = call_soon
 
     def call_later(self, delay, callback, *args, context=None):
         return self.call_at(self.now + delay, callback, *args, context=context)
@@ -155,7 +187,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         return asyncio.Future(loop=self)
 
     def create_task(self, coro, **options):
-        task = asyncio.Task(coro, loop=self, **options)
+        task = _Task(next(self._order), coro, loop=self, **options)
         self._tasks[task] = None
         task.add_done_callback(self._tasks.pop)
         return task
@@ -212,6 +244,8 @@ class VirtualLoop(asyncio.AbstractEventLoop):
 
     def _dispose(self):
         self._closing = True
+        for thread in list(self._threads):
+            thread.throw()
         while self._tasks:
             task, _ = self._tasks.popitem()
             # Each `finally` that awaits needs one more throw.
@@ -220,7 +254,5 @@ class VirtualLoop(asyncio.AbstractEventLoop):
                     task.get_coro().throw(asyncio.CancelledError())
                 except BaseException:
                     break
-        for thread in list(self._threads):
-            thread.throw()
         self.ready.clear()
         self._timers.clear()

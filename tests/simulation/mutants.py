@@ -1,5 +1,6 @@
 """The product with one safeguard taken out, to show that the simulation notices."""
 
+import contextlib
 from unittest import mock
 
 from tabletdb.master import garbage_collector
@@ -8,7 +9,9 @@ from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.storage.fencing import Permit
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.tablet import purge
+from tabletdb.storage.tablet.data import TabletData
 from tabletdb.storage.tablet.ledger import Ledger
+from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 
 
@@ -29,6 +32,8 @@ def _wall_us(steady_clock):
     return steady_clock._clock.now_us()
 
 
+_NO_LOCK = property(lambda data: contextlib.nullcontext(), lambda data, lock: None)
+
 # Each gives a context manager.
 WITHOUT = {
     "confirm": _without_confirm,
@@ -39,5 +44,7 @@ WITHOUT = {
     "grace": lambda: mock.patch.object(garbage_collector, "can_be_named_later", lambda origin, tablet, next_id: False),
     "log-cap": lambda: mock.patch.object(Backpressure, "admit", lambda *_: None),
     "steady-clock": lambda: mock.patch.multiple(SteadyClock, now_us=_wall_us, lasted_us=_wall_us),
+    "whole-checkpoint": lambda: mock.patch.object(TabletData, "whole", _NO_LOCK, create=True),
+    "whole-read": lambda: mock.patch.object(Tablet, "erasing", None),
     "trim": lambda: mock.patch.object(Backpressure, "log_floor", lambda backpressure: 0),
 }

@@ -1,136 +1,97 @@
-"""A network in memory that delays, duplicates, drops and partitions."""
+"""What lies between the processes: who listens, who is cut off, and the late copies of requests."""
 
 import asyncio
-import copy
+import contextlib
 from collections import Counter
+from functools import partial
 
-from tabletdb.protocol.errors import DeadlineExceeded, Refused, TabletDBError, Unavailable
-from tests.simulation.loop import as_violation
+from tabletdb.protocol.errors import TabletDBError
+from tabletdb.rpc.aio_network import AioNetwork
+from tabletdb.rpc.server import Connection
+from tests.simulation.loop import Process
+from tests.simulation.streams import LINGER_SECONDS, connect
 
-# The longest that a message can linger, and that a broken connection can go unnoticed.
-LINGER_SECONDS = 5.0
+_REDIAL_SECONDS = 1.0
 
 
 class Wires:
-    """What lies between all processes. A process's name is its address."""
+    """A process's name is its address."""
 
     def __init__(self, loop, random, trace):
         self.loop = loop
-        # The shares of messages that are lost, that are slow, and that arrive twice.
-        self.loss = self.slowness = self.duplication = 0.0
+        self.random = random
+        # The shares of writes that are cut in two, that are slow and that break their connection.
+        self.cutting, self.slowness, self.loss = 0.1, 0.0, 0.0
+        # The share of requests that arrive twice.
+        self.duplication = 0.0
         self.cuts = Counter()
-        # For each sender.
+        # Writes that were sent again behind their sender's back, for each sender.
         self.duplicated = Counter()
-        self._random = random
+        # Mishaps, by kind.
+        self.counts = Counter()
         self._trace = trace
         self._listeners = {}
+        self._echo = Process(loop, "echo")
+        self._echo_network = AioNetwork(dial=partial(self.dial, self._echo))
 
-    def listen(self, process, handle):
-        """`handle(method, request, timeout)` gets a tablet's calls as the method "Call"."""
-        exchanges = {}
-        self._listeners[process.name] = process, handle, exchanges
+    async def listen(self, process, server):
+        """Gives `server` its connections, until cancelled."""
+        answer = server.answer
 
-        def reset():
-            del self._listeners[process.name]
-            for exchange in list(exchanges):
-                self._carry(process.name, exchange.sender.name, exchange, exchange.reset)
+        async def answer_as_a_step(call):
+            await answer(call)
+            self._trace.step(f"{process.name} {call.headers[b':path'].decode().rpartition('/')[2]} answered")
 
-        process.at_exit.append(reset)
+        server.answer = answer_as_a_step
+        self._listeners[process.name] = process, server
+        try:
+            await asyncio.Future()
+        finally:
+            if self._listeners.get(process.name) == (process, server):
+                del self._listeners[process.name]
 
     def connects(self, source, destination):
         return not self.cuts[source, destination]
 
-    async def exchange(self, sender, address, method, request, timeout):
-        exchange = _Exchange(self.loop, sender, address, method, copy.copy(request), timeout)
-        self._carry(sender.name, address, exchange, self._arrive, exchange)
-        timer = self.loop.call_later(timeout, exchange.end, DeadlineExceeded(f"{address} did not answer in time"))
-        try:
-            return await exchange.answer
-        finally:
-            timer.cancel()
-            # gRPC cancels the handler of a call that its caller has given up, if it can tell the server.
-            if exchange.handler and not exchange.handler.done() and self._random.random() < 0.7:
-                self.loop.call_later(self._latency(), exchange.handler.cancel, context=exchange.receiver.context)
+    def latency(self):
+        if self.slowness and self.random.random() < self.slowness:
+            self.counts["stall"] += 1
+            return LINGER_SECONDS * self.random.random() ** 3
+        return 0.0002 + self.random.expovariate(1000)
 
-    def _latency(self):
-        if self._random.random() < self.slowness:
-            return LINGER_SECONDS * self._random.random() ** 3
-        return 0.0002 + self._random.expovariate(1000)
+    async def dial(self, process, protocol, address, tls=None):
+        await asyncio.sleep(self.latency())
+        while not (self.connects(process.name, address) and self.connects(address, process.name)):
+            await asyncio.sleep(_REDIAL_SECONDS)
+        listener, server = self._listeners.get(address, (None, None))
+        if not (listener and listener.alive):
+            raise ConnectionRefusedError
+        connect(self, process, protocol, listener, Connection(server))
 
-    def _carry(self, source, destination, exchange, deliver, *arguments):
-        if not self.connects(source, destination) or self._random.random() < self.loss:
-            self._later(LINGER_SECONDS * self._random.random() ** 2, exchange.reset)
-        else:
-            self._later(self._latency(), deliver, *arguments)
+    def perhaps_duplicate(self, sender, address, headers, request, timeout):
+        """TCP makes no copies, but a proxy that retries does."""
 
-    def _later(self, delay, function, *arguments):
-        self.loop.call_later(delay, function, *arguments, context=self.loop.outside)
+        async def send_copy(delay):
+            await asyncio.sleep(delay)
+            exchange = self._echo_network.start(address, headers, request, timeout)
+            exchange.wanted = 2
+            with contextlib.suppress(TabletDBError):
+                await self._echo_network.wait(exchange, min(timeout, LINGER_SECONDS), None)
+            self._echo_network.end(exchange)
 
-    def _arrive(self, exchange):
-        if exchange.address not in self._listeners:
-            refusal = Refused(f"cannot connect to {exchange.address}")
-            self._carry(exchange.address, exchange.sender.name, exchange, exchange.end, refusal)
-            return
-        if self._random.random() < self.duplication:
-            self.duplicated[exchange.sender.name] += 1
-            self._later(LINGER_SECONDS * self._random.random() ** 2, self._arrive_again, exchange)
-        exchange.receiver, handle, exchanges = self._listeners[exchange.address]
-        exchanges[exchange] = None
-
-        async def answer():
-            try:
-                outcome = await self._handle(handle, exchange)
-            finally:
-                del exchanges[exchange]
-            self._carry(exchange.address, exchange.sender.name, exchange, exchange.end, outcome)
-
-        exchange.handler = exchange.receiver.spawn(answer())
-
-    def _arrive_again(self, exchange):
-        if exchange.address in self._listeners:
-            process, handle, _ = self._listeners[exchange.address]
-            process.spawn(self._handle(handle, exchange))
-
-    async def _handle(self, handle, exchange):
-        timeout = exchange.timeout - min(exchange.timeout / 10, 0.25)
-        try:
-            outcome = copy.copy(await handle(exchange.method, copy.copy(exchange.request), timeout))
-        except TabletDBError as error:
-            outcome = type(error)(str(error))
-        except Exception as error:
-            self.loop.fail(outcome := as_violation(error))
-        self._trace.step(f"{exchange.sender.name} {exchange.method} {exchange.address}: {type(outcome).__name__}")
-        return outcome
+        if self.duplication and self.connects(sender, address) and self.random.random() < self.duplication:
+            self.counts["duplicate"] += 1
+            self.duplicated[sender] += dict(headers)[b":path"].endswith(b"/Send")
+            self._echo.spawn(send_copy(LINGER_SECONDS * self.random.random() ** 2))
 
 
-class _Exchange:
-    def __init__(self, loop, sender, address, method, request, timeout):
-        self.sender = sender
-        self.address = address
-        self.method = method
-        self.request = request
-        self.timeout = timeout
-        self.answer: asyncio.Future = loop.create_future()
-        self.receiver = self.handler = None
-
-    def end(self, outcome):
-        if not self.answer.done():
-            (self.answer.set_exception if isinstance(outcome, Exception) else self.answer.set_result)(outcome)
-            self.answer.exception()  # Its caller may be dead, or be cancelled before it looks.
-
-    def reset(self):
-        self.end(Unavailable(f"the connection to {self.address} was reset"))
-
-
-class SimulatedNetwork:
-    """One process's Network."""
+class SimulatedNetwork(AioNetwork):
+    """One process's."""
 
     def __init__(self, wires, process):
-        self._wires = wires
-        self._process = process
+        super().__init__(dial=partial(wires.dial, process))
+        self._perhaps_duplicate = partial(wires.perhaps_duplicate, process.name)
 
-    async def request(self, address, method, request, timeout):
-        return await self._wires.exchange(self._process, address, method, request, timeout)
-
-    async def call(self, address, call, timeout):
-        return await self.request(address, "Call", call, timeout)
+    def start(self, address, headers, request, timeout):
+        self._perhaps_duplicate(address, headers, request, timeout)
+        return super().start(address, headers, request, timeout)

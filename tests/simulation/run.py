@@ -10,27 +10,32 @@ from unittest import mock
 
 from tabletdb.master.assignment import merges
 from tabletdb.master.settings import Settings as MasterSettings
-from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.errors import ResourceExhausted, TabletDBError
+from tabletdb.protocol.errors import ResourceExhausted
 from tabletdb.tabletserver.settings import Settings as ServerSettings
+from tests.simulation.callers import TABLE, AsyncioCaller, BlockingCaller, GoogleCaller
 from tests.simulation.cluster import Cluster, laboratory
-from tests.simulation.faults import THEMES, Faults
+from tests.simulation.faults import LARGE_DELETES, THEMES, Faults
 from tests.simulation.invariants import Invariants
+from tests.simulation.large_deletes import large_deletes
 from tests.simulation.loop import Violation, VirtualLoop, as_violation
-from tests.simulation.network import LINGER_SECONDS
+from tests.simulation.sockets import simulated_sockets
 from tests.simulation.store import Disks, SimulatedStore
+from tests.simulation.streams import LINGER_SECONDS
 from tests.simulation.trace import Trace
-from tests.simulation.workload import INSTANCE, KEYS, TABLE, Workload
+from tests.simulation.workload import KEYS, Workload
 
 _FAULT_SECONDS = 12
 _SETTLE_SECONDS = 60
 _HEARTBEAT_SECONDS = 0.3
-# How many callers share each client, and what they do. One that only reads or only writes a single row has no
-# reason to look for a new owner, and so stays with a server that has been replaced.
+_OURS = [AsyncioCaller, BlockingCaller]
+# What each client may be, how many callers share it, and what they do. One that only reads or only writes a single
+# row has no reason to look for a new owner, and so stays with a server that has been replaced.
 _CLIENTS = [
-    (2, {"reads": True, "writes": True, "rows": len(KEYS)}),
-    (1, {"reads": True, "writes": True, "rows": 3}),
-    *[(1, {"reads": True, "writes": False, "rows": 1}), (1, {"reads": False, "writes": True, "rows": 1})] * 2,
+    ([AsyncioCaller], 2, {"reads": True, "writes": True, "rows": len(KEYS)}),
+    ([BlockingCaller], 1, {"reads": True, "writes": True, "rows": 3}),
+    ([GoogleCaller], 1, {"reads": True, "writes": True, "rows": len(KEYS)}),
+    *[(_OURS, 1, {"reads": True, "writes": False, "rows": 1}), (_OURS, 1, {"reads": False, "writes": True, "rows": 1})]
+    * 2,
 ]
 
 
@@ -39,7 +44,7 @@ class Outcome(NamedTuple):
     violation: Violation | None
     story: list[str]
     digest: str
-    # Answered calls, by kind.
+    # Answered calls and the network's mishaps, by kind.
     counts: Counter
 
     def __str__(self):
@@ -71,15 +76,21 @@ def simulate(seed, *, tell_steps=False):
         cluster.max_skew_us = random.choice([0, 5_000_000])
         cluster.tablet_limit = random.choice([4, 1000, 1000])
         cluster.observer = invariants = Invariants(cluster, disks)
-        workload = Workload(cluster, invariants.check_damage)
+        theme = seed % THEMES
+        workload = Workload(cluster, invariants.check_damage, dwells_on_deletes=theme == LARGE_DELETES)
+        has_large_rows = theme == LARGE_DELETES or random.random() < 0.25
         try:
-            loop.run(_scenario(cluster, workload, Faults(cluster, disks, seed % THEMES), invariants))
+            with (
+                simulated_sockets(cluster.wires),
+                large_deletes(workload.counts) if has_large_rows else contextlib.nullcontext(),
+            ):
+                loop.run(_scenario(cluster, workload, Faults(cluster, disks, theme), invariants))
             workload.check()
-        except (Violation, TabletDBError) as error:
+        except Exception as error:
             violation = as_violation(error)
         finally:
             cluster.kill_all()
-    return Outcome(seed, violation, trace.story, trace.digest, workload.counts)
+    return Outcome(seed, violation, trace.story, trace.digest, workload.counts + cluster.wires.counts)
 
 
 async def _scenario(cluster, workload, faults, invariants):
@@ -89,14 +100,14 @@ async def _scenario(cluster, workload, faults, invariants):
         for number in range(count):
             cluster.start(f"{role}-{number}")
     await asyncio.sleep(0.1)
-    operator, router = cluster.client("operator")
-    await operator.spawn(workload.create_table(router))
-    users = [operator.spawn(workload.operate(router, random.choice([0.05, 0.2, 1])))]
-    for number, (callers, habits) in enumerate(_CLIENTS):
-        client, own_router = cluster.client(f"client-{number}")
+    operator = AsyncioCaller(cluster, "operator")
+    await operator.process.spawn(workload.create_table(operator.db))
+    users = [operator.process.spawn(workload.operate(operator, random.choice([0.05, 0.2, 1])))]
+    for number, (kinds, callers, habits) in enumerate(_CLIENTS):
+        client = random.choice(kinds)(cluster, f"client-{number}")
         for _ in range(callers):
             pause = random.choice([0.05, 0.15, 0.6] if habits["rows"] > 1 else [0.3])
-            users.append(client.spawn(workload.use(own_router, **habits, pause=pause)))
+            users.append(client.process.spawn(workload.use(client, **habits, pause=pause)))
 
     async def disturb():
         await faults.inflict(_FAULT_SECONDS)
@@ -104,19 +115,26 @@ async def _scenario(cluster, workload, faults, invariants):
         workload.stopping = True
         await asyncio.sleep(LINGER_SECONDS)
 
-    await asyncio.gather(disturb(), *users)
-    await operator.spawn(_settle(cluster, router, invariants))
+    try:
+        async with asyncio.timeout(_FAULT_SECONDS + _SETTLE_SECONDS):
+            await asyncio.gather(disturb(), *users)
+    except TimeoutError:
+        raise Violation("progress: a call has long outlived its timeout") from None
+    operator.allow(30)
+    await operator.process.spawn(_settle(cluster, operator.db, invariants))
     await _use_without_master(cluster, workload)
 
 
-async def _settle(cluster, router, invariants):
+async def _settle(cluster, db, invariants):
     deadline = cluster.loop.now + _SETTLE_SECONDS
     while True:
-        for table in (await router.admin("ListTables", pb.ListRequest(prefix=INSTANCE), 30)).tables:
-            if table.name != TABLE:
-                await router.admin("DropTable", pb.DropTableRequest(table=table.name), 30)
+        for snapshot in await db.snapshots():
+            await db.delete_snapshot(snapshot.name)
+        for name in await db.tables():
+            if name != TABLE:
+                await db.drop_table(name)
         if not (unrest := invariants.unrest()):
-            if problems := (await router.admin("Verify", pb.Empty(), 30)).problems:
+            if problems := (await asyncio.wait_for(db.verify(), 30)).problems:
                 raise Violation(f"the cluster settles: `verify` finds {problems}")
             await asyncio.sleep(_HEARTBEAT_SECONDS)  # So that every server knows of its peers.
             if not (unrest := invariants.unrest()):
@@ -132,15 +150,16 @@ async def _use_without_master(cluster, workload):
     for name in cluster.names("master"):
         cluster.processes[name].kill()
 
-    async def use(router):
-        await workload.scan(router, KEYS, 2)
+    async def use(caller):
+        caller.allow(2)
+        await workload.scan(caller, KEYS)
         for key in KEYS:
-            await workload.increment(router, [key], 2)
+            await workload.increment(caller, [key])
         # No checkpoint can be committed, so the log must reach its cap.
         with contextlib.suppress(ResourceExhausted):
             while True:
-                await workload.fill(router, KEYS[0], 2)
-        await workload.scan(router, KEYS, 2)
+                await workload.fill(caller, KEYS[0])
+        await workload.scan(caller, KEYS)
 
-    client, router = cluster.client("newcomer")
-    await client.spawn(use(router))
+    newcomer = cluster.random.choice(_OURS)(cluster, "newcomer")
+    await newcomer.process.spawn(use(newcomer))

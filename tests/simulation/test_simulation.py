@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation.faults import CLOCK_LEAPS, LATE_MESSAGES, MAROONINGS, THEMES
+from tests.simulation.faults import CLOCK_LEAPS, LARGE_DELETES, LATE_MESSAGES, MAROONINGS, THEMES
 from tests.simulation.mutants import WITHOUT
 from tests.simulation.run import simulate
 
@@ -24,7 +24,9 @@ def check(outcomes):
     assert not failures, "\n\n".join(failures)
     # Runs in which nothing got done would prove nothing.
     done = {"get", "scan", "snapshot", "put", "add", "increment", "delete", "unknown"}
-    assert counts.keys() >= done | {"Split", "Merge", "Move", "Drain", "AlterTable", "Compact", "DropTable"}
+    done |= {"split", "merge", "move", "drain", "alter_table", "compact", "drop_table", "erased"}
+    done |= {"asyncio", "blocking", "google", "stall", "back-pressure", "reset", "late delivery", "duplicate"}
+    assert counts.keys() >= done
 
 
 def test_the_invariants_hold():
@@ -59,6 +61,8 @@ def test_a_seed_replays_step_for_step_in_another_process():
         ("checkpoint-number", LATE_MESSAGES, ("METADATA never goes back", "named files exist")),
         ("ledger", LATE_MESSAGES, ("linearizable rows", "hidden versions stay hidden")),
         ("steady-clock", CLOCK_LEAPS, "linearizable rows"),
+        ("whole-checkpoint", LARGE_DELETES, "linearizable rows: a snapshot shows a torn row"),
+        pytest.param("whole-read", LARGE_DELETES, "linearizable rows", marks=pytest.mark.slow),
         pytest.param("purge", LATE_MESSAGES, "hidden versions stay hidden", marks=pytest.mark.slow),
         pytest.param("grace", LATE_MESSAGES, "named files exist", marks=pytest.mark.slow),
         pytest.param("log-cap", LATE_MESSAGES, "bounded store", marks=pytest.mark.slow),

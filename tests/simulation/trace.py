@@ -3,7 +3,7 @@
 import hashlib
 import logging
 
-from tests.simulation.loop import current_process
+from tests.simulation.loop import as_violation, current_process
 
 
 class Trace(logging.Handler):
@@ -37,5 +37,8 @@ class Trace(logging.Handler):
         self.story.append(f"{self._loop.now:9.4f} {text}")
 
     def emit(self, record):
+        # The dispatcher logs what it did not expect, and goes on.
+        if record.exc_info:
+            self._loop.fail(as_violation(record.exc_info[1]))
         if process := current_process():
             self.tell(f"  {process.name}: {record.getMessage()}")
