@@ -19,9 +19,9 @@ from tabletdb.storage.stores.directory import DirectoryStore
 from tabletdb.tabletserver.settings import Settings as ServerSettings
 from tests.power_loss.disk import DELETIONS, NAMES, NOTHING, Disk
 from tests.simulation.cluster import Cluster, laboratory
-from tests.simulation.large_deletes import SLICE_SECONDS, large_deletes
 from tests.simulation.loop import Violation, VirtualLoop
 from tests.simulation.mutants import WITHOUT
+from tests.simulation.small_limits import SLICE_SECONDS, large_deletes
 from tests.simulation.trace import Trace
 
 TABLE = "t"

@@ -16,8 +16,8 @@ from tests.simulation.callers import TABLE, AsyncioCaller, BlockingCaller, Googl
 from tests.simulation.cluster import Cluster, laboratory
 from tests.simulation.faults import LARGE_DELETES, THEMES, Faults
 from tests.simulation.invariants import Invariants
-from tests.simulation.large_deletes import large_deletes
 from tests.simulation.loop import Violation, VirtualLoop, as_violation
+from tests.simulation.small_limits import large_deletes, short_pages
 from tests.simulation.sockets import simulated_sockets
 from tests.simulation.store import Disks, SimulatedStore
 from tests.simulation.streams import LINGER_SECONDS
@@ -83,6 +83,7 @@ def simulate(seed, *, tell_steps=False):
             with (
                 simulated_sockets(cluster.wires),
                 large_deletes(workload.counts) if has_large_rows else contextlib.nullcontext(),
+                short_pages(workload.counts) if random.random() < 0.5 else contextlib.nullcontext(),
             ):
                 loop.run(_scenario(cluster, workload, Faults(cluster, disks, theme), invariants))
             workload.check()

@@ -24,7 +24,7 @@ def check(outcomes):
     assert not failures, "\n\n".join(failures)
     # Runs in which nothing got done would prove nothing.
     done = {"get", "scan", "snapshot", "put", "add", "increment", "delete", "unknown"}
-    done |= {"split", "merge", "move", "drain", "alter_table", "compact", "drop_table", "erased"}
+    done |= {"split", "merge", "move", "drain", "alter_table", "compact", "drop_table", "erased", "page"}
     done |= {"asyncio", "blocking", "google", "stall", "back-pressure", "reset", "late delivery", "duplicate"}
     assert counts.keys() >= done
 
