@@ -112,7 +112,8 @@ class _Channel(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None
         # No request leaves before the server's greeting, so a failure to connect leaves none in doubt.
         self._unsent: dict[Exchange, tuple[Headers, bytes]] = {}
-        self._is_paused = self._will_flush = False
+        self._is_paused = False
+        self._unflushed = 0
         self._dialing = self.loop.create_task(self._dial())
         network.open_channels[self] = None
 
@@ -122,10 +123,10 @@ class _Channel(asyncio.Protocol):
             self._unsent[exchange] = headers, request
             return
         self.endpoint.request(exchange, headers, request)
-        if len(self.endpoint.streams) == 1:
+        self._unflushed += 1
+        if self._unflushed >= http2.CALLS_PER_WRITE or len(self.endpoint.streams) == 1:
             self.flush()
-        elif not self._will_flush:  # The calls of one turn of the loop share a write.
-            self._will_flush = True
+        elif self._unflushed == 1:
             self.loop.call_soon(self.flush)
 
     def end(self, exchange: Exchange) -> None:
@@ -154,7 +155,7 @@ class _Channel(asyncio.Protocol):
             self._transport.abort()
 
     def flush(self) -> None:
-        self._will_flush = False
+        self._unflushed = 0
         transport = None if self._is_paused else self._transport
         if transport and not transport.is_closing() and (data := self.endpoint.output()):
             transport.write(data)

@@ -17,6 +17,8 @@ UNADMITTED_BYTES = 64 * KIB - 1
 # How far a sender may be ahead once its bytes are wanted.
 WINDOW_BYTES = 4 * MIB
 MAX_CALLS_PER_CONNECTION = 1024
+# The calls of one turn of the loop share a write, but no more than this: the peer works on them while we make the rest.
+CALLS_PER_WRITE = 8
 
 # A client that gives up on thousands of calls at once resets them all.
 _CONFIGURATION = ngh2.Configuration(

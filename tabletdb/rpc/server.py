@@ -77,7 +77,7 @@ class Connection(asyncio.Protocol):
         self.used_at = -math.inf
         self.draining: dict[ServerCall, None] = {}
         self._transport: asyncio.Transport
-        self._will_flush = False
+        self._unflushed = 0
 
     @property
     def calls(self) -> list["ServerCall"]:
@@ -112,13 +112,16 @@ class Connection(asyncio.Protocol):
         self.connection_lost(None)
 
     def flush_soon(self) -> None:
-        """The answers of one turn of the loop share a write."""
-        if not self._will_flush:
-            self._will_flush = True
+        self._unflushed += 1
+        if self._unflushed == 1:
             self.loop.call_soon(self.flush)
 
+    def flush_answer(self) -> None:
+        is_due = self._unflushed >= http2.CALLS_PER_WRITE or len(self.endpoint.streams) == 1
+        self.flush() if is_due else self.flush_soon()
+
     def flush(self) -> None:
-        self._will_flush = False
+        self._unflushed = 0
         if self._transport.is_closing():
             return
         # A little at a time, since what the transport holds counts against no budget.
@@ -252,7 +255,7 @@ class ServerCall(http2.Stream):
             self._queue(messages).end_response(self, status_headers(error) if error else _OK)
             self._count_small(min(endpoint.unsent_bytes(self), SMALL_BYTES))
         self._stalled_since, self._moved_bytes = connection.loop.time(), endpoint.unsent_bytes(self)
-        connection.flush() if len(endpoint.streams) == 1 else connection.flush_soon()
+        connection.flush_answer()
 
     def end_if_overdue(self, now: float) -> None:
         if not (endpoint := self.endpoint):
