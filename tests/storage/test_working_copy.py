@@ -107,3 +107,20 @@ def test_a_slice_of_a_purge_is_shorter_among_large_values(tmp_path, sizes, keys_
         assert slices == [keys[at : at + keys_per_slice] for at in range(0, KEYS, keys_per_slice)]
 
     asyncio.run(main())
+
+
+def test_a_flush_returns_only_once_its_file_is_counted(tmp_path, monkeypatch):
+    # So that the flush looks at the MANIFEST at every moment.
+    wait = asyncio.wait
+    monkeypatch.setattr(asyncio, "wait", lambda futures, timeout=None: wait(futures, timeout=timeout and 0))
+
+    async def main():
+        copy = WorkingCopy(tmp_path / "copy", MemoryMeter(), 1 << 20)
+        for number in range(100):
+            key = b"%04d" % number
+            copy.apply(encode_edits([(key, os.urandom(2000))]))
+            await copy.flush()
+            assert copy.stored_bytes(key, key + b"\xff") >= 2000
+        await copy.destroy()
+
+    asyncio.run(main())

@@ -187,7 +187,9 @@ class WorkingCopy:
                 # The call returns only after any compaction under way, long after the flush itself.
                 finished = bool((await asyncio.wait([call], timeout=(delay := min(2 * delay, 0.02))))[0])
                 self.manifest.refresh()
-                if self.manifest.log_number > current_log:
+                # LevelDB counts the new file a moment after the MANIFEST does, and then removes the old log.
+                is_counted = finished or not os.path.lexists(self.directory / f"{current_log:06d}.log")
+                if self.manifest.log_number > current_log and is_counted:
                     self._count_unflushed(-flushing_bytes)
                     measures.totals.flushes += 1
                     return call
