@@ -13,10 +13,9 @@ from tabletdb.protocol.schema import parse
 from tabletdb.rpc.methods import METHODS, unknown_method
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend.admission import Admission
+from tabletdb.tabletserver.frontend.rights import Rule
 
 _Function = TypeVar("_Function", bound=Callable[..., Awaitable[Any]])
-# Refuses a request that these rights do not cover. It is not asked about an admin of everything.
-Rule = Callable[[Rights, Message], None]
 
 # The cluster's own, which go on whatever the load.
 CONTROL_PATHS = frozenset(method.path.encode() for method in METHODS.values() if method.service == "Control")

@@ -1,26 +1,67 @@
-"""What each of our own calls asks of its caller's rights. A call that is not named here needs admin on everything."""
+"""What each call asks of its caller's rights. A call that is not named here needs admin on everything.
+
+A method's `Rule` comes first. Then a call on a tablet passes `permit_call`, and a call to the master `handle_for`.
+"""
 
 import copy
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import ADMIN, READ, WHOLE_TABLE, WRITE, Rights, governing_table
 from tabletdb.protocol.bigtable import Message, v2
-from tabletdb.protocol.errors import NotFound, PermissionDenied
+from tabletdb.protocol.errors import InvalidArgument, NotFound, PermissionDenied
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.schema import Schema, parse
 from tabletdb.storage.view import View
 
 Handle = Callable[[str, Any, float], Awaitable[Any]]
+# Refuses a request that these rights do not cover.
+Rule = Callable[[Rights, Message], None]
 
 _TABLE_ADMIN = ("DropTable", "ListTablets", "Split", "Merge", "Compact", "CloneTable")
 
 
 def any_token(rights: Rights, request: Message) -> None:
     """The rule of a method that needs no right, or checks for itself."""
+
+
+def admin_of_all(rights: Rights, request: Message) -> None:
+    rights.require_admin()
+
+
+def admin_of_some(rights: Rights, request: Message) -> None:
+    """For a backup, whose table is not known until it has been looked up."""
+    if all(grant.right != ADMIN for grant in rights.token.grants):
+        rights.require_admin()
+
+
+def on_table(field: str, right: "pb.Grant.Right | None" = None) -> Rule:
+    """The right, or else any right, on some family of the table that the field names."""
+    table_of = attrgetter(field)
+    return lambda rights, request: _require_some(rights, table_of(request), right)
+
+
+def admin_of_new_table(rights: Rights, request: Message) -> None:
+    _require_some(rights, f"{request.parent}/tables/{request.table_id}", ADMIN)
+
+
+reader = on_table("table_name", READ)
+writer = on_table("table_name", WRITE)
+
+
+def _require_some(rights: Rights, table: str, right: "pb.Grant.Right | None") -> None:
+    try:
+        can_be_granted = not TableName.parse(table).is_metadata
+    except InvalidArgument:
+        can_be_granted = False
+    if can_be_granted:
+        rights.require_some(table, right)
+    else:
+        rights.require_admin()
 
 
 def permit_call(rights: Rights, schema: Schema, call: pb.Call) -> frozenset[str] | None:

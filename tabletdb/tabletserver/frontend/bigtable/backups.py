@@ -13,7 +13,7 @@ from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from tabletdb.protocol.names import TableName
 from tabletdb.rpc.server import ServerCall
-from tabletdb.tabletserver.frontend.bigtable import rules
+from tabletdb.tabletserver.frontend import rights
 from tabletdb.tabletserver.frontend.bigtable.backup_query import select_backups
 from tabletdb.tabletserver.frontend.bigtable.fields import (
     ALL,
@@ -48,7 +48,7 @@ class Backups:
         self._operations = operations
         self._clock = clock
 
-    @rpc(admin.CreateBackupRequest, Operation, rules.on_table("backup.source_table", ADMIN))
+    @rpc(admin.CreateBackupRequest, Operation, rights.on_table("backup.source_table", ADMIN))
     async def create_backup(self, request: Message, call: ServerCall) -> Message:
         given = request.backup
         source = table_name(given.source_table, "backup.source_table")
@@ -63,7 +63,7 @@ class Backups:
         )
         return await self._operations.finished(backup, metadata, call.timeout)
 
-    @rpc(admin.CopyBackupRequest, Operation, rules.admin_of_some)
+    @rpc(admin.CopyBackupRequest, Operation, rights.admin_of_some)
     async def copy_backup(self, request: Message, call: ServerCall) -> Message:
         source = await self._find(request.source_backup, "source_backup", call)
         if source.source_backup:
@@ -76,11 +76,11 @@ class Backups:
         )
         return await self._operations.finished(backup, metadata, call.timeout)
 
-    @rpc(admin.GetBackupRequest, admin.Backup, rules.any_token)
+    @rpc(admin.GetBackupRequest, admin.Backup, rights.any_token)
     async def get_backup(self, request: Message, call: ServerCall) -> Message:
         return await self._find(request.name, "name", call)
 
-    @rpc(admin.ListBackupsRequest, admin.ListBackupsResponse, rules.any_token)
+    @rpc(admin.ListBackupsRequest, admin.ListBackupsResponse, rights.any_token)
     async def list_backups(self, request: Message, call: ServerCall) -> Message:
         *_, cluster_id = parts_of(request.parent, CLUSTER, "parent")
         instance, cluster = instance_of(request.parent), request.parent
@@ -92,7 +92,7 @@ class Backups:
         page, token = page_of(select_backups(backups, request.filter, request.order_by), request, by_name=False)
         return admin.ListBackupsResponse(backups=page, next_page_token=token)
 
-    @rpc(admin.UpdateBackupRequest, admin.Backup, rules.admin_of_some)
+    @rpc(admin.UpdateBackupRequest, admin.Backup, rights.admin_of_some)
     async def update_backup(self, request: Message, call: ServerCall) -> Message:
         backup = await self._find(request.backup.name, "backup.name", call)
         apply_mask(request.update_mask, request.backup, backup, ("expire_time", "hot_to_standard_time"))
@@ -103,13 +103,13 @@ class Backups:
             alter.expires_us = _expiry(backup, microseconds(backup.start_time), 90)
         return _backup(await self._ask_master("AlterTable", alter, call.timeout), backup.name)
 
-    @rpc(admin.DeleteBackupRequest, Empty, rules.admin_of_some)
+    @rpc(admin.DeleteBackupRequest, Empty, rights.admin_of_some)
     async def delete_backup(self, request: Message, call: ServerCall) -> Message:
         backup = await self.get_backup(request, call)
         await self._ask_master("DropTable", pb.DropTableRequest(table=_snapshot_name(backup.name)), call.timeout)
         return Empty()
 
-    @rpc(admin.RestoreTableRequest, Operation, rules.admin_of_new_table)
+    @rpc(admin.RestoreTableRequest, Operation, rights.admin_of_new_table)
     async def restore_table(self, request: Message, call: ServerCall) -> Message:
         if request.update_mask.paths:
             raise Unimplemented("update_mask is not supported in a restore: update the table afterwards")

@@ -19,8 +19,8 @@ from tabletdb.rpc.methods import Page
 from tabletdb.rpc.router import Router
 from tabletdb.rpc.scan import RowScan
 from tabletdb.rpc.server import ServerCall
+from tabletdb.tabletserver.frontend import rights
 from tabletdb.tabletserver.frontend.admission import Admission
-from tabletdb.tabletserver.frontend.bigtable import rules
 from tabletdb.tabletserver.frontend.bigtable.fields import INSTANCE, parts_of
 from tabletdb.tabletserver.frontend.dispatcher import for_google, rpc
 
@@ -35,7 +35,7 @@ class Data:
         self._router = router
         self._admission = admission
 
-    @rpc(v2.ReadRowsRequest, v2.ReadRowsResponse, rules.reader, streams=True)
+    @rpc(v2.ReadRowsRequest, v2.ReadRowsResponse, rights.reader, streams=True)
     async def read_rows(self, request: Message, call: ServerCall) -> list[bytes]:
         stats = _ReadStats(self._router) if request.request_stats_view == _FULL_STATS else None
         table, keys = _table_of(request), request.rows.row_keys
@@ -78,7 +78,7 @@ class Data:
             responses.append(v2.ReadRowsResponse(last_scanned_row_key=summary.resume_after).SerializeToString())
         return responses
 
-    @rpc(v2.SampleRowKeysRequest, v2.SampleRowKeysResponse, rules.reader, streams=True)
+    @rpc(v2.SampleRowKeysRequest, v2.SampleRowKeysResponse, rights.reader, streams=True)
     async def sample_row_keys(self, request: Message, call: ServerCall) -> Message:
         table, bounds = _table_of(request), request.row_range
         # At most one range.
@@ -95,7 +95,7 @@ class Data:
                     await call.send([sample.SerializeToString()])
         return v2.SampleRowKeysResponse(row_key=last_key, offset_bytes=offset)
 
-    @rpc(v2.MutateRowRequest, v2.MutateRowResponse, rules.writer)
+    @rpc(v2.MutateRowRequest, v2.MutateRowResponse, rights.writer)
     async def mutate_row(self, request: Message, call: ServerCall) -> bytes:
         batch = v2.MutateRowsRequest()
         entry = batch.entries.add(row_key=request.row_key, mutations=request.mutations)
@@ -108,7 +108,7 @@ class Data:
         await writing
         return b""
 
-    @rpc(v2.MutateRowsRequest, v2.MutateRowsResponse, rules.writer, streams=True)
+    @rpc(v2.MutateRowsRequest, v2.MutateRowsResponse, rights.writer, streams=True)
     async def mutate_rows(self, request: Message, call: ServerCall) -> bytes:
         table, count, mutations = _table_of(request), len(request.entries), 0
         # No one tablet sees the whole request.
@@ -130,15 +130,15 @@ class Data:
             response = _outcomes(entries, errors) if errors else _successes(entries)
         return response
 
-    @rpc(v2.CheckAndMutateRowRequest, v2.CheckAndMutateRowResponse, rules.writer)
+    @rpc(v2.CheckAndMutateRowRequest, v2.CheckAndMutateRowResponse, rights.writer)
     async def check_and_mutate_row(self, request: Message, call: ServerCall) -> bytes:
         return await self._write_row(pb.Call.CHECK_AND_MUTATE_ROW, request, call)
 
-    @rpc(v2.ReadModifyWriteRowRequest, v2.ReadModifyWriteRowResponse, rules.writer)
+    @rpc(v2.ReadModifyWriteRowRequest, v2.ReadModifyWriteRowResponse, rights.writer)
     async def read_modify_write_row(self, request: Message, call: ServerCall) -> bytes:
         return await self._write_row(pb.Call.READ_MODIFY_WRITE_ROW, request, call)
 
-    @rpc(v2.PingAndWarmRequest, v2.PingAndWarmResponse, rules.any_token)
+    @rpc(v2.PingAndWarmRequest, v2.PingAndWarmResponse, rights.any_token)
     async def ping_and_warm(self, request: Message, call: ServerCall) -> bytes:
         parts_of(request.name, INSTANCE, "name")
         return b""

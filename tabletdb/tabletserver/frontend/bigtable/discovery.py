@@ -12,8 +12,8 @@ from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.errors import NotFound
 from tabletdb.protocol.schema import parse
 from tabletdb.rpc.server import ServerCall
+from tabletdb.tabletserver.frontend import rights
 from tabletdb.tabletserver.frontend.admission import Admission
-from tabletdb.tabletserver.frontend.bigtable import rules
 from tabletdb.tabletserver.frontend.dispatcher import Method, methods_of, rpc
 
 _HEALTH = "grpc.health.v1.Health"
@@ -27,13 +27,13 @@ class Health:
     def __init__(self, services: list[str]) -> None:
         self._services = {"", *services}
 
-    @rpc(health_pb2.HealthCheckRequest, _Status, rules.any_token)
+    @rpc(health_pb2.HealthCheckRequest, _Status, rights.any_token)
     async def check(self, request: Message, call: ServerCall) -> Message:
         if request.service not in self._services:
             raise NotFound(f"no service {request.service[:80]!r}")
         return _Status(status=_Status.SERVING)
 
-    @rpc(health_pb2.HealthCheckRequest, _Status, rules.any_token, streams=True)
+    @rpc(health_pb2.HealthCheckRequest, _Status, rights.any_token, streams=True)
     async def watch(self, request: Message, call: ServerCall) -> Message:
         status = _Status.SERVING if request.service in self._services else _Status.SERVICE_UNKNOWN
         await call.send([_Status(status=status).SerializeToString()])
@@ -45,7 +45,7 @@ class Reflection:
         self._servicer = reflection.aio.ReflectionServicer(services)
         self._admission = admission
 
-    @rpc(_Question, reflection_pb2.ServerReflectionResponse, rules.any_token, streams=True)
+    @rpc(_Question, reflection_pb2.ServerReflectionResponse, rights.any_token, streams=True)
     async def server_reflection_info(self, request: Message, call: ServerCall) -> list[bytes]:
         async def questions() -> AsyncIterator[Message]:
             yield request

@@ -15,7 +15,7 @@ from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 from tabletdb.protocol.names import TableName
 from tabletdb.rpc.server import ServerCall
-from tabletdb.tabletserver.frontend.bigtable import rules
+from tabletdb.tabletserver.frontend import rights
 from tabletdb.tabletserver.frontend.bigtable.fields import (
     ALL,
     APP_PROFILE,
@@ -53,7 +53,7 @@ class Instances:
         recorded = await self._records.under(admin.Cluster, f"{instance}/clusters/", timeout)
         return recorded or [_cluster(f"{instance}/clusters/{id_of(instance)}-c1", admin.Cluster())]
 
-    @rpc(admin.CreateInstanceRequest, Operation, rules.admin_of_all)
+    @rpc(admin.CreateInstanceRequest, Operation, rights.admin_of_all)
     async def create_instance(self, request: Message, call: ServerCall) -> Message:
         name = _child(request.parent, PROJECT, "instances", request.instance_id, "instance_id")
         if not request.clusters:
@@ -68,17 +68,17 @@ class Instances:
         await self._records.change(call.timeout, create=[instance], put=clusters, delete=[_Deleted(name=name)])
         return await self._finished(instance, admin.CreateInstanceMetadata, request, call)
 
-    @rpc(admin.GetInstanceRequest, admin.Instance, rules.any_token)
+    @rpc(admin.GetInstanceRequest, admin.Instance, rights.any_token)
     async def get_instance(self, request: Message, call: ServerCall) -> Message:
         parts_of(request.name, INSTANCE, "name")
         return await self._find_instance(request.name, call)
 
-    @rpc(admin.ListInstancesRequest, admin.ListInstancesResponse, rules.any_token)
+    @rpc(admin.ListInstancesRequest, admin.ListInstancesResponse, rights.any_token)
     async def list_instances(self, request: Message, call: ServerCall) -> Message:
         parts_of(request.parent, PROJECT, "parent")
         return admin.ListInstancesResponse(instances=await self._instances_of(request.parent, call))
 
-    @rpc(admin.Instance, admin.Instance, rules.admin_of_all)
+    @rpc(admin.Instance, admin.Instance, rights.admin_of_all)
     async def update_instance(self, request: Message, call: ServerCall) -> Message:
         instance = await self.get_instance(request, call)
         instance.display_name = request.display_name or instance.display_name
@@ -86,7 +86,7 @@ class Instances:
         await self._records.change(call.timeout, put=[instance])
         return instance
 
-    @rpc(admin.PartialUpdateInstanceRequest, Operation, rules.admin_of_all)
+    @rpc(admin.PartialUpdateInstanceRequest, Operation, rights.admin_of_all)
     async def partial_update_instance(self, request: Message, call: ServerCall) -> Message:
         instance = await self.get_instance(request.instance, call)
         # Google's Python package renames the field `type`.
@@ -96,7 +96,7 @@ class Instances:
         await self._records.change(call.timeout, put=[instance])
         return await self._finished(instance, admin.UpdateInstanceMetadata, request, call)
 
-    @rpc(admin.DeleteInstanceRequest, Empty, rules.admin_of_all)
+    @rpc(admin.DeleteInstanceRequest, Empty, rights.admin_of_all)
     async def delete_instance(self, request: Message, call: ServerCall) -> Message:
         instance = await self.get_instance(request, call)
         tables = await self._tables_under(f"{instance.name}/", call)
@@ -113,7 +113,7 @@ class Instances:
         await self._records.change(call.timeout, put=[_Deleted(name=instance.name)], delete=parts)
         return Empty()
 
-    @rpc(admin.CreateClusterRequest, Operation, rules.admin_of_all)
+    @rpc(admin.CreateClusterRequest, Operation, rights.admin_of_all)
     async def create_cluster(self, request: Message, call: ServerCall) -> Message:
         name = _child(request.parent, INSTANCE, "clusters", request.cluster_id, "cluster_id")
         cluster = _cluster(name, request.cluster)
@@ -122,7 +122,7 @@ class Instances:
         await self._records.change(call.timeout, create=[cluster])
         return await self._finished(cluster, admin.CreateClusterMetadata, request, call)
 
-    @rpc(admin.GetClusterRequest, admin.Cluster, rules.any_token)
+    @rpc(admin.GetClusterRequest, admin.Cluster, rights.any_token)
     async def get_cluster(self, request: Message, call: ServerCall) -> Message:
         parts_of(request.name, CLUSTER, "name")
         instance = await self._find_instance(instance_of(request.name), call)
@@ -132,21 +132,21 @@ class Instances:
                 return cluster
         raise NotFound(f"instance {id_of(instance.name)} has no cluster {id_of(request.name)}")
 
-    @rpc(admin.ListClustersRequest, admin.ListClustersResponse, rules.any_token)
+    @rpc(admin.ListClustersRequest, admin.ListClustersResponse, rights.any_token)
     async def list_clusters(self, request: Message, call: ServerCall) -> Message:
         response = admin.ListClustersResponse()
         for instance in await self._instances_named(request.parent, call):
             response.clusters.extend(await self.clusters_of(instance.name, call.timeout))
         return response
 
-    @rpc(admin.Cluster, Operation, rules.admin_of_all)
+    @rpc(admin.Cluster, Operation, rights.admin_of_all)
     async def update_cluster(self, request: Message, call: ServerCall) -> Message:
         cluster = await self.get_cluster(request, call)
         cluster.serve_nodes = request.serve_nodes or cluster.serve_nodes
         await self._records.change(call.timeout, put=[cluster])
         return await self._finished(cluster, admin.UpdateClusterMetadata, request, call)
 
-    @rpc(admin.PartialUpdateClusterRequest, Operation, rules.admin_of_all)
+    @rpc(admin.PartialUpdateClusterRequest, Operation, rights.admin_of_all)
     async def partial_update_cluster(self, request: Message, call: ServerCall) -> Message:
         cluster = await self.get_cluster(request.cluster, call)
         apply_mask(request.update_mask, request.cluster, cluster, _CLUSTER_FIELDS)
@@ -154,7 +154,7 @@ class Instances:
         await self._records.change(call.timeout, put=[cluster])
         return await self._finished(cluster, admin.PartialUpdateClusterMetadata, request, call)
 
-    @rpc(admin.DeleteClusterRequest, Empty, rules.admin_of_all)
+    @rpc(admin.DeleteClusterRequest, Empty, rights.admin_of_all)
     async def delete_cluster(self, request: Message, call: ServerCall) -> Message:
         cluster = await self.get_cluster(request, call)
         if len(await self.clusters_of(instance_of(cluster.name), call.timeout)) == 1:
@@ -162,7 +162,7 @@ class Instances:
         await self._records.change(call.timeout, delete=[cluster])
         return Empty()
 
-    @rpc(admin.CreateAppProfileRequest, admin.AppProfile, rules.admin_of_all)
+    @rpc(admin.CreateAppProfileRequest, admin.AppProfile, rights.admin_of_all)
     async def create_app_profile(self, request: Message, call: ServerCall) -> Message:
         name = _child(request.parent, INSTANCE, "appProfiles", request.app_profile_id, "app_profile_id")
         profile = _profile(name, request.app_profile)
@@ -171,7 +171,7 @@ class Instances:
         await self._records.change(call.timeout, create=[profile])
         return profile
 
-    @rpc(admin.GetAppProfileRequest, admin.AppProfile, rules.any_token)
+    @rpc(admin.GetAppProfileRequest, admin.AppProfile, rights.any_token)
     async def get_app_profile(self, request: Message, call: ServerCall) -> Message:
         parts_of(request.name, APP_PROFILE, "name")
         instance = await self._find_instance(instance_of(request.name), call)
@@ -180,7 +180,7 @@ class Instances:
                 return profile
         raise NotFound(f"instance {id_of(instance.name)} has no app profile {id_of(request.name)}")
 
-    @rpc(admin.ListAppProfilesRequest, admin.ListAppProfilesResponse, rules.any_token)
+    @rpc(admin.ListAppProfilesRequest, admin.ListAppProfilesResponse, rights.any_token)
     async def list_app_profiles(self, request: Message, call: ServerCall) -> Message:
         profiles = []
         for instance in await self._instances_named(request.parent, call):
@@ -188,7 +188,7 @@ class Instances:
         page, token = page_of(sorted(profiles, key=lambda profile: profile.name), request)
         return admin.ListAppProfilesResponse(app_profiles=page, next_page_token=token)
 
-    @rpc(admin.UpdateAppProfileRequest, Operation, rules.admin_of_all)
+    @rpc(admin.UpdateAppProfileRequest, Operation, rights.admin_of_all)
     async def update_app_profile(self, request: Message, call: ServerCall) -> Message:
         profile = await self.get_app_profile(request.app_profile, call)
         apply_mask(request.update_mask, request.app_profile, profile, _PROFILE_FIELDS)
@@ -196,7 +196,7 @@ class Instances:
         await self._records.change(call.timeout, put=[profile])
         return await self._operations.finished(profile, admin.UpdateAppProfileMetadata(), call.timeout)
 
-    @rpc(admin.DeleteAppProfileRequest, Empty, rules.admin_of_all)
+    @rpc(admin.DeleteAppProfileRequest, Empty, rights.admin_of_all)
     async def delete_app_profile(self, request: Message, call: ServerCall) -> Message:
         profile = await self.get_app_profile(request, call)
         if id_of(profile.name) == "default":

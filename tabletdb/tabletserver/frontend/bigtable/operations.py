@@ -7,7 +7,7 @@ from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import NotFound, Unimplemented
 from tabletdb.rpc.server import ServerCall
-from tabletdb.tabletserver.frontend.bigtable import rules
+from tabletdb.tabletserver.frontend import rights
 from tabletdb.tabletserver.frontend.bigtable.fields import id_of, page_of
 from tabletdb.tabletserver.frontend.bigtable.records import MAX_RECORD_BYTES, Records
 from tabletdb.tabletserver.frontend.dispatcher import rpc
@@ -31,28 +31,28 @@ class Operations:
         await self._records.change(timeout, put=[record], delete=earlier[_REMEMBERED - 1 :])
         return operation
 
-    @rpc(lro.GetOperationRequest, lro.Operation, rules.admin_of_all)
+    @rpc(lro.GetOperationRequest, lro.Operation, rights.admin_of_all)
     async def get_operation(self, request: Message, call: ServerCall) -> Message:
         operation = await self._records.get(lro.Operation, request.name, call.timeout)
         if operation is None:
             raise NotFound(f"no operation {request.name[:200]!r} is among the latest {_REMEMBERED}")
         return operation
 
-    @rpc(lro.WaitOperationRequest, lro.Operation, rules.admin_of_all)
+    @rpc(lro.WaitOperationRequest, lro.Operation, rights.admin_of_all)
     async def wait_operation(self, request: Message, call: ServerCall) -> Message:
         return await self.get_operation(request, call)
 
-    @rpc(lro.CancelOperationRequest, Empty, rules.admin_of_all)
+    @rpc(lro.CancelOperationRequest, Empty, rights.admin_of_all)
     async def cancel_operation(self, request: Message, call: ServerCall) -> Message:
         await self.get_operation(request, call)
         return Empty()
 
-    @rpc(lro.DeleteOperationRequest, Empty, rules.admin_of_all)
+    @rpc(lro.DeleteOperationRequest, Empty, rights.admin_of_all)
     async def delete_operation(self, request: Message, call: ServerCall) -> Message:
         await self._records.change(call.timeout, delete=[await self.get_operation(request, call)])
         return Empty()
 
-    @rpc(lro.ListOperationsRequest, lro.ListOperationsResponse, rules.admin_of_all)
+    @rpc(lro.ListOperationsRequest, lro.ListOperationsResponse, rights.admin_of_all)
     async def list_operations(self, request: Message, call: ServerCall) -> Message:
         if request.filter:
             raise Unimplemented("filter is not supported for operations")

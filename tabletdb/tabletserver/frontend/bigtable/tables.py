@@ -14,7 +14,7 @@ from tabletdb.protocol.limits import check_size
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.rpc.router import Router
 from tabletdb.rpc.server import ServerCall
-from tabletdb.tabletserver.frontend.bigtable import rules
+from tabletdb.tabletserver.frontend import rights
 from tabletdb.tabletserver.frontend.bigtable.fields import (
     INSTANCE,
     id_of,
@@ -47,7 +47,7 @@ class Tables:
         self._operations = operations
         self._clock = clock
 
-    @rpc(admin.CreateTableRequest, _Table, rules.admin_of_new_table)
+    @rpc(admin.CreateTableRequest, _Table, rights.admin_of_new_table)
     async def create_table(self, request: Message, call: ServerCall) -> Message:
         given = request.table
         _refuse_unsupported(given, _UNSUPPORTED_FIELDS)
@@ -64,12 +64,12 @@ class Tables:
         create = pb.CreateTableRequest(table=table, splits=sorted(splits))
         return schema_view(await self._ask_master("CreateTable", create, call.timeout))
 
-    @rpc(admin.GetTableRequest, _Table, rules.on_table("name"))
+    @rpc(admin.GetTableRequest, _Table, rights.on_table("name"))
     async def get_table(self, request: Message, call: ServerCall) -> Message:
         [table] = await self._views([await self._find(request, call)], request.view or _Table.SCHEMA_VIEW, call)
         return table
 
-    @rpc(admin.ListTablesRequest, admin.ListTablesResponse, rules.any_token)
+    @rpc(admin.ListTablesRequest, admin.ListTablesResponse, rights.any_token)
     async def list_tables(self, request: Message, call: ServerCall) -> Message:
         parts_of(request.parent, INSTANCE, "parent")
         found = await self._ask_master("ListTables", pb.ListRequest(prefix=f"{request.parent}/tables/"), call.timeout)
@@ -77,7 +77,7 @@ class Tables:
         tables = await self._views(list(page), request.view or _Table.NAME_ONLY, call)
         return admin.ListTablesResponse(tables=tables, next_page_token=token)
 
-    @rpc(admin.UpdateTableRequest, Operation, rules.on_table("table.name", ADMIN))
+    @rpc(admin.UpdateTableRequest, Operation, rights.on_table("table.name", ADMIN))
     async def update_table(self, request: Message, call: ServerCall) -> Message:
         started = timestamp(self._clock.now_us())
         alter = pb.AlterTableRequest(table=table_name(request.table.name, "table.name"))
@@ -94,12 +94,12 @@ class Tables:
         )
         return await self._operations.finished(table, metadata, call.timeout)
 
-    @rpc(admin.DeleteTableRequest, Empty, rules.on_table("name", ADMIN))
+    @rpc(admin.DeleteTableRequest, Empty, rights.on_table("name", ADMIN))
     async def delete_table(self, request: Message, call: ServerCall) -> Message:
         await self._ask_master("DropTable", pb.DropTableRequest(table=table_name(request.name, "name")), call.timeout)
         return Empty()
 
-    @rpc(admin.ModifyColumnFamiliesRequest, _Table, rules.on_table("name", ADMIN))
+    @rpc(admin.ModifyColumnFamiliesRequest, _Table, rights.on_table("name", ADMIN))
     async def modify_column_families(self, request: Message, call: ServerCall) -> Message:
         if not request.modifications:
             raise InvalidArgument("modifications must hold at least one modification")
@@ -107,7 +107,7 @@ class Tables:
         alter = pb.AlterTableRequest(table=table_name(request.name, "name"), changes=changes)
         return schema_view(await self._ask_master("AlterTable", alter, call.timeout))
 
-    @rpc(admin.DropRowRangeRequest, Empty, rules.on_table("name", WRITE))
+    @rpc(admin.DropRowRangeRequest, Empty, rights.on_table("name", WRITE))
     async def drop_row_range(self, request: Message, call: ServerCall) -> Message:
         name = table_name(request.name, "name")
         if request.row_key_prefix or request.delete_all_data_from_table:
@@ -118,11 +118,11 @@ class Tables:
             raise InvalidArgument("give a row_key_prefix that is not empty, or delete_all_data_from_table")
         return Empty()
 
-    @rpc(admin.GenerateConsistencyTokenRequest, admin.GenerateConsistencyTokenResponse, rules.on_table("name"))
+    @rpc(admin.GenerateConsistencyTokenRequest, admin.GenerateConsistencyTokenResponse, rights.on_table("name"))
     async def generate_consistency_token(self, request: Message, call: ServerCall) -> Message:
         return admin.GenerateConsistencyTokenResponse(consistency_token=_token(await self._find(request, call)))
 
-    @rpc(admin.CheckConsistencyRequest, admin.CheckConsistencyResponse, rules.on_table("name"))
+    @rpc(admin.CheckConsistencyRequest, admin.CheckConsistencyResponse, rights.on_table("name"))
     async def check_consistency(self, request: Message, call: ServerCall) -> Message:
         """There are no replicas, so every acknowledged write is already visible to all."""
         if request.consistency_token != _token(await self._find(request, call)):
