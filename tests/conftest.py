@@ -14,6 +14,8 @@ os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
     AWS_SECRET_ACCESS_KEY="testing",
     BIGTABLE_EMULATOR_HOST="127.0.0.1:1",
+    # grpcio's fork handlers can abort a child even between fork and exec, which is how pyspark starts Java.
+    GRPC_ENABLE_FORK_SUPPORT="0",
 )
 os.environ.pop("TABLETDB_ADDRESS", None)
 

@@ -62,7 +62,7 @@ class Session:
                 Schema((await self.router.locate(table, self.timeout, 1)).table).family(family)
 
     async def close(self) -> None:
-        """Calls that are under way raise FailedPrecondition."""
+        """Calls that are under way raise FailedPrecondition, or OutcomeUnknown for a write that has been sent."""
         if not self.closed:
             await self._network.close(_CLOSED)
             await asyncio.gather(*self._tasks, return_exceptions=True)

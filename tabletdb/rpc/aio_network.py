@@ -143,10 +143,9 @@ class _Channel(asyncio.Protocol):
             self.close(None)
 
     def close(self, error: TabletDBError | None) -> None:
-        """`error` is for every call. Without it, those that were never sent are told that it did not connect."""
-        for exchange in (*self._unsent, *(self.endpoint.streams.values() if error else ())):
-            failure = error or connect_error(self.address, None, self._network.tls is not None)
-            cast(Exchange, exchange).fail(failure)
+        """`error` is for the calls that were never sent. Without it, they are told that it did not connect."""
+        for exchange in self._unsent:
+            exchange.fail(error or connect_error(self.address, None, self._network.tls is not None))
         self._unsent.clear()
         self.endpoint.lose()
         self._network.forget(self)

@@ -52,7 +52,6 @@ class BlockingNetwork(GrpcNetwork):
                 look_at = time.monotonic() + PATIENCE_SECONDS
             exchange.channel.move_bytes(min(deadline - now, PATIENCE_SECONDS))
             now = time.monotonic()
-        self.check_open()
 
     def end(self, exchange: Exchange) -> None:
         if (channel := exchange.channel) is None:

@@ -112,7 +112,10 @@ class Attempts:
         if remaining - seconds < min(_SHORTEST_TRY_SECONDS, self._timeout / 10):
             # A try that the deadline cut off would leave in doubt a write that has only been refused.
             seconds, self._deadline = remaining, now
-        await network.sleep(seconds)
+        try:
+            await network.sleep(seconds)
+        except FailedPrecondition as closed:
+            self._give_up(closed)
 
 
 class WriteIds:

@@ -59,11 +59,12 @@ class Router:
     ) -> pb.Reply:
         """Raises the failure of a MutateRowsRequest's one entry, too."""
         # A lone writer would wait for nobody.
-        write = RowWrite(method, request, self.write_ids, self._send, self._gathering if self._row_writes else None)
+        gathering = self._gathering if self._row_writes else None
+        write = RowWrite(method, request, Attempts.at_write(self.clock, timeout), self.write_ids, self._send, gathering)
         del request  # It may be large.
         try:
             self._row_writes += 1
-            reply = await self.route(table, row, Attempts.at_write(self.clock, timeout), write.attempt)
+            reply = await self.route(table, row, write.attempts, write.attempt)
         finally:
             self._row_writes -= 1
             write.finish()

@@ -9,11 +9,19 @@ from collections.abc import Awaitable, Callable, Hashable
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import caller
-from tabletdb.protocol.errors import InvalidArgument, NotServed, PermissionDenied, TabletDBError, Unavailable, copy_of
+from tabletdb.protocol.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    NotServed,
+    PermissionDenied,
+    TabletDBError,
+    Unavailable,
+    copy_of,
+)
 from tabletdb.protocol.limits import KIB
 from tabletdb.rpc.keyspace import Tablet
 from tabletdb.rpc.methods import IsLost
-from tabletdb.rpc.retry import WriteIds
+from tabletdb.rpc.retry import Attempts, WriteIds
 
 Send = Callable[[pb.Call, Tablet, float, IsLost], Awaitable[pb.Reply]]
 
@@ -36,12 +44,13 @@ class _Group:
 class RowWrite:
     """`finish` must follow. `gathering` is None where a write cannot wait for others."""
 
-    __slots__ = ("_gathering", "_group", "_ids", "_method", "_place", "_request", "_send")
+    __slots__ = ("_gathering", "_group", "_ids", "_method", "_place", "_request", "_send", "attempts")
 
     def __init__(
         self,
         method: "pb.Call.Method",
         request: bytes,
+        attempts: Attempts,
         ids: WriteIds,
         send: Send,
         gathering: dict[Hashable, _Group] | None,
@@ -50,6 +59,7 @@ class RowWrite:
         self._gathering = gathering if method == pb.Call.MUTATE_ROWS else None
         self._group: _Group | None = None
         self._place = 0
+        self.attempts = attempts
 
     async def attempt(self, tablet: Tablet, seconds: float, is_lost: IsLost) -> pb.Reply:
         if (group := self._group) is None:
@@ -58,10 +68,11 @@ class RowWrite:
             group = self._join(key, seconds)
             try:
                 reply = await (self._follow(group) if self._place else self._lead(group, key, tablet, is_lost))
-            except (InvalidArgument, PermissionDenied):
+            except (InvalidArgument, PermissionDenied, FailedPrecondition):
                 if not group.requests:
                     raise
-                # Nothing was applied, and the fault may be another's.
+                # Nothing was applied, and the cause may be another's.
+                seconds = self.attempts.remaining()
             else:
                 if group.requests and reply.failures:
                     return pb.Reply(failures=[failure for failure in reply.failures if failure.index == self._place])

@@ -41,7 +41,7 @@ def table(server, db, table_id):
     request = pb.CreateTableRequest(table={"name": f"projects/local/instances/local/tables/{table_id}"})
     request.table.families.append(family)
     with grpc.insecure_channel(server.address) as channel:
-        channel.unary_unary("/tabletdb.v1.Admin/CreateTable")(request.SerializeToString(), timeout=30)
+        channel.unary_unary("/tabletdb.v2.Admin/CreateTable")(request.SerializeToString(), timeout=30)
     db.table(table_id).put("a", {"f:": "last"}, timestamp=datetime.now(UTC) - 2 * MONTH)
     yield db.table(table_id)
     db.drop_table(table_id)

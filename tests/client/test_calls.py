@@ -15,6 +15,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Unavailable
 from tabletdb.protocol.limits import MIB
 from tabletdb.rpc import http2
+from tabletdb.rpc._divide import row_keys
 from tabletdb.rpc.aio_network import AioNetwork
 from tabletdb.rpc.network import Exchange, GrpcNetwork
 from tests.support.serve import wait_until
@@ -191,18 +192,18 @@ def test_closing_a_client_ends_its_paused_scans_and_their_connections(server, la
 def test_threads_share_a_client_until_one_closes_it(server, db, table_id):
     def count():
         start.wait()
-        with pytest.raises(tabletdb.FailedPrecondition, match="the client is closed"):
+        with pytest.raises((tabletdb.FailedPrecondition, tabletdb.OutcomeUnknown), match="is closed") as ending:
             while True:
                 counts.append(shared.table(table_id).increment("k", "f:n"))
+        return ending.type is tabletdb.OutcomeUnknown
 
     db.create_table(table_id, ["f"])
     counts, start = [], threading.Barrier(32)
     with ThreadPoolExecutor(32) as pool, tabletdb.connect(server.address) as shared:
         threads = [pool.submit(count) for _ in range(32)]
         wait_until(lambda: len(counts) > 300)
-    for thread in threads:
-        thread.result()
-    assert len(set(counts)) == len(counts) <= db.table(table_id).get("k").counter("f:n") <= len(counts) + 32
+    in_doubt = sum(thread.result() for thread in threads)
+    assert len(set(counts)) == len(counts) <= db.table(table_id).get("k").counter("f:n") <= len(counts) + in_doubt
 
 
 def test_writes_made_at_once_each_end_as_they_would_alone(server, db, table_id):
@@ -224,7 +225,7 @@ def test_each_write_takes_effect_once_though_its_reply_is_lost(server, db, table
     async def losing(network, address, calls, *limits):
         replies = await send(network, address, calls, *limits)
         if (number := calls[0].write.number) not in lost:
-            lost.add(number)
+            lost[number] = sum(len(row_keys(call.request)) for call in calls)
             if splits and len(lost) == 1:
                 await asyncio.to_thread(db.split, table_id, "20")
             raise Unavailable("the reply was lost")
@@ -236,10 +237,10 @@ def test_each_write_takes_effect_once_though_its_reply_is_lost(server, db, table
             await asyncio.gather(*(writer.add(key, "sum:n", 5, timestamp=NOON) for key in KEYS))
             await asyncio.gather(*(writer.put(key, {"f:": "x"}) for key in KEYS))
 
-    table, lost, send = pinned(db, table_id), set(), GrpcNetwork.send
+    table, lost, send = pinned(db, table_id), {}, GrpcNetwork.send
     monkeypatch.setattr(GrpcNetwork, "send", losing)
     run(server, work)
-    assert len(lost) == (1 if batched else 2 * len(KEYS))
+    assert sum(lost.values()) == 2 * len(KEYS)
     assert [(row.counter("sum:n"), len(row.cells())) for row in table.scan(versions="all")] == [(5, 2)] * len(KEYS)
 
 
@@ -270,4 +271,8 @@ def test_closing_an_asyncio_client_ends_its_writes(server, db, table_id):
         return await asyncio.gather(*writes, return_exceptions=True)
 
     db.create_table(table_id, ["f"])
-    assert {str(error) for error in run(server, work)} == {"the client is closed"}
+    first, *others = run(server, work)
+    assert isinstance(first, tabletdb.OutcomeUnknown)
+    assert str(first) == "the write may or may not have been applied: the client is closed"
+    assert {(type(error), str(error)) for error in others} == {(tabletdb.FailedPrecondition, "the client is closed")}
+    assert {row.key for row in db.table(table_id).scan()} <= {b"first", KEYS[0]}

@@ -152,4 +152,4 @@ def test_closing_the_client_ends_them(server, table_id, shared_calls):
         closed.set()
         return await asyncio.gather(*writes, return_exceptions=True)
 
-    assert {str(error) for error in run(server, table_id, work)[1:]} == {"the client is closed"}
+    assert {type(error) for error in run(server, table_id, work)[1:]} == {tabletdb.OutcomeUnknown}

@@ -204,6 +204,8 @@ def _check_held(tablet: Tablet, *rows: bytes) -> None:
 async def _settle_rows(write: Write, rows: Set[bytes]) -> None:
     tablet = write.tablet
     if not write.has_queued and (row := tablet.busy_row(rows)):
+        if write.call.is_grouped and len(rows) > 1 and row in tablet.row_queues:
+            raise FailedPrecondition("one row of the group has a queue, which the others must not wait in")
         raise RowBusy(row)
     await tablet.settle(lambda pending: not pending.rows.isdisjoint(rows))
 
