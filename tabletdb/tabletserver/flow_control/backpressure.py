@@ -116,7 +116,9 @@ class Backpressure:
 
     def admit(self, size: int) -> None:
         """Refuse a write that would pass the log cap or eat into the reserve."""
-        if self.log_bytes() > self._settings.log_cap_bytes:
+        if (log_bytes := self.log_bytes()) > self._settings.log_cap_bytes:
+            if self._awaits_checkpoints(log_bytes):
+                raise NotServed("the commit log filled while the write was being resolved (--log-cap)")
             measures.refusals["log_cap"] += 1
             raise ResourceExhausted(
                 f"writes are refused: the commit log has passed its cap of {self._settings.log_cap_bytes:,} bytes "

@@ -106,7 +106,8 @@ class TabletCalls:
     ) -> tuple[pb.Reply, PendingWrite | None]:
         tablet, call, write = request.tablet, request.call, request.call.write
         async with tablet.write_lock:
-            if self._backpressure.must_wait(lifecycle, tablet):
+            # Others who were woken with it may have taken the room.
+            while lifecycle.serving and self._backpressure.must_wait(lifecycle, tablet):
                 await self._backpressure.await_room(lifecycle, tablet, deadline)
             if write.client:
                 await tablet.settle_write(write)
