@@ -57,23 +57,26 @@ class Backpressure:
     def keep_cached(self, files: list[pb.StoredFile]) -> None:
         self._prefetched.append((self._host.clock.monotonic() + _PREFETCH_SECONDS, files))
 
-    def must_wait(self, lifecycle: TabletLifecycle, tablet: Tablet) -> bool:
+    def must_wait(self, lifecycle: TabletLifecycle, tablet: Tablet, size: int) -> bool:
         """Whether a write has to wait for memory or for the log. It sets going what will make room."""
-        return self._tablet_is_full(lifecycle, tablet) | self._server_is_full()
+        # Each tablet has a little memory of its own, so that a quiet one does not wait for a busy one's flush.
+        own_bytes = self._settings.memtable_budget_bytes // 16 // (len(self._lifecycles) or 1)
+        has_own_room = tablet.unflushed_bytes + tablet.pending_bytes + size <= own_bytes
+        return self._tablet_is_full(lifecycle, tablet) | self._server_is_full(has_own_room)
 
     def _tablet_is_full(self, lifecycle: TabletLifecycle, tablet: Tablet) -> bool:
         if (unflushed := tablet.unflushed_bytes) > self._flush_bytes:
             lifecycle.want_flush()
         return unflushed + tablet.pending_bytes > max(3 * self._flush_bytes, 8 * MIB)
 
-    def _server_is_full(self) -> bool:
+    def _server_is_full(self, has_own_room: bool = False) -> bool:
         unflushed, budget = self._host.loader.meter.unflushed_bytes, self._settings.memtable_budget_bytes
         log_bytes = self.log_bytes()
         if unflushed > budget * 3 // 4 or log_bytes > self._settings.log_cap_bytes // 2:
             self._pressed.set()
         return (
             self._awaits_checkpoints(log_bytes)
-            or unflushed > budget
+            or (unflushed > budget and not has_own_room)
             or self._host.log.unsettled_bytes > _MAX_UNSETTLED_LOG_BYTES
         )
 

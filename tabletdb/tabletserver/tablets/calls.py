@@ -6,6 +6,7 @@ from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, NotServed
+from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import parse
 from tabletdb.rpc.methods import Page
@@ -21,6 +22,7 @@ from tabletdb.tabletserver.tablets.states import State
 from tabletdb.tabletserver.write.resolvers import RESOLVERS, RowBusy, Write
 
 _MAX_PIECES = 1024
+_HUGE_RECORD_BYTES, _GIVING_WAY_SECONDS = 8 * MIB, 0.005
 _FAILURES = (*BROKEN, NotFound, InvalidArgument, FailedPrecondition)
 
 
@@ -107,7 +109,7 @@ class TabletCalls:
         tablet, call, write = request.tablet, request.call, request.call.write
         async with tablet.write_lock:
             # Others who were woken with it may have taken the room.
-            while lifecycle.serving and self._backpressure.must_wait(lifecycle, tablet):
+            while lifecycle.serving and self._backpressure.must_wait(lifecycle, tablet, len(request.request)):
                 await self._backpressure.await_room(lifecycle, tablet, deadline)
             if write.client:
                 await tablet.settle_write(write)
@@ -123,6 +125,9 @@ class TabletCalls:
             resolved = await RESOLVERS[call.method](request)
             if resolved.outcome is None:
                 return resolved.reply, None
+            if len(resolved.edits) > _HUGE_RECORD_BYTES:
+                # The calls that came while it was being copied are answered first, instead of after its sync.
+                await asyncio.sleep(_GIVING_WAY_SECONDS)
             self._backpressure.admit(len(resolved.edits))
             head = pb.RecordHead(write=write, outcome=resolved.outcome) if write.client else pb.RecordHead()
             head.erased.extend(resolved.erased)
