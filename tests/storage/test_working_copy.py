@@ -12,6 +12,7 @@ from tabletdb.storage._edits import encode_edits
 from tabletdb.storage.leveldb.manifest import table_name, write_manifest
 from tabletdb.storage.leveldb.working_copy import MemoryMeter, WorkingCopy
 from tabletdb.storage.tablet._sweep import find_dead
+from tests.tabletserver.read.tablet import schema_of
 
 ROUNDS, KEYS = 20, 200
 
@@ -105,6 +106,21 @@ def test_a_slice_of_a_purge_is_shorter_among_large_values(tmp_path, sizes, keys_
                 slices.append(dead)
         await copy.destroy()
         assert slices == [keys[at : at + keys_per_slice] for at in range(0, KEYS, keys_per_slice)]
+
+    asyncio.run(main())
+
+
+def test_a_slice_of_a_purge_ends_inside_a_column_of_live_versions(tmp_path):
+    async def main():
+        copy, column = WorkingCopy(tmp_path / "copy", MemoryMeter(), 1 << 20), cell_keys.column_prefix(b"row", 1, b"")
+        copy.apply(encode_edits((cell_keys.cell_key(column, at), b"\0") for at in range(10_000)))
+        families = schema_of(f=(1, {"max_age": {"seconds": 3600}})).by_id
+        with copy.iterator() as iterator:
+            dead, seen, _, position, newer = find_dead(iterator, b"", 0, cell_keys.KEY_SPACE_END, families, 10_000, 100)
+        await copy.destroy()
+        assert not dead
+        assert 0 < seen == newer <= 200
+        assert position == cell_keys.cell_key(column, 9999 - seen)
 
     asyncio.run(main())
 

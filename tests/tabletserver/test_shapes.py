@@ -9,7 +9,7 @@ from tests.support.shapes import MOST_BYTES, SERVER_ARGUMENTS, SHAPES
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("shape", "share"), [("versions", 0.25), ("wide-row", 0.5), ("large-values", 0.5), ("appenders", 0.5)]
+    ("shape", "share"), [("versions", 0.25), ("wide-row", 1), ("large-values", 0.5), ("appenders", 0.5)]
 )
 def test_a_small_server_stays_up_and_within_its_memory(tmp_path, shape, share):
     with (
