@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from tabletdb import aio
     from tabletdb.client import filters
     from tabletdb.client.batch import BatchError
-    from tabletdb.client.blocking import ArrowStream, Batch, Client, Scan, Table, connect
+    from tabletdb.client.blocking import ArrowStream, Batch, Client, Result, Scan, Table, connect
     from tabletdb.client.catalog import Family, FamilyInfo, TableInfo, TabletInfo, TokenInfo
     from tabletdb.client.filters import Filter
     from tabletdb.client.mutation import Mutation
+    from tabletdb.client.query_values import Record
     from tabletdb.client.row import Cell, Row, Version
     from tabletdb.client.values import counter
     from tabletdb.rpc.credentials import Credentials
@@ -50,7 +51,9 @@ __all__ = [
     "NotFound",
     "OutcomeUnknown",
     "PermissionDenied",
+    "Record",
     "ResourceExhausted",
+    "Result",
     "Row",
     "Scan",
     "Table",
@@ -72,7 +75,8 @@ __all__ = [
 _MODULES = {"aio": "tabletdb.aio", "filters": "tabletdb.client.filters"}
 _HOMES = {
     "client.batch": ("BatchError",),
-    "client.blocking": ("ArrowStream", "Batch", "Client", "Scan", "Table", "connect"),
+    "client.blocking": ("ArrowStream", "Batch", "Client", "Result", "Scan", "Table", "connect"),
+    "client.query_values": ("Record",),
     "client.catalog": ("Family", "FamilyInfo", "TableInfo", "TabletInfo", "TokenInfo"),
     "client.filters": ("Filter",),
     "client.mutation": ("Mutation",),

@@ -1,5 +1,6 @@
 """The blocking API. Each method runs its asyncio namesake over a BlockingSession, which never suspends it."""
 
+import contextlib
 import functools
 import itertools
 import operator
@@ -11,10 +12,12 @@ from datetime import datetime
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
-from tabletdb.client import batch, database, scan, table
+from tabletdb.client import batch, database, query, scan, table
+from tabletdb.client.query_values import Record
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.session import BlockingSession
 from tabletdb.client.values import Text, Values
+from tabletdb.protocol.sql_types import Column
 from tabletdb.rpc.credentials import Credentials, chosen_credentials
 from tabletdb.rpc.methods import Page
 
@@ -192,6 +195,44 @@ def _pages(inner: scan.Scan, _keep_open: _Owner) -> Iterator[Page]:
         yield page
 
 
+class Result:
+    __doc__ = query.Result.__doc__
+
+    def __init__(self, inner: query.Result, owner: _Owner) -> None:
+        self._inner = inner
+        self._owner = owner
+
+    to_arrow = _blocking(query.Result.to_arrow)
+    to_pandas = _blocking(query.Result.to_pandas)
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """Their names and SQL types."""
+        return self._inner.columns
+
+    @property
+    def schema(self) -> Any:
+        """A pyarrow.Schema."""
+        return self._inner.schema
+
+    def __iter__(self) -> Iterator[Record]:
+        return itertools.chain.from_iterable(map(self._inner.records, self._batches()))
+
+    def to_batches(self) -> Iterator[Any]:
+        """As `to_arrow`, a pyarrow.RecordBatch at a time."""
+        return map(self._inner.record_batch, self._batches())
+
+    def with_progress(self, report: Callable[[int], None]) -> Self:
+        """`report` is called now and then with how many of the table's rows the server has read."""
+        self._inner.on_progress = report
+        return self
+
+    def _batches(self) -> Iterator[bytes]:
+        with contextlib.closing(_finish(self._inner.stream)) as stream:
+            while (batch := _finish(stream.next)) is not None:
+                yield batch
+
+
 class Table:
     """Safe to share between threads."""
 
@@ -264,7 +305,14 @@ class Client:
     create_token = _blocking(database.Client.create_token)
     tokens = _blocking(database.Client.tokens)
     revoke_token = _blocking(database.Client.revoke_token)
+    create_view = _blocking(database.Client.create_view)
+    views = _blocking(database.Client.views)
+    drop_view = _blocking(database.Client.drop_view)
     close = _blocking(database.Client.close)
+
+    def sql(self, query: str, /, **parameters: Any) -> Result:
+        """A query in GoogleSQL, with the values of its @names. Iterate over the result, or convert it."""
+        return Result(_finish(self._inner.sql(query, **parameters).open), self._owner)
 
     def table(self, name: str) -> Table:
         """A handle, made without asking the cluster. "METADATA" shows the master's records."""

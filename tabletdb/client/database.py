@@ -9,6 +9,8 @@ from types import TracebackType
 from typing import Any, Self
 
 from tabletdb.client.catalog import Families, Family, TableInfo, TabletInfo, TokenInfo, family_messages, rule_changes
+from tabletdb.client.query import Result
+from tabletdb.client.query_values import query_request
 from tabletdb.client.session import Session
 from tabletdb.client.table import Table
 from tabletdb.client.values import Text, listed, row_key, to_micros
@@ -49,6 +51,7 @@ class Client:
         self._session = session
         self.project = project
         self.instance = instance
+        self._instance_name = f"projects/{project}/instances/{instance}"
 
     async def open(self) -> Self:
         """Reach a server, and learn of the others."""
@@ -77,6 +80,25 @@ class Client:
     def snapshot(self, name: str) -> Table:
         """A handle for reading a snapshot."""
         return Table(self._session, self._name(name, is_snapshot=True))
+
+    def sql(self, query: str, /, **parameters: Any) -> Result:
+        """A query in GoogleSQL, with the values of its @names. Iterate over the result, or convert it."""
+        request = query_request(query, parameters, "the query")
+        request.instance_name = self._instance_name
+        return Result(self._session, request)
+
+    async def create_view(self, name: str, query: str, *, replace: bool = False) -> None:
+        """Give a query a name, which other queries can select from."""
+        view = pb.View(name=self._view_name(name), query=query_request(query, {}, "the query").query)
+        await self._admin("CreateView", pb.ViewRequest(view=view, replace=replace))
+
+    async def views(self) -> dict[str, str]:
+        """Each view's query, by name."""
+        found = await self._admin("ListViews", pb.ListRequest(prefix=self._instance_name))
+        return {view.name.rpartition("/")[2]: view.query for view in found.views}
+
+    async def drop_view(self, name: str) -> None:
+        await self._admin("DropView", pb.ViewRequest(view=pb.View(name=self._view_name(name))))
 
     async def create_table(
         self,
@@ -287,6 +309,9 @@ class Client:
 
     def _table_name(self, name: str) -> str:
         return str(self._name(name, is_snapshot=False))
+
+    def _view_name(self, name: str) -> str:
+        return f"{self._instance_name}/logicalViews/{name}"
 
     def _snapshot_name(self, name: str) -> str:
         return str(self._name(name, is_snapshot=True))

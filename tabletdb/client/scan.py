@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 from tabletdb.client import filters
 from tabletdb.client._decode import column_names
 from tabletdb.client.filters import Filter
+from tabletdb.client.removed_columns import refuse_removed_columns
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.session import Session
 from tabletdb.client.values import Columns, listed, parse_columns
+from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.names import TableName
@@ -63,6 +65,8 @@ class Selection:
             steps.append(filters.newest(versions))
         if filter is not None:
             steps.append(filter)
+        if columns is not None and filter is not None:
+            refuse_removed_columns(filters.checked(filter).message, self.columns)
         self.versions = versions
         self.filter = filters.chain(*steps)
         self.families = {family for family, _ in self.columns}
@@ -79,7 +83,10 @@ class Scan:
         selection: Selection,
         limit: int | None,
         reverse: bool,
+        where: bytes,
     ) -> None:
+        """`where` is as a Call has it."""
+        self._where = where
         self._session = session
         self._table = table
         self._rows = None if limit == 0 else rows
@@ -111,16 +118,7 @@ class Scan:
 
     async def to_pandas(self, **options: Unpack[ArrowOptions]) -> Any:
         """As `to_arrow`. Integer columns are nullable, so that a missing cell does not turn them into floats."""
-        import pandas as pd
-        import pyarrow as pa
-
-        def nullable(kind: Any) -> Any:
-            return (
-                pd.api.types.pandas_dtype(str(kind).replace("u", "U").replace("i", "I")) if is_integer(kind) else None
-            )
-
-        is_integer = pa.types.is_integer
-        return (await self.to_arrow(**options)).to_pandas(types_mapper=nullable)
+        return data_frame(await self.to_arrow(**options))
 
     async def to_batches(self, **options: Unpack[ArrowOptions]) -> AsyncIterator[Any]:
         """As `to_arrow`, a pyarrow.RecordBatch at a time. All have one schema."""
@@ -139,7 +137,7 @@ class Scan:
             rows_limit=self._limit,
             reversed=self._reverse,
         )
-        pages = RowScan(session.router, self._table, request, session.timeout)
+        pages = RowScan(session.router, self._table, request, session.timeout, pb.Call(where=self._where))
         if self._rows is None:
             await session.router.locate(self._table, session.timeout, 1)
             pages.finished = True
@@ -176,3 +174,15 @@ class Scan:
         while (page := await pages.next()) is not None:
             names.update(column_names(page.responses))
         return names
+
+
+def data_frame(table: Any) -> Any:
+    """From a pyarrow.Table, with nullable integers."""
+    import pandas as pd
+    import pyarrow as pa
+
+    def nullable(kind: Any) -> Any:
+        name = str(kind).replace("u", "U").replace("i", "I")
+        return pd.api.types.pandas_dtype(name) if pa.types.is_integer(kind) else None
+
+    return table.to_pandas(types_mapper=nullable)

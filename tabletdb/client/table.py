@@ -1,6 +1,6 @@
 """Reads and writes of one table, for asyncio. `blocking` offers the same without it."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, Unpack
 
@@ -9,6 +9,7 @@ from tabletdb.client._encode import Encoder, as_bytes, split_column
 from tabletdb.client.batch import Batch
 from tabletdb.client.filters import Filter
 from tabletdb.client.mutation import Mutation, encode_put
+from tabletdb.client.query_values import query_request
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.scan import CellOptions, Scan, Selection
 from tabletdb.client.session import Session
@@ -32,6 +33,8 @@ class ScanOptions(CellOptions, total=False):
     stop: Text | None
     limit: int | None
     reverse: bool
+    where: str | None
+    parameters: Mapping[str, Any] | None
 
 
 class Location(NamedTuple):
@@ -88,12 +91,26 @@ class Table:
         stop: Text | None = None,
         limit: int | None = None,
         reverse: bool = False,
+        where: str | None = None,
+        parameters: Mapping[str, Any] | None = None,
         **options: Unpack[CellOptions],
     ) -> Scan:
-        """Rows in key order, from `start` up to but not including `stop`. Those bounds mean the same in reverse."""
+        """Rows in key order, from `start` up to but not including `stop`. Those bounds mean the same in reverse.
+
+        `where` is a condition in SQL, which sees the whole row. `parameters` has the values of its @names.
+        """
+        if parameters and where is None:
+            raise InvalidArgument("parameters are for `where`, which is not given")
+        condition = b"" if where is None else query_request(where, parameters or {}, "`where`").SerializeToString()
         limit = None if limit is None else whole_number(limit, "limit", 0, (1 << 63) - 1)
         return Scan(
-            self._session, self._full_name, row_range(prefix, start, stop), Selection(**options), limit, reverse
+            self._session,
+            self._full_name,
+            row_range(prefix, start, stop),
+            Selection(**options),
+            limit,
+            reverse,
+            condition,
         )
 
     async def count(self, **options: Unpack[ScanOptions]) -> int:

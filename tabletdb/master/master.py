@@ -22,7 +22,7 @@ from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.master.settings import Settings
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.errors import AlreadyExists, DeadlineExceeded, NotFound, TabletDBError
+from tabletdb.protocol.errors import AlreadyExists, DeadlineExceeded, FailedPrecondition, NotFound, TabletDBError
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import run_together
 from tabletdb.rpc.keyspace import asked_for
@@ -153,6 +153,12 @@ class Master:
 
     async def _change_resources(self, request: pb.ChangeResourcesRequest) -> pb.Empty:
         def decide(catalog: Catalog) -> Change:
+            is_done = all(catalog.resources.get(resource.name) == resource for resource in request.put)
+            is_done &= catalog.resources.keys().isdisjoint(request.delete)
+            for resource in request.expect:
+                # A request that is sent again finds its own change.
+                if catalog.resources.get(resource.name) != resource and not is_done:
+                    raise FailedPrecondition(f"{resource.name} has been changed by another call")
             for resource in request.create:
                 if catalog.resources.get(resource.name, resource) != resource:
                     raise AlreadyExists(f"{resource.name} already exists")

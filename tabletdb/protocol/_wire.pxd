@@ -161,6 +161,12 @@ cdef inline void put_span(Buffer* buffer, Span span) noexcept:
         buffer.size += span_size(span)
 
 
+cdef inline int append(Buffer* buffer, const void* data, size_t size) except -1:
+    reserve(buffer, size)
+    put_span(buffer, Span(<const uint8_t*>data, <const uint8_t*>data + size))
+    return 0
+
+
 cdef inline size_t delimited_size(size_t size) noexcept:
     return 1 + varint_size(size) + size
 

@@ -9,6 +9,8 @@ class TabletDBError(Exception):
     code: ClassVar[int] = 13
     # It is a write's outcome as its tablet's ledger has it, so it holds for every attempt.
     settled = False
+    # A serialized google.rpc.Status, for Google's clients.
+    details = b""
 
 
 class InvalidArgument(TabletDBError, ValueError):
@@ -41,6 +43,10 @@ class ResourceExhausted(TabletDBError):
 
 class FailedPrecondition(TabletDBError):
     code = 9
+
+
+class Aborted(FailedPrecondition):
+    """What the call meant to change has been changed by another. Only Google's clients see its own code."""
 
 
 class NotServed(TabletDBError):

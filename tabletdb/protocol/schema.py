@@ -16,6 +16,8 @@ from tabletdb.protocol.names import TableName
 
 Aggregate = Literal["sum", "min", "max"]
 
+# The annotation that holds a table's serialized google.bigtable.admin.v2.Type.Struct.
+ROW_KEY_SCHEMA = "bigtable.row_key_schema"
 TOKEN_LIFETIME_US = 15 * 60 * 1_000_000
 _MAX_INT64 = (1 << 63) - 1
 

@@ -123,7 +123,7 @@ class WriteId(_message.Message):
     def __init__(self, client: _Optional[bytes] = ..., number: _Optional[int] = ..., finished_below: _Optional[int] = ..., entries: _Optional[bytes] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of", "is_grouped")
+    __slots__ = ("method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of", "is_grouped", "where")
     class Method(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         READ_ROWS: _ClassVar[Call.Method]
@@ -132,12 +132,14 @@ class Call(_message.Message):
         READ_MODIFY_WRITE_ROW: _ClassVar[Call.Method]
         DELETE_RANGE: _ClassVar[Call.Method]
         SAMPLE: _ClassVar[Call.Method]
+        QUERY: _ClassVar[Call.Method]
     READ_ROWS: Call.Method
     MUTATE_ROWS: Call.Method
     CHECK_AND_MUTATE_ROW: Call.Method
     READ_MODIFY_WRITE_ROW: Call.Method
     DELETE_RANGE: Call.Method
     SAMPLE: Call.Method
+    QUERY: Call.Method
     METHOD_FIELD_NUMBER: _ClassVar[int]
     TABLET_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -146,6 +148,7 @@ class Call(_message.Message):
     REPEAT_KEY_INSIDE_VALUES_FIELD_NUMBER: _ClassVar[int]
     ON_BEHALF_OF_FIELD_NUMBER: _ClassVar[int]
     IS_GROUPED_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
     method: Call.Method
     tablet: int
     request: bytes
@@ -154,7 +157,8 @@ class Call(_message.Message):
     repeat_key_inside_values: bool
     on_behalf_of: bytes
     is_grouped: bool
-    def __init__(self, method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ..., is_grouped: _Optional[bool] = ...) -> None: ...
+    where: bytes
+    def __init__(self, method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ..., is_grouped: _Optional[bool] = ..., where: _Optional[bytes] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "message", "settled")
@@ -245,6 +249,52 @@ class Samples(_message.Message):
     keys: _containers.RepeatedScalarFieldContainer[bytes]
     bytes: int
     def __init__(self, keys: _Optional[_Iterable[bytes]] = ..., bytes: _Optional[int] = ...) -> None: ...
+
+class PreparedQuery(_message.Message):
+    __slots__ = ("request", "sources_digest", "columns_digest")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    request: bytes
+    sources_digest: bytes
+    columns_digest: bytes
+    def __init__(self, request: _Optional[bytes] = ..., sources_digest: _Optional[bytes] = ..., columns_digest: _Optional[bytes] = ...) -> None: ...
+
+class QueryPosition(_message.Message):
+    __slots__ = ("after", "rows", "now_us", "is_finished")
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    NOW_US_FIELD_NUMBER: _ClassVar[int]
+    IS_FINISHED_FIELD_NUMBER: _ClassVar[int]
+    after: bytes
+    rows: int
+    now_us: int
+    is_finished: bool
+    def __init__(self, after: _Optional[bytes] = ..., rows: _Optional[int] = ..., now_us: _Optional[int] = ..., is_finished: _Optional[bool] = ...) -> None: ...
+
+class View(_message.Message):
+    __slots__ = ("name", "query")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    query: str
+    def __init__(self, name: _Optional[str] = ..., query: _Optional[str] = ...) -> None: ...
+
+class Views(_message.Message):
+    __slots__ = ("views",)
+    VIEWS_FIELD_NUMBER: _ClassVar[int]
+    views: _containers.RepeatedCompositeFieldContainer[View]
+    def __init__(self, views: _Optional[_Iterable[_Union[View, _Mapping]]] = ...) -> None: ...
+
+class ViewRequest(_message.Message):
+    __slots__ = ("view", "replace", "resent")
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    RESENT_FIELD_NUMBER: _ClassVar[int]
+    view: View
+    replace: bool
+    resent: bool
+    def __init__(self, view: _Optional[_Union[View, _Mapping]] = ..., replace: _Optional[bool] = ..., resent: _Optional[bool] = ...) -> None: ...
 
 class TableRequest(_message.Message):
     __slots__ = ("table",)
@@ -689,14 +739,16 @@ class Resources(_message.Message):
     def __init__(self, resources: _Optional[_Iterable[_Union[Resource, _Mapping]]] = ...) -> None: ...
 
 class ChangeResourcesRequest(_message.Message):
-    __slots__ = ("create", "put", "delete")
+    __slots__ = ("create", "put", "delete", "expect")
     CREATE_FIELD_NUMBER: _ClassVar[int]
     PUT_FIELD_NUMBER: _ClassVar[int]
     DELETE_FIELD_NUMBER: _ClassVar[int]
+    EXPECT_FIELD_NUMBER: _ClassVar[int]
     create: _containers.RepeatedCompositeFieldContainer[Resource]
     put: _containers.RepeatedCompositeFieldContainer[Resource]
     delete: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, create: _Optional[_Iterable[_Union[Resource, _Mapping]]] = ..., put: _Optional[_Iterable[_Union[Resource, _Mapping]]] = ..., delete: _Optional[_Iterable[str]] = ...) -> None: ...
+    expect: _containers.RepeatedCompositeFieldContainer[Resource]
+    def __init__(self, create: _Optional[_Iterable[_Union[Resource, _Mapping]]] = ..., put: _Optional[_Iterable[_Union[Resource, _Mapping]]] = ..., delete: _Optional[_Iterable[str]] = ..., expect: _Optional[_Iterable[_Union[Resource, _Mapping]]] = ...) -> None: ...
 
 class ClusterIdentity(_message.Message):
     __slots__ = ("id",)

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from base64 import b64encode
 from collections import deque
 from urllib.parse import quote, unquote
 
@@ -95,7 +96,8 @@ def status_message(error: TabletDBError) -> str:
 def status_headers(error: TabletDBError) -> Headers:
     # HTTP/2 forbids a space at either end of a header.
     message = quote(status_message(error).strip(), _UNESCAPED, errors="replace")
-    return [(b"grpc-status", b"%d" % error.code), (b"grpc-message", message.encode())]
+    details = [(b"grpc-status-details-bin", b64encode(error.details))] if error.details else []
+    return [(b"grpc-status", b"%d" % error.code), (b"grpc-message", message.encode()), *details]
 
 
 def status_error(headers: dict[bytes, bytes], address: str) -> TabletDBError | None:

@@ -9,7 +9,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.limits import MAX_ROW_KEY_BYTES, check_row_key
-from tabletdb.protocol.ranges import RowRange, successor
+from tabletdb.protocol.ranges import RowRange, merged, successor
 from tabletdb.protocol.text import brief
 
 # A huge row set is sent a stretch at a time.
@@ -126,7 +126,7 @@ def ranges_of(row_set: Message) -> list[RowRange]:
     if len(pieces) == 1 and not row_set.row_ranges:
         return pieces
     pieces += map(_half_open, row_set.row_ranges)
-    return _merged(pieces or [RowRange()])
+    return merged(pieces or [RowRange()])
 
 
 def row_set_of(stretch: list[RowRange]) -> Message:
@@ -144,15 +144,3 @@ def _half_open(rows: Message) -> RowRange:
     if end and (start > end or (start == end and (rows.start_key_open or rows.end_key_open))):
         raise InvalidArgument(f"rows.row_ranges: the start {brief(start)} must be below the end {brief(end)}")
     return RowRange(successor(start) if rows.start_key_open else start, successor(end) if rows.end_key_closed else end)
-
-
-def _merged(pieces: list[RowRange]) -> list[RowRange]:
-    merged: list[RowRange] = []
-    for piece in sorted(pieces):
-        if piece.end and piece.start == piece.end:
-            continue
-        if not merged or b"" < merged[-1].end <= piece.start:
-            merged.append(piece)
-        elif merged[-1].end:
-            merged[-1] = RowRange(merged[-1].start, piece.end and max(merged[-1].end, piece.end))
-    return merged

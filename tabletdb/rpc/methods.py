@@ -16,8 +16,6 @@ _LONGEST_CALL_SECONDS = 7 * 24 * 3600.0
 _MISSING_FEATURES = {
     "Open": "session protocol",
     "ClientConfiguration": "session protocol",
-    "Query": "SQL queries",
-    "LogicalView": "logical views",
     "MaterializedView": "materialized views",
     "AuthorizedView": "authorized views",
     "ChangeStream": "change streams",

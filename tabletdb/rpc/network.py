@@ -141,7 +141,7 @@ class GrpcNetwork(ABC):
         return replies.replies
 
     def read(self, address: str, call: pb.Call) -> "_Pages":
-        headers = self._headers_for(address, "Read")
+        headers = self._headers_for(address, "Query" if call.method == pb.Call.QUERY else "Read")
         return _Pages(self, self.start(address, headers, call.SerializeToString(), call.timeout_ms / 1000))
 
     def check_open(self) -> None:

@@ -26,16 +26,16 @@ class RowScan:
     """The next pages, of this tablet and of the next ones, are on their way while the caller works on one."""
 
     def __init__(
-        self, router: Router, table: str, request: Message, timeout: float, *, repeat_key_inside_values: bool = False
+        self, router: Router, table: str, request: Message, timeout: float, options: pb.Call | None = None
     ) -> None:
-        """`request` is a ReadRowsRequest, and `timeout` is for each page."""
+        """`request` is a ReadRowsRequest, and `timeout` is for each page. Each call has what `options` has."""
         if request.rows_limit < 0:
             raise InvalidArgument("rows_limit must not be negative")
         self._router = router
         self._table = table
         self._table_id: int | None = None
         self._timeout = timeout
-        self._repeat_key = repeat_key_inside_values
+        self._options = options or pb.Call()
         self._part = v2.ReadRowsRequest(rows_limit=request.rows_limit, reversed=request.reversed)
         if request.HasField("filter"):
             self._part.filter.CopyFrom(request.filter)
@@ -88,7 +88,8 @@ class RowScan:
     def _ask(self, tablet: Tablet, seconds: float) -> None:
         stretch = self._unasked.stretch_in(tablet)
         self._part.rows.CopyFrom(row_set_of(stretch[::-1] if self._part.reversed else stretch))
-        call = pb.Call(request=self._part.SerializeToString(), repeat_key_inside_values=self._repeat_key)
+        call = copy.copy(self._options)
+        call.request = self._part.SerializeToString()
         self._reads.append(
             _Read(tablet, stretch, self._router.network.read(tablet.address, aimed(call, tablet, seconds)))
         )

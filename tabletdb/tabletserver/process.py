@@ -8,10 +8,14 @@ from tabletdb.lock.service import LockService, Member
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.tasks import run_together
 from tabletdb.rpc.budget import Budget
+from tabletdb.rpc.locator import Locator
+from tabletdb.rpc.retry import WriteIds
+from tabletdb.rpc.router import Router
 from tabletdb.rpc.server import Server
 from tabletdb.tabletserver.frontend.bigtable import google_services
 from tabletdb.tabletserver.frontend.dispatcher import CONTROL_PATHS, Dispatcher
 from tabletdb.tabletserver.frontend.native import native_services
+from tabletdb.tabletserver.query.queries import Queries
 from tabletdb.tabletserver.server import TabletServer
 
 # For the requests that this server is forwarding when it has handed its tablets over.
@@ -20,7 +24,9 @@ _GRACE_SECONDS = 5.0
 
 def frontend_of(server: TabletServer, clock: Clock) -> Server:
     limit_bytes = server.settings.call_budget_bytes
-    services = native_services(server, limit_bytes) + google_services(server, clock, limit_bytes)
+    router = Router(server.network, Locator([server.address]), WriteIds(), clock)
+    queries = Queries(server, router, limit_bytes)
+    services = native_services(server, queries, limit_bytes) + google_services(server, router, queries, limit_bytes)
     return Server(Dispatcher(services, server.keyring).answer, Budget(2 * limit_bytes), CONTROL_PATHS)
 
 

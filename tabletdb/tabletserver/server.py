@@ -24,6 +24,7 @@ from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import Signal, gather_all, run_together
 from tabletdb.rpc.methods import METHODS, Network, Page
+from tabletdb.sql.workers import Workers
 from tabletdb.storage.fencing import Permit
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.load import Loader
@@ -34,6 +35,7 @@ from tabletdb.tabletserver.frontend.forwarding import ForwardingNetwork
 from tabletdb.tabletserver.frontend.locator import Locator
 from tabletdb.tabletserver.frontend.rights import handle_for, permit_call
 from tabletdb.tabletserver.master_client import MasterClient
+from tabletdb.tabletserver.read.condition import ConditionalRead, Conditions
 from tabletdb.tabletserver.read.metadata_view import metadata_view
 from tabletdb.tabletserver.read.pages import TabletRead
 from tabletdb.tabletserver.settings import Settings
@@ -71,6 +73,8 @@ class TabletServer:
         self.lifecycles: dict[int, TabletLifecycle] = {}
         self.master = MasterClient(self.id, network, clock)
         self.network = ForwardingNetwork(self, network)
+        self.workers = Workers(settings.query_memory_bytes)
+        self._conditions = Conditions(self.workers)
         self._cluster = cluster
         self._permit = permit
         self._store = store
@@ -111,6 +115,7 @@ class TabletServer:
                 backpressure.watch_free_space(),
                 backpressure.relieve_pressure(),
                 backpressure.clear_up(),
+                self.workers.watch(),
                 self._until_crash(),
             )
         finally:
@@ -134,6 +139,9 @@ class TabletServer:
         if len(calls) > MAX_MUTATIONS:
             raise InvalidArgument(f"the request has {len(calls):,} calls; the limit is {MAX_MUTATIONS:,}")
         return gather_all(*map(self._answer, calls))
+
+    def begin_read(self, call: pb.Call) -> TabletRead:
+        return ConditionalRead(call, self._conditions) if call.where else TabletRead(call)
 
     def read_page(self, read: TabletRead) -> Awaitable[Page]:
         """With the rights of `access.caller`."""

@@ -9,6 +9,8 @@ from tabletdb.protocol.limits import GIB, KIB, MIB
 @dataclass(frozen=True)
 class Settings:
     memory_bytes: int = GIB
+    # For each of its query workers, which are processes of their own.
+    query_memory_bytes: int = GIB
     log_cap_bytes: int = 2 * GIB
     reserve_bytes: int = 256 * MIB
     segment_bytes: int = 8 * MIB

@@ -20,6 +20,7 @@ COMMANDS = {
     "shell": "shell.shell:shell",
     **{name: f"commands.tables:{name}" for name in ["create", "tables", "describe", "alter", "drop"]},
     **{name: f"commands.rows:{name}" for name in ["put", "get", "scan", "count", "delete", "increment"]},
+    **{name: f"commands.sql:{name}" for name in ["sql", "view"]},
     "import": "transfer.commands:import_file",
     "export": "transfer.commands:export_file",
     **{

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _SHARED = {"address", "project", "instance", "timeout", "table", "layout", "key", "family", "counters"}
 _FOR_READS = {"prefix", "start", "stop", "columns", "since", "until", "versions", "filter", "limit", "reverse"}
-_FOR_READS |= {"snapshot", "text", "splits"}
+_FOR_READS |= {"snapshot", "text", "splits", "where"}
 _FOR_WRITES = {"timestamp", "create"}
 _SPARKS_OWN = {"path", "checkpointlocation", "queryname"}
 # What str() makes of bytes or a list.
@@ -49,7 +49,7 @@ class Options:
 
     def source(self) -> TableInputFormat:
         scan = self._parsed(prefix=_key, start=_key, stop=_key, since=_time, until=_time, filter=_filter)
-        scan |= self._parsed(versions=_versions, limit=int, reverse=_boolean, snapshot=_boolean)
+        scan |= self._parsed(versions=_versions, limit=int, reverse=_boolean, snapshot=_boolean, where=str)
         if (columns := self._get("columns", _names)) is not None:
             scan["columns"] = [self._qualified(name) for name in columns]
         return TableInputFormat(self._endpoint, self.table, **scan)

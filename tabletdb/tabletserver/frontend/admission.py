@@ -4,7 +4,6 @@ from tabletdb.protocol import measures
 from tabletdb.protocol.errors import NotServed
 from tabletdb.protocol.limits import MIB
 from tabletdb.rpc.budget import Budget
-from tabletdb.rpc.methods import Page
 from tabletdb.rpc.server import SMALL_BYTES, ServerCall
 
 
@@ -25,10 +24,10 @@ class Admission:
         call.release(self._responses)
         await call.hold(self._responses, MIB)
 
-    def count_page(self, call: ServerCall, page: Page, *, had_room: bool) -> None:
+    def count_page(self, call: ServerCall, page: list[bytes], *, had_room: bool) -> None:
         """A row's size is known only once it has been read. A large one is dropped while too many wait to be sent."""
         call.mark_repeatable()
-        if (excess := sum(map(len, page.responses)) - had_room * MIB) > SMALL_BYTES:
+        if (excess := sum(map(len, page)) - had_room * MIB) > SMALL_BYTES:
             if self._responses.used_bytes > 2 * self._responses.limit_bytes:
                 measures.refusals["overload"] += 1
                 raise NotServed("the server has too many large rows left to send: try again")

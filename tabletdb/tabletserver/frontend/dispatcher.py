@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from tabletdb.protocol import measures
 from tabletdb.protocol.access import Keyring, Rights, caller
 from tabletdb.protocol.bigtable import Message
-from tabletdb.protocol.errors import InvalidArgument, NotServed, TabletDBError, Unavailable
+from tabletdb.protocol.errors import Aborted, InvalidArgument, NotServed, TabletDBError, Unavailable
 from tabletdb.protocol.schema import parse
 from tabletdb.rpc.methods import METHODS, unknown_method
 from tabletdb.rpc.server import ServerCall
@@ -60,7 +60,9 @@ def methods_of(adapter: object) -> list[Method]:
 
 
 def for_google(error: TabletDBError) -> TabletDBError:
-    """Google's clients try again only after UNAVAILABLE."""
+    """Google's clients try again only after UNAVAILABLE. To them the code of our NotServed means a conflict."""
+    if isinstance(error, Aborted):
+        return NotServed(str(error))
     return Unavailable(str(error)) if isinstance(error, NotServed) else error
 
 

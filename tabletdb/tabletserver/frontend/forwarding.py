@@ -41,7 +41,7 @@ class ForwardingNetwork:
 
     def read(self, address: str, call: pb.Call) -> Pages:
         if address == self.server.address:
-            return _LocalPages(self, TabletRead(call))
+            return _LocalPages(self, self.server.begin_read(call))
         return self._network.read(address, self._on_behalf(call))
 
     async def sleep(self, seconds: float) -> None:

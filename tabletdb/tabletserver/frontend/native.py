@@ -10,17 +10,19 @@ from tabletdb.protocol.tasks import run_together
 from tabletdb.rpc.methods import METHODS, time_to_answer
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend.admission import Admission
-from tabletdb.tabletserver.frontend.dispatcher import Method, Service
+from tabletdb.tabletserver.frontend.dispatcher import Method, Service, methods_of
+from tabletdb.tabletserver.frontend.native_sql import NativeSql
 from tabletdb.tabletserver.frontend.rights import any_token
-from tabletdb.tabletserver.read.pages import TabletRead
+from tabletdb.tabletserver.query.queries import Queries
 from tabletdb.tabletserver.server import TabletServer
 
 _MASTER_SILENCE_SECONDS = 5.0
 _AHEAD_SECONDS = 0.05
 
 
-def native_services(server: TabletServer, limit_bytes: int) -> list[Service]:
-    services = []
+def native_services(server: TabletServer, queries: Queries, limit_bytes: int) -> list[Service]:
+    sql = pb.DESCRIPTOR.services_by_name["Sql"].full_name
+    services = [Service(sql, methods_of(NativeSql(queries)), Admission(limit_bytes))]
     for name in ("Data", "Admin", "Control"):
         adapter, service = _Native(server, Admission(limit_bytes)), pb.DESCRIPTOR.services_by_name[name]
         methods = []
@@ -42,12 +44,12 @@ class _Native:
         return pb.Replies(replies=await self._server.answer_all(request.calls))
 
     async def read(self, request: pb.Call, call: ServerCall) -> list[bytes]:
-        read = TabletRead(request)
+        read = self._server.begin_read(request)
         while True:
             if read.is_scan:
                 await self.admission.await_room_for_page(call)
             page = await self._server.read_page(read)
-            self.admission.count_page(call, page, had_room=read.is_scan)
+            self.admission.count_page(call, page.responses, had_room=read.is_scan)
             messages, has_more = [page.summary.SerializeToString(), *page.responses], page.summary.has_more
             if not has_more:
                 return messages

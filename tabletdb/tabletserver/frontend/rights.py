@@ -101,6 +101,13 @@ def narrowed(view: View, families: frozenset[str] | None) -> View:
     return view if families is None else view._replace(schema=_narrowed_schema(view.schema, families), partial=True)
 
 
+def readable_part(rights: Rights, table: pb.Table) -> pb.Table:
+    """With only the families that the caller may read, which must be some."""
+    _require_some(rights, governing_table(table), READ)
+    readable = rights.families(READ, governing_table(table))
+    return table if WHOLE_TABLE in readable else _with_only(table, readable)
+
+
 @lru_cache(maxsize=1024)
 def _narrowed_schema(schema: Schema, families: frozenset[str]) -> Schema:
     return Schema(_with_only(schema.table, families))

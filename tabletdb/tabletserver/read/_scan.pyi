@@ -5,20 +5,23 @@ from tabletdb.storage.view import RawIterator
 from tabletdb.tabletserver.read._page import PageWriter
 
 _Tests = tuple[Callable[[bytes], object], ...]
+_ValueTest = tuple[Iterable[tuple[bytes, bytes]], Callable[[bytes], object] | None]
 
 class Program:
     """What to select from each row. Immutable, so any number of scanners may share it."""
 
     def __init__(
         self,
-        # Key parts from and before, family, qualifier tests, oldest and newest timestamp, and versions.
-        segments: Iterable[tuple[bytes, bytes, Family, _Tests, int, int, int]],
-        row_tests: _Tests,
+        # Key parts from and before, family, qualifier tests, oldest and newest timestamp, versions, value tests, and
+        # how many versions that pass those.
+        segments: Iterable[tuple[bytes, bytes, Family, _Tests, int, int, int, Iterable[_ValueTest], int]],
         window_start: int,
         window_end: int,
         strip: bool,
+        # With it this program is only a test, and a row of which it would select a cell is read by that one.
+        then: Program | None,
         # For a row of which this program selects nothing.
-        fallback: Program | None,
+        otherwise: Program | None,
     ) -> None: ...
 
 class Scanner:
@@ -31,7 +34,13 @@ class Scanner:
     rows_seen: int
     cells_seen: int
     def __init__(
-        self, iterator: RawIterator, program: Program, spans: list[tuple[bytes, bytes]], reverse: bool, now_us: int
+        self,
+        iterator: RawIterator,
+        program: Program,
+        row_tests: _Tests,
+        spans: list[tuple[bytes, bytes]],
+        reverse: bool,
+        now_us: int,
     ) -> None:
         """`spans` are half-open spans of keys that hold whole rows, ascending and apart."""
 

@@ -37,32 +37,54 @@ cdef inline bint starts_with(Span key, Span prefix) noexcept:
 
 
 @cython.final
+cdef class ValueTest:
+    # The starts and ends of its ranges, in order. The last range may have no end.
+    cdef list edges
+    cdef object test
+
+    def __cinit__(self, ranges, test):
+        self.edges, self.test = [edge for each in ranges for edge in each], test
+        if self.edges and not self.edges[-1]:
+            self.edges.pop()
+
+    cdef bint passes(self, Span value) except -1:
+        cdef Py_ssize_t low = 0, high = len(self.edges), middle
+        while low < high:
+            middle = (low + high) >> 1
+            if compare(value, span_of(<bytes>self.edges[middle])) < 0:
+                high = middle
+            else:
+                low = middle + 1
+        return low & 1 and (self.test is None or bool(self.test(span_bytes(value))))
+
+
+@cython.final
 cdef class Segment:
     cdef bytes start, end, family_name
     cdef object family_id
-    cdef tuple tests
+    cdef tuple tests, value_tests
     cdef int64_t oldest, newest
-    cdef uint64_t versions
+    cdef uint64_t versions, passing
     cdef Rule rule
 
-    def __cinit__(self, bytes start, bytes end, family, tuple tests, oldest, newest, versions):
+    def __cinit__(self, bytes start, bytes end, family, tuple tests, oldest, newest, versions, values, passing):
         self.start, self.end, self.tests = start, end, tests
         self.family_id, self.family_name = family.id, family.name.encode()
         self.oldest, self.newest, self.versions = oldest, newest, versions
+        self.value_tests, self.passing = tuple([ValueTest(*each) for each in values]), passing
         self.rule = family.rule
 
 
 @cython.final
 cdef class Program:
     cdef list segments
-    cdef tuple row_tests
     cdef uint64_t window_start, window_end
     cdef bint strip
-    cdef Program fallback
+    cdef Program then, otherwise
 
-    def __cinit__(self, segments, tuple row_tests, window_start, window_end, bint strip, Program fallback):
+    def __cinit__(self, segments, window_start, window_end, bint strip, Program then, Program otherwise):
         self.segments = [Segment(*segment) for segment in segments]
-        self.row_tests, self.strip, self.fallback = row_tests, strip, fallback
+        self.strip, self.then, self.otherwise = strip, then, otherwise
         self.window_start, self.window_end = window_start, window_end
 
     # The first segment that ends above the column, or None.
@@ -80,8 +102,9 @@ cdef class Program:
 @cython.final
 cdef class Scanner:
     cdef object iterator, is_valid, step, read_key, read_value
-    # The row is read under `program`, which is `main` or its fallback.
+    # The row is read under `program`, which is `main` or one that it leads to.
     cdef Program main, program
+    cdef tuple row_tests
     cdef list spans
     cdef Py_ssize_t span_index
     cdef bint reverse, placed
@@ -97,7 +120,7 @@ cdef class Scanner:
     cdef uint64_t position
     cdef Segment segment
     cdef Span qualifier
-    cdef uint64_t newer_versions, versions_taken
+    cdef uint64_t newer_versions, versions_taken, versions_passed
 
     # The cell found last, still under the iterator while `on_cell`.
     cdef bint on_cell
@@ -109,13 +132,14 @@ cdef class Scanner:
     cdef readonly bint in_row, finished
     cdef readonly uint64_t rows_seen, cells_seen
 
-    def __cinit__(self, iterator, Program program not None, list spans not None, bint reverse, int64_t now_us):
+    def __cinit__(self, iterator, Program program not None, tuple row_tests not None, list spans not None,
+                  bint reverse, int64_t now_us):
         self.iterator = iterator
         self.is_valid, self.step = iterator.valid, iterator.next
         self.read_key, self.read_value = iterator.key, iterator.value
-        self.main, self.reverse, self.now = program, reverse, now_us
+        self.main, self.row_tests, self.reverse, self.now = program, row_tests, reverse, now_us
         self.spans = spans[::-1] if reverse else spans
-        self.finished = not program.segments and program.fallback is None
+        self.finished = not program.segments and program.otherwise is None
         self.steps_left = SLICE_STEPS
         self.row = b""
 
@@ -184,7 +208,7 @@ cdef class Scanner:
             self.row = span_bytes(name_in(self.row_prefix, &self.scratch))
             self.rows_seen += 1
             self.steps_left -= 1
-            if self.passes(self.main.row_tests, self.row):
+            if self.passes(self.row_tests, self.row):
                 if self.reverse:
                     self.seek(span_bytes(self.row_prefix))
                 self.begin_row(self.main)
@@ -234,6 +258,22 @@ cdef class Scanner:
         return self.key is not None and compare(span_of(self.key), span_of(start)) >= 0
 
     cdef Outcome next_cell(self) except? END:
+        cdef Outcome outcome
+        cdef Program following
+        while True:
+            outcome = self.next_selected()
+            if outcome == FOUND:
+                following = self.program.then
+            else:
+                following = self.program.otherwise if self.position <= self.program.window_start else None
+            if outcome == PAUSE or following is None:
+                self.in_row = outcome != END
+                return outcome
+            if following.segments:
+                self.seek(span_bytes(self.row_prefix))
+            self.begin_row(following)
+
+    cdef Outcome next_selected(self) except? END:
         cdef Span key
         cdef Segment segment
         while True:
@@ -241,7 +281,7 @@ cdef class Scanner:
                 break
             if self.on_cell:
                 self.on_cell = False
-                if self.versions_taken == self.segment.versions:
+                if self.versions_taken == self.segment.versions or self.versions_passed == self.segment.passing:
                     self.skip_past(self.column_prefix)
                 else:
                     self.advance()
@@ -275,16 +315,26 @@ cdef class Scanner:
                 continue
             self.on_cell = True
             self.versions_taken += 1
+            if segment.value_tests and not self.value_passes():
+                continue
+            self.versions_passed += 1
             self.position += 1
             if self.position > self.program.window_start:
-                self.load_value()
+                if self.program.strip:
+                    self.value = Span(self.qualifier.at, self.qualifier.at)
+                elif not segment.value_tests:
+                    self.load_value()
                 return FOUND
-        if self.program.fallback is not None and self.position <= self.program.window_start:
-            self.seek(span_bytes(self.row_prefix))
-            self.begin_row(self.program.fallback)
-            return self.next_cell()
-        self.in_row = False
         return END
+
+    cdef bint value_passes(self) except -1:
+        self.load_value()
+        for test in self.segment.value_tests:
+            if (<ValueTest>test).test is not None:
+                self.steps_left -= SEEK_STEPS
+            if not (<ValueTest>test).passes(self.value):
+                return False
+        return True
 
     # False if the column is not selected: then the iterator has moved on, or `segment` is None to end the row.
     cdef bint enter_column(self, Span prefix) except -1:
@@ -305,7 +355,7 @@ cdef class Scanner:
         if self.segment.tests and not self.column_passes(span_bytes(column)):
             self.skip_past(prefix)
             return False
-        self.newer_versions = self.versions_taken = 0
+        self.newer_versions = self.versions_taken = self.versions_passed = 0
         return True
 
     cdef bint column_passes(self, bytes column) except -1:
@@ -319,9 +369,6 @@ cdef class Scanner:
         return verdict
 
     cdef inline int load_value(self) except -1:
-        if self.program.strip:
-            self.value = Span(self.qualifier.at, self.qualifier.at)
-            return 0
         self.stored_value = self.read_value()
         self.value = span_of(self.stored_value)
         if self.value.at == self.value.end or self.value.at[0] != PLAIN:

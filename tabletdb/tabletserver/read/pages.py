@@ -25,14 +25,22 @@ _PAGE_MILLISECONDS = 100
 _COPIES_PER_SLICE = 4000
 
 
+# It comes between slices, and says how many seconds it took.
+Pause = Callable[[], Awaitable[float]]
+# What fills a page: a filter, ranges, and if those are not all that is left, the last row that they speak for.
+Chosen = tuple[Message, list[RowRange], bytes]
+
+
 class TabletRead:
     """A read of one tablet, and how far it has got."""
 
-    __slots__ = ("_filter", "_limit", "_ranges", "_reverse", "call", "is_scan")
+    __slots__ = ("_filter", "_limit", "_ranges", "_reverse", "call", "is_scan", "passed")
 
     def __init__(self, call: pb.Call) -> None:
         request = parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest")
         self.call = call
+        # The last row that the latest page dealt with, if there are more.
+        self.passed = b""
         self._filter, self._limit, self._reverse = request.filter, request.rows_limit, request.reversed
         if call.method != pb.Call.READ_ROWS or self._limit < 0:
             raise InvalidArgument("rows_limit must not be negative" if self._limit < 0 else "the call is no read")
@@ -43,10 +51,10 @@ class TabletRead:
     def touches(self, rows: RowRange) -> bool:
         return any(each.intersect(rows) for each in self._ranges)
 
-    async def next_page(self, view: View, pause: Callable[[], Awaitable[float]]) -> Page:
-        """`pause` comes between slices, and says how many seconds it took."""
-        plan = plan_of(self._filter, view.schema)
-        scanner = _scanner(view, plan, self._ranges, self._reverse)
+    async def next_page(self, view: View, pause: Pause) -> Page:
+        row_filter, ranges, edge = await self._choose(view, pause)
+        plan = plan_of(row_filter, view.schema)
+        scanner = _scanner(view, plan, ranges, self._reverse)
         writer = PageWriter(self._limit, self.call.repeat_key_inside_values)
         milliseconds = 0.0
         try:
@@ -55,8 +63,8 @@ class TabletRead:
                 milliseconds += 1 + 1000 * await pause()
                 if milliseconds >= _PAGE_MILLISECONDS and scanner.row:
                     writer.full = True
-            is_done = scanner.finished or 0 < self._limit <= writer.rows or scanner.is_on_last_row()
-            passed = b"" if is_done else scanner.row
+            is_done = scanner.finished or scanner.is_on_last_row()
+            passed = b"" if 0 < self._limit <= writer.rows else edge if is_done else scanner.row
         except RowTooLarge:
             if not writer.rows:
                 raise
@@ -72,9 +80,13 @@ class TabletRead:
             unread = RowRange(end=passed) if self._reverse else RowRange(successor(passed))
             self._ranges = [inside for each in self._ranges if (inside := each.intersect(unread))]
             self._limit = max(self._limit - rows, 0)
+        self.passed = passed
         measures.totals.read_rows += rows
         measures.totals.read_bytes += sum(map(len, responses))
         return Page(summary, responses)
+
+    async def _choose(self, view: View, pause: Pause) -> Chosen:
+        return self._filter, self._ranges, b""
 
 
 def check_filter(row_filter: Message, schema: Schema) -> None:
@@ -104,7 +116,9 @@ async def row_matches(view: View, row: bytes, row_filter: Message) -> bool:
 def _scanner(view: View, plan: Plan, ranges: list[RowRange], reverse: bool) -> Scanner:
     for bounds in (view.bounds, *plan.within):
         ranges = [inside for rows in ranges if (inside := rows.intersect(bounds))]
-    return Scanner(view.iterator, plan.program, [key_span(rows) for rows in ranges], reverse, view.now_us)
+    return Scanner(
+        view.iterator, plan.program, plan.row_tests, [key_span(rows) for rows in ranges], reverse, view.now_us
+    )
 
 
 def _fill_generally(scanner: Scanner, writer: PageWriter, node: Node) -> Iterator[bool]:

@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -30,6 +31,10 @@ Columns = Annotated[
 Versions = Annotated[str, Option(metavar="N|all", help="How many versions of each column.")]
 Since = Annotated[str | None, Option(metavar="TIME", help="Cells from this time on: 2026-03-01T12:00Z, or 2h for ago.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Cells before this time.")]
+Where = Annotated[str | None, Option(metavar="SQL", help="Rows that meet this, such as \"f['dest'] = 'HNL'\".")]
+Parameters = Annotated[
+    list[str] | None, Option("--param", metavar="NAME=TEXT", help="The text that @NAME stands for. Repeatable.")
+]
 
 
 def source(session: Session, name: str, is_snapshot: bool) -> "Table":
@@ -61,11 +66,26 @@ def cell_options(columns: list[str] | None, versions: str, since: str | None, un
     }
 
 
+def parse_parameters(typed: list[str] | None) -> dict[str, str | bytes]:
+    """Each is text, unless its escapes make bytes that are not."""
+    parameters: dict[str, str | bytes] = {}
+    for each in typed or ():
+        name, equals, text = each.removeprefix("@").partition("=")
+        if not equals or name in parameters:
+            raise InvalidArgument(f"--param takes NAME=TEXT, with each name once, not {each[:80]!r}")
+        parameters[name] = value = parse(text)
+        with suppress(UnicodeDecodeError):
+            parameters[name] = value.decode()
+    return parameters
+
+
 def row_options(
     prefix: str | None,
     start: str | None,
     stop: str | None,
     cells: "CellOptions",
+    where: str | None = None,
+    parameters: list[str] | None = None,
     limit: int | None = None,
     reverse: bool = False,
 ) -> "ScanOptions":
@@ -73,6 +93,8 @@ def row_options(
         "prefix": optional_key(prefix),
         "start": optional_key(start),
         "stop": optional_key(stop),
+        "where": where,
+        "parameters": parse_parameters(parameters),
         "limit": limit,
         "reverse": reverse,
         **cells,

@@ -75,6 +75,8 @@ def scan(
     prefix: o.Prefix = None,
     start: o.Start = None,
     stop: o.Stop = None,
+    where: o.Where = None,
+    parameters: o.Parameters = None,
     columns: o.Columns = None,
     versions: o.Versions = "1",
     since: o.Since = None,
@@ -85,7 +87,8 @@ def scan(
     snapshot: o.FromSnapshot = False,
 ) -> None:
     """Show rows in key order."""
-    options = o.row_options(prefix, start, stop, o.cell_options(columns, versions, since, until), limit, reverse)
+    cells = o.cell_options(columns, versions, since, until)
+    options = o.row_options(prefix, start, stop, cells, where, parameters, limit, reverse)
     rows: Iterable[Row] = o.source(session, table, snapshot).scan(**options)
     named = {parse(counter) for counter in counters or []}
     if session.json:
@@ -102,13 +105,15 @@ def count(
     prefix: o.Prefix = None,
     start: o.Start = None,
     stop: o.Stop = None,
+    where: o.Where = None,
+    parameters: o.Parameters = None,
     columns: o.Columns = None,
     since: o.Since = None,
     until: o.Until = None,
     snapshot: o.FromSnapshot = False,
 ) -> None:
     """Print the number of rows."""
-    options = o.row_options(prefix, start, stop, o.cell_options(columns, "1", since, until))
+    options = o.row_options(prefix, start, stop, o.cell_options(columns, "1", since, until), where, parameters)
     print(o.source(session, table, snapshot).count(**options))
 
 

@@ -63,6 +63,7 @@ def tabletserver(
     advertise: Advertise = None,
     cache: Cache = None,
     memory: Annotated[str, Option(metavar="SIZE", help="Memory for all of this server's tablets.")] = "1GB",
+    query_memory: Annotated[str, Option(metavar="SIZE", help="Memory for each running SQL query.")] = "1GB",
     log_cap: Annotated[str, Option(metavar="SIZE", help="Refuse writes past this much commit log.")] = "2GB",
     reserve: Annotated[str, Option(metavar="SIZE", help="Refuse writes below this much free in the store.")] = "256MB",
     session_timeout: SessionTimeout = 4,
@@ -78,6 +79,7 @@ def tabletserver(
     log_cap_bytes = _size("--log-cap", log_cap, MIB)
     settings = Settings(
         memory_bytes=_size("--memory", memory, 16 * MIB),
+        query_memory_bytes=_size("--query-memory", query_memory, 256 * MIB),
         log_cap_bytes=log_cap_bytes,
         reserve_bytes=_size("--reserve", reserve, 0),
         segment_bytes=min(Settings.segment_bytes, log_cap_bytes // 16),

@@ -32,6 +32,7 @@ def serve(
     insecure: Annotated[bool, Option("--insecure", help="Let anyone who can reach --host read and write.")] = False,
     split_size: Annotated[str | None, Option(metavar="SIZE", help="Split a tablet past this size.")] = None,
     memory: Annotated[str | None, Option(metavar="SIZE", help="Each tablet server's memory for tablets.")] = None,
+    query_memory: Annotated[str | None, Option(metavar="SIZE", help="Memory for each running SQL query.")] = None,
     log_cap: Annotated[str | None, Option(metavar="SIZE", help="Refuse writes past this much commit log.")] = None,
     reserve: Annotated[str | None, Option(metavar="SIZE", help="Refuse writes below this much free disk.")] = None,
     log_json: Annotated[bool, Option("--log-json", help="Log each event as a JSON object.")] = False,
@@ -40,7 +41,7 @@ def serve(
     """Run a master and tablet servers on this machine."""
     if data and ephemeral:
         raise InvalidArgument("--data keeps the data and --ephemeral throws it away: give one of them")
-    for size in (split_size, memory, log_cap, reserve):
+    for size in (split_size, memory, query_memory, log_cap, reserve):
         if size is not None:
             parse_size(size)
 
@@ -64,6 +65,7 @@ def serve(
                 advertise=_without_port(advertise) if advertise and number else advertise,
                 insecure=insecure,
                 memory=memory,
+                query_memory=query_memory,
                 log_cap=log_cap,
                 reserve=reserve,
             )

@@ -64,6 +64,8 @@ class CommandCompleter(Completer):
                 return [*db.tables(), METADATA]
             case "SNAPSHOT":
                 return [snapshot.name for snapshot in db.snapshots()]
+            case "VIEW":
+                return list(db.views())
             case "TOKEN":
                 return [token.name for token in db.tokens()]
             case "ADDRESS":

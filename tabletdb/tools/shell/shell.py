@@ -1,5 +1,6 @@
 """`tabletdb shell`: every command, on one connection."""
 
+import re
 import shlex
 import sys
 from dataclasses import replace
@@ -14,6 +15,7 @@ from tabletdb.tools.output import counted, plain, report_failure
 # These run until they are stopped, or would take the shell's own input for theirs.
 _OUTSIDE_ONLY = {"serve", "master", "tabletserver", "shell", "streaming"}
 _NAMES = [name for name in COMMANDS if name not in _OUTSIDE_ONLY]
+_QUERY = re.compile(r"\s*SELECT\b", re.IGNORECASE)
 _LEAVE = (["exit"], ["quit"])
 
 
@@ -31,6 +33,8 @@ def split_words(line: str) -> list[str]:
     r"""Quotes group words. Unlike in sh, `\xNN` and a key with `#` need none."""
     if line.lstrip().startswith("#"):
         return []
+    if _QUERY.match(line):
+        return ["sql", "--", line.strip()]
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split = True
     lexer.escape = lexer.commenters = ""
@@ -38,6 +42,20 @@ def split_words(line: str) -> list[str]:
         return list(lexer)
     except ValueError:
         raise InvalidArgument(r"a quote is not closed: type \x27 for ' and \x22 for " + '"') from None
+
+
+def pasted_lines(text: str) -> list[str]:
+    """A query goes on until a semicolon, an empty line, or a line that begins another query or a command."""
+    lines: list[str] = []
+    for line in text.split("\n"):
+        is_open = lines and _QUERY.match(lines[-1]) and not lines[-1].rstrip().endswith(";")
+        begins = (
+            not line.strip()
+            or _QUERY.match(line)
+            or line.split(" ")[0] in {*COMMANDS, "tabletdb", "help", "exit", "quit"}
+        )
+        lines.append(f"{lines.pop()}\n{line}" if is_open and not begins else line)
+    return lines
 
 
 def _execute(line: str, session: Session, where: str = "") -> int | None:
@@ -89,11 +107,11 @@ def _converse(session: Session) -> None:
 
     tables = session.db.tables()
     print(plain(f"Connected to instance {session.instance}, which has {counted(len(tables), 'table')}."))
-    print("Type help or help COMMAND. Tab completes, and exit or Ctrl-D leaves.")
+    print("Type a SELECT, help or help COMMAND. Tab completes, and exit or Ctrl-D leaves.")
     while True:
         try:
             # Pasted text arrives as one entry of many lines.
-            for line in prompt.prompt("tabletdb> ").split("\n"):
+            for line in pasted_lines(prompt.prompt("tabletdb> ")):
                 status = _execute(line, session)
                 if status is None:
                     return

@@ -72,6 +72,8 @@ def export_file(
     prefix: o.Prefix = None,
     start: o.Start = None,
     stop: o.Stop = None,
+    where: o.Where = None,
+    parameters: o.Parameters = None,
     columns: o.Columns = None,
     since: o.Since = None,
     until: o.Until = None,
@@ -85,7 +87,7 @@ def export_file(
 
     format = format_of(file, format)
     cells = o.cell_options(columns, "all" if layout == "cells" else "1", since, until)
-    options = o.row_options(prefix, start, stop, cells, limit)
+    options = o.row_options(prefix, start, stop, cells, where, parameters, limit)
     scan = o.source(session, table, snapshot).scan(**options)
     written = export(scan, layout, file.expanduser(), format, overwrite)
     if file != STANDARD_STREAM:

@@ -1,8 +1,8 @@
-"""Write a scan to a file, which appears under its name only once it is whole."""
+"""Write a scan or a query's result to a file, which appears under its name only once it is whole."""
 
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Literal
@@ -23,42 +23,55 @@ _MAX_COLUMNS = 10_000
 
 def export(scan: Scan, layout: Literal["wide", "cells"], path: Path, format: Format, overwrite: bool) -> int:
     """Returns the number of rows in the file."""
+
+    def read(report: Callable[[int], None]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        stream = scan.to_stream(layout=layout)
+        try:
+            schema = pa.schema((show(field.name.encode()), field.type) for field in stream.schema)
+        except InvalidArgument as error:
+            raise InvalidArgument(str(error).replace('layout="cells"', "--layout cells")) from None
+        if len(schema) > _MAX_COLUMNS:
+            raise InvalidArgument(f"the rows have over {_MAX_COLUMNS:,} different columns: give --layout cells")
+        return schema, _counting(iter(stream), report)
+
+    return write_batches(read, path, format, overwrite)
+
+
+def write_batches(
+    read: Callable[[Callable[[int], None]], tuple[pa.Schema, Iterator[pa.RecordBatch]]],
+    path: Path,
+    format: Format,
+    overwrite: bool,
+) -> int:
+    """`read` is called once the file can be written, with a function to tell how many rows it has read."""
     to_stdout = path == STANDARD_STREAM
     with (
-        _destination(path, overwrite) as file,
+        destination(path, overwrite) as file,
         tempfile.TemporaryFile(dir=None if to_stdout else path.parent) as scratch,
     ):
         spool = Spool(scratch)
         with progress("reading", None) as advance:
-            stream = scan.to_stream(layout=layout)
-            try:
-                names = [show(name.encode()) for name in stream.schema.names]
-            except InvalidArgument as error:
-                raise InvalidArgument(str(error).replace('layout="cells"', "--layout cells")) from None
-            if len(names) > _MAX_COLUMNS:
-                raise InvalidArgument(f"the rows have over {_MAX_COLUMNS:,} different columns: give --layout cells")
-            survey = Survey(format, names)
-            for batch in stream:
-                batch = batch.rename_columns(names)
+            schema, batches = read(lambda rows: advance(0, rows))
+            survey = Survey(format, schema)
+            for batch in batches:
+                batch = batch.rename_columns(schema.names)
                 survey.add(batch)
                 spool.append(batch)
-                advance(0, spool.rows)
 
         with progress("writing", spool.rows, hidden=to_stdout and sys.stdout.isatty()) as advance:
-
-            def batches() -> Iterator[pa.RecordBatch]:
-                done = 0
-                for batch in spool:
-                    yield batch
-                    done += batch.num_rows
-                    advance(done, done)
-
-            write_file(batches(), survey, file)
+            write_file(_counting(spool, lambda rows: advance(rows, rows)), survey, file)
     return spool.rows
 
 
+def _counting(batches: Iterable[pa.RecordBatch], report: Callable[[int], None]) -> Iterator[pa.RecordBatch]:
+    rows = 0
+    for batch in batches:
+        yield batch
+        report(rows := rows + batch.num_rows)
+
+
 @contextmanager
-def _destination(path: Path, overwrite: bool) -> Iterator[IO[bytes]]:
+def destination(path: Path, overwrite: bool) -> Iterator[IO[bytes]]:
     if path == STANDARD_STREAM:
         yield sys.stdout.buffer
         return

@@ -16,26 +16,25 @@ from tabletdb.tools.transfer import escapes
 from tabletdb.tools.transfer.formats import Format
 
 _ROW_GROUP_BYTES = 64 * MIB
+_TEXT_TYPES = (pa.binary(), pa.string())
 _YEAR_10000_US = 253_402_300_800_000_000
 
 
 class Survey:
     """What each column needs in order to be written."""
 
-    def __init__(self, format: Format, names: list[str]) -> None:
+    def __init__(self, format: Format, schema: pa.Schema) -> None:
         self.format = format
-        self.names = names
+        self.schema = schema
         self.binary: set[str] = set()
         self.needs_quotes = False
 
     def add(self, batch: pa.RecordBatch) -> None:
         for name, values in zip(batch.schema.names, batch.columns, strict=True):
-            if name == "timestamp":
-                if (
-                    self.format is not Format.PARQUET
-                    and (pc.max(values.cast(pa.int64())).as_py() or 0) >= _YEAR_10000_US
-                ):
-                    raise InvalidArgument("a timestamp is past the year 9999, which only Parquet can hold")
+            is_spelt_out = pa.types.is_timestamp(values.type) and self.format is not Format.PARQUET
+            if is_spelt_out and (pc.max(values.cast(pa.int64())).as_py() or 0) >= _YEAR_10000_US:
+                raise InvalidArgument("a timestamp is past the year 9999, which only Parquet can hold")
+            if values.type not in _TEXT_TYPES:
                 continue
             text = escapes.as_text(values)
             if text is None or (self.format.is_delimited and not escapes.fits_csv(text)):
@@ -56,12 +55,10 @@ def write_file(batches: Iterable[pa.RecordBatch], survey: Survey, file: IO[bytes
 
 
 def _write_parquet(batches: Iterable[pa.RecordBatch], survey: Survey, file: IO[bytes]) -> None:
-    def type_of(name: str) -> pa.DataType:
-        if name == "timestamp":
-            return pa.timestamp("us", "UTC")
-        return pa.binary() if name in survey.binary else pa.string()
-
-    schema = pa.schema([(name, type_of(name)) for name in survey.names])
+    schema = pa.schema(
+        field.with_type(pa.string()) if field.type in _TEXT_TYPES and field.name not in survey.binary else field
+        for field in survey.schema
+    )
     with pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer:
         group: list[pa.RecordBatch] = []
         size = 0
@@ -84,7 +81,7 @@ def _write_json_lines(batches: Iterable[pa.RecordBatch], survey: Survey, file: I
 
 
 def _write_delimited(batches: Iterable[pa.RecordBatch], survey: Survey, file: IO[bytes]) -> None:
-    names = survey.names
+    names = survey.schema.names
     titles = [visible(escapes.MARK + name if name in survey.binary else name) for name in names]
     titles = escapes.guard_formulas(pa.array(titles)).to_pylist()
     # pyarrow quotes either all text or none.
@@ -102,6 +99,6 @@ def _as_text(batch: pa.RecordBatch, survey: Survey) -> list[pa.Array]:
         if name in survey.binary:
             return escapes.escape(values.cast(pa.large_binary()))
         text = values.cast(pa.large_string())
-        return pc.replace_substring(text, " ", "T") if name == "timestamp" else text
+        return pc.replace_substring(text, " ", "T") if pa.types.is_timestamp(values.type) else text
 
     return list(map(convert, batch.schema.names, batch.columns))

@@ -26,7 +26,8 @@ from tests.tabletserver.read.tablet import (
 SCHEMA = schema_of(f=1, g=2, few=(3, {"max_num_versions": 2}))
 MANY = 100_000
 NEWEST = F(cells_per_column_limit_filter=1)
-ANY_VALUE = F(value_regex_filter=rb"\C*")
+# A test of values after a count of the row's cells takes the general path.
+ANY_VALUE = chain(F(cells_per_row_limit_filter=1 << 30), F(value_regex_filter=rb"\C*"))
 TWICE = interleave(F(), F())
 
 
@@ -136,13 +137,13 @@ def test_pages_are_bounded_and_resume_without_gap(tablet, row_filter, reverse):
 
 def test_a_scan_that_finds_nothing_reports_progress_with_no_key_if_rows_may_be_hidden(tablet):
     tablet.put((b"%06d" % number, 1, b"", 0, b"") for number in range(MANY))
-    page = tablet.page(filter=F(value_regex_filter=b"absent"))
+    page = tablet.page(filter=F(value_regex_filter=b"(absent)*."))
     assert page.summary.rows == 0
     assert 0 < page.summary.rows_seen < MANY
     assert page.summary.resume_after == b"%06d" % (page.summary.rows_seen - 1)
 
     tablet.partial = True
-    assert tablet.page(filter=F(value_regex_filter=b"absent")) == (pb.Page(has_more=True), [])
+    assert tablet.page(filter=F(value_regex_filter=b"(absent)*.")) == (pb.Page(has_more=True), [])
 
 
 @pytest.mark.parametrize("repeat_key", [False, True])

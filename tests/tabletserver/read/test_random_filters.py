@@ -113,6 +113,13 @@ def or_else(first, preferred, other):
 
 narrowing_filters = st.recursive(narrowing, groups, max_leaves=6)
 fallback_filters = st.builds(or_else, narrowing, narrowing_filters, narrowing_filters)
+value_tests = leaf("value_regex_filter", st.sampled_from(PATTERNS)) | leaf(
+    "value_range_filter", bounds("value", VALUES)
+)
+cell_tests = st.lists(narrowing | value_tests | groups(value_tests), min_size=2, max_size=4).map(lambda f: chain(*f))
+testing_filters = st.recursive(
+    cell_tests | st.just(F()), lambda members: conditions(members) | groups(members), max_leaves=5
+)
 any_filters = st.recursive(narrowing | others, lambda members: groups(members) | conditions(members), max_leaves=12)
 
 
@@ -126,7 +133,9 @@ def wholly_general(row_filter, schema):
 
 
 @pytest.mark.parametrize(
-    "filters", [narrowing_filters, fallback_filters, any_filters], ids=["narrowing", "fallback", "any"]
+    "filters",
+    [narrowing_filters, fallback_filters, testing_filters, any_filters],
+    ids=["narrowing", "fallback", "testing", "any"],
 )
 def test_both_paths_agree_with_the_reference(tablet, filters):
     compiled = []

@@ -1,8 +1,5 @@
 """Google's gRPC services, so that Bigtable's own clients work against any tablet server."""
 
-from tabletdb.protocol.clock import Clock
-from tabletdb.rpc.locator import Locator
-from tabletdb.rpc.retry import WriteIds
 from tabletdb.rpc.router import Router
 from tabletdb.tabletserver.frontend.admission import Admission
 from tabletdb.tabletserver.frontend.bigtable.backups import Backups
@@ -11,23 +8,25 @@ from tabletdb.tabletserver.frontend.bigtable.discovery import discovery_services
 from tabletdb.tabletserver.frontend.bigtable.instances import Instances
 from tabletdb.tabletserver.frontend.bigtable.operations import Operations
 from tabletdb.tabletserver.frontend.bigtable.records import Records
+from tabletdb.tabletserver.frontend.bigtable.sql import LogicalViews, Sql
 from tabletdb.tabletserver.frontend.bigtable.tables import Tables
 from tabletdb.tabletserver.frontend.dispatcher import Service, methods_of
+from tabletdb.tabletserver.query.queries import Queries
 from tabletdb.tabletserver.server import TabletServer
 
 
-def google_services(server: TabletServer, clock: Clock, limit_bytes: int) -> list[Service]:
-    router = Router(server.network, Locator([server.address]), WriteIds(), clock)
-    ask_master, admission = server.handle_for_caller, Admission(limit_bytes)
+def google_services(server: TabletServer, router: Router, queries: Queries, limit_bytes: int) -> list[Service]:
+    ask_master, admission, clock = server.handle_for_caller, Admission(limit_bytes), router.clock
     records = Records(ask_master)
     operations = Operations(records, clock)
     instances = Instances(ask_master, records, operations, clock)
     tables = Tables(router, ask_master, instances, operations, clock)
     backups = Backups(ask_master, instances, operations, clock)
+    views = LogicalViews(queries.views, operations, clock)
     services = {
-        "google.bigtable.v2.Bigtable": methods_of(Data(router, admission)),
+        "google.bigtable.v2.Bigtable": methods_of(Data(router, admission)) + methods_of(Sql(queries, clock)),
         "google.bigtable.admin.v2.BigtableTableAdmin": methods_of(tables) + methods_of(backups),
-        "google.bigtable.admin.v2.BigtableInstanceAdmin": methods_of(instances),
+        "google.bigtable.admin.v2.BigtableInstanceAdmin": methods_of(instances) + methods_of(views),
         "google.longrunning.Operations": methods_of(operations),
     }
     services |= discovery_services(services, admission)

@@ -46,7 +46,7 @@ class Data:
             page = await self._router.read_row(table, keys[0], read, call.timeout)
             responses = self._responses_of(page, call, stats, had_room=False)
         else:
-            scan = RowScan(self._router, table, request, call.timeout, repeat_key_inside_values=repeat_key)
+            scan = RowScan(self._router, table, request, call.timeout, pb.Call(repeat_key_inside_values=repeat_key))
             with closing(scan):
                 responses = await self._send_all_but_last(scan, call, stats)
         return [*responses, stats.response().SerializeToString()] if stats else responses
@@ -65,7 +65,7 @@ class Data:
         return responses
 
     def _responses_of(self, page: Page, call: ServerCall, stats: "_ReadStats | None", *, had_room: bool) -> list[bytes]:
-        self._admission.count_page(call, page, had_room=had_room)
+        self._admission.count_page(call, page.responses, had_room=had_room)
         summary, responses = page
         if stats:
             stats.count(summary)

@@ -105,10 +105,13 @@ class Instances:
                 raise FailedPrecondition(f"the instance has a backup, {id_of(table.name)}: delete that first")
             if table.deletion_protection:
                 raise FailedPrecondition(f"the instance's table {id_of(table.name)} is protected against deletion")
+        for view in await self._records.under(admin.LogicalView, f"{instance.name}/", call.timeout):
+            if view.deletion_protection:
+                raise FailedPrecondition(f"the instance's view {id_of(view.name)} is protected against deletion")
         for table in tables:
             await self._ask_master("DropTable", pb.DropTableRequest(table=table.name), call.timeout)
         parts = [instance]
-        for kind in (admin.Cluster, admin.AppProfile):
+        for kind in (admin.Cluster, admin.AppProfile, admin.LogicalView):
             parts += await self._records.under(kind, f"{instance.name}/", call.timeout)
         await self._records.change(call.timeout, put=[_Deleted(name=instance.name)], delete=parts)
         return Empty()

@@ -5,6 +5,7 @@ from typing import Any
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message
+from tabletdb.protocol.errors import Aborted, FailedPrecondition
 from tabletdb.protocol.limits import KIB, check_size
 
 AskMaster = Callable[[str, Any, float], Awaitable[Any]]
@@ -29,17 +30,22 @@ class Records:
         self,
         timeout: float,
         *,
+        expect: Iterable[Message] = (),
         create: Iterable[Message] = (),
         put: Iterable[Message] = (),
         delete: Iterable[Message] = (),
     ) -> None:
         """All or none."""
         request = pb.ChangeResourcesRequest(
+            expect=map(_resource, expect),
             create=map(_resource, create),
             put=map(_resource, put),
             delete=[_key(record, record.name) for record in delete],
         )
-        await self._ask_master("ChangeResources", request, timeout)
+        try:
+            await self._ask_master("ChangeResources", request, timeout)
+        except FailedPrecondition as error:
+            raise Aborted(str(error)) if request.expect else error from None
 
 
 def _key(kind: Message, name: str) -> str:

@@ -33,7 +33,7 @@ from tabletdb.tabletserver.frontend.dispatcher import rpc
 _Table = admin.Table
 # Turning one of these off is accepted, since it is off.
 _UNSUPPORTED_FIELDS = ("change_stream_config", "automated_backup_policy")
-# These change no read or write. Each is kept in the annotation of its name, and shown again.
+# These change no ReadRows or write. Each is kept in the annotation of its name, and shown again.
 _RECORDED_FIELDS = ("tiered_storage_config", "row_key_schema")
 
 

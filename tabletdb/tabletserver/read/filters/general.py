@@ -92,8 +92,8 @@ class _Pass:
             case tree.Interleave(members):
                 steps = [self._step(member) for member in members]
                 return lambda cell, copies: _merged([copy for step in steps for copy in step(cell, copies)])
-            case tree.Values(test):
-                return lambda cell, copies: [copy for copy in copies if test(b"" if copy[1] else cell[4])]
+            case tree.Values():
+                return lambda cell, copies: [copy for copy in copies if node.passes(b"" if copy[1] else cell[4])]
             case tree.Columns():
                 return _columns(node)
             case tree.Times(since, before):

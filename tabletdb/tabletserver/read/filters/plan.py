@@ -1,5 +1,7 @@
 """Divide a filter between the compiled scanner and the general path."""
 
+import contextlib
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -22,7 +24,9 @@ from tabletdb.tabletserver.read.filters.tree import UNBOUNDED, Node
 
 # Planning holds up the event loop, and can be quadratic. Past this much work the general path does everything.
 _MOST_SEGMENTS = 100_000
+_MOST_PROGRAMS = 300
 _WHOLE_ROW = tree.Window(0, UNBOUNDED)
+_NOTHING = Program([], 0, 0, False, None, None)
 
 
 class _Division(NamedTuple):
@@ -36,6 +40,7 @@ class _Division(NamedTuple):
 
 class Plan(NamedTuple):
     program: Program
+    row_tests: tuple[tree.Test, ...]
     # No row outside these ranges passes.
     within: tuple[RowRange, ...]
     # What is left to do with the cells that the program selects.
@@ -51,23 +56,15 @@ def plan_of(row_filter: Message, schema: Schema) -> Plan:
 @lru_cache(maxsize=256)
 def _cached_plan(serialized: bytes, schema: Schema) -> Plan:
     row_tests, links = _hoist_row_tests(tree.links_of(tree.tree_of(v2.RowFilter.FromString(serialized), schema)))
-    whole = everything(schema)
-    within = tuple(rows.within for rows in row_tests)
-    if links and isinstance(last := links[-1], tree.Condition) and last.predicate == last.if_true:
-        # "These cells, or else those", which is how a reader of some columns still learns of every row.
-        branches = (last.if_true, last.if_false)
-        preferred, other = (_divide([*links[:-1], *tree.links_of(branch)], whole) for branch in branches)
-        if not preferred.rest and not other.rest:
-            return Plan(_program(preferred, schema, row_tests, _program(other, schema, [])), within, None)
-    division = _divide(links, whole)
-    return Plan(_program(division, schema, row_tests), within, division.rest)
-
-
-def _divide(links: list[Node], whole: Selection) -> _Division:
+    within, tests = tuple(rows.within for rows in row_tests), tuple(rows.test for rows in row_tests)
+    if any(tree.contains(link, tree.Condition) for link in links):
+        with contextlib.suppress(_TooIntricate):
+            return Plan(_Planner(schema).program(links) or _NOTHING, tests, within, None)
     try:
-        return _Planner(whole).divide(links)
+        division = _Planner(schema).divide(links)
     except _TooIntricate:
-        return _Division(whole, _WHOLE_ROW, False, tree.Chain(tuple(links)))
+        division = _Division(everything(schema), _WHOLE_ROW, False, tree.Chain(tuple(links)))
+    return Plan(_program(division, schema), tests, within, division.rest)
 
 
 def _hoist_row_tests(links: tuple[Node, ...]) -> tuple[list[tree.Rows], list[Node]]:
@@ -83,18 +80,54 @@ class _TooIntricate(Exception):
 
 
 class _Planner:
-    def __init__(self, whole: Selection) -> None:
-        self._whole = whole
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._whole = everything(schema)
         self._segments_left = _MOST_SEGMENTS
+        self._programs_left = _MOST_PROGRAMS
 
-    def divide(self, links: list[Node]) -> _Division:
+    def program(
+        self, links: Sequence[Node], then: Program | None = None, otherwise: Program | None = None
+    ) -> Program | None:
+        """For a whole filter, with its conditions as tests that choose the next program. None selects nothing.
+
+        Given `then`, it is a test itself: a row of which it would select a cell goes on to that. A row of which it
+        selects nothing goes on to `otherwise`.
+        """
+        self._programs_left -= 1
+        if self._programs_left < 0 or any(tree.contains(link, tree.Sink) for link in links):
+            raise _TooIntricate
+        if tree.BLOCK in links:
+            return otherwise
+        place = next((place for place, link in enumerate(links) if isinstance(link, tree.Condition)), len(links))
+        before, after = links[:place], links[place + 1 :]
+        if place < len(links) and isinstance(condition := links[place], tree.Condition):
+            if_false = self.program([*before, *tree.links_of(condition.if_false), *after], then, otherwise)
+            if condition.predicate == condition.if_true and not (after or then or otherwise):
+                # "These cells, or else those", which is how a reader of some columns still learns of every row.
+                return self.program([*before, *tree.links_of(condition.if_true)], None, if_false)
+            if_true = self.program([*before, *tree.links_of(condition.if_true), *after], then, otherwise)
+            return self.program([*before, *tree.links_of(condition.predicate)], if_true or _NOTHING, if_false)
+        if not (division := self.divide(links)).rest:
+            return _program(division, self._schema, then, otherwise)
+        if not then or not isinstance(alternatives := links[-1], tree.Interleave):
+            raise _TooIntricate
+        for member in reversed(alternatives.members):
+            otherwise = self.program([*links[:-1], *tree.links_of(member)], then, otherwise)
+        return otherwise
+
+    def divide(self, links: Sequence[Node]) -> _Division:
         selection, window, strip = self._whole, _WHOLE_ROW, False
         for index, link in enumerate(links):
             if isinstance(link, tree.Strip):
                 strip = True
             elif isinstance(link, tree.Window):
                 window = tree.Window(window.start + link.start, min(window.end, window.start + link.end))
-            elif window == _WHOLE_ROW and (narrower := self._narrowed(selection, link)) is not None:
+            elif (
+                window == _WHOLE_ROW
+                and not (strip and tree.contains(link, tree.Values))
+                and (narrower := self._narrowed(selection, link)) is not None
+            ):
                 selection = narrower
             else:
                 rest = tree.Chain(tuple(links[index:]))
@@ -137,6 +170,8 @@ class _Planner:
                 return [segment._replace(since=since, before=before) for segment in self._whole]
             case tree.Versions(count):
                 return [segment._replace(versions=count) for segment in self._whole]
+            case tree.Values():
+                return [segment._replace(values=(node,)) for segment in self._whole]
         return None
 
     def _needed(self, node: Node, wanted: Selection) -> Selection:
@@ -168,7 +203,7 @@ class _Planner:
 
 
 def _program(
-    division: _Division, schema: Schema, row_tests: list[tree.Rows], fallback: Program | None = None
+    division: _Division, schema: Schema, then: Program | None = None, otherwise: Program | None = None
 ) -> Program:
     selection, window, strip, _ = division
     segments = [
@@ -180,7 +215,9 @@ def _program(
             segment.since,
             segment.before - 1,
             segment.versions,
+            [(values.ranges, values.test) for values in segment.values],
+            segment.passing,
         )
         for segment in selection
     ]
-    return Program(segments, tuple(rows.test for rows in row_tests), window.start, window.end, strip, fallback)
+    return Program(segments, window.start, window.end, strip or then is not None, then, otherwise)

@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tabletdb.protocol.schema import Schema
-from tabletdb.tabletserver.read.filters.tree import UNBOUNDED, Columns, Test
+from tabletdb.tabletserver.read.filters.tree import UNBOUNDED, Columns, Test, Values
 
 # A place in a row: family id and qualifier.
 Place = tuple[int, bytes]
@@ -13,7 +13,7 @@ Place = tuple[int, bytes]
 class Segment(NamedTuple):
     """Of each column in [start, end) whose qualifier passes `tests`, the newest `versions` in [since, before).
 
-    It lies within one family.
+    Of those it takes the newest `passing` that pass all of `values`. It lies within one family.
     """
 
     start: Place
@@ -22,6 +22,8 @@ class Segment(NamedTuple):
     since: int = 0
     before: int = UNBOUNDED
     versions: int = UNBOUNDED
+    values: tuple[Values, ...] = ()
+    passing: int = UNBOUNDED
 
 
 # In order, and without overlap.
@@ -51,17 +53,26 @@ def compose(first: Selection, second: Selection) -> tuple[Selection, bool]:
         a, b = first[i], second[j]
         start, end, since = max(a.start, b.start), min(a.end, b.end), max(a.since, b.since)
         if start < end and since < min(a.before, b.before):
-            if a.versions == UNBOUNDED or a.before <= b.before:
-                before, versions = min(a.before, b.before), min(a.versions, b.versions)
-            else:
-                # Versions too new for `second` still use up the count of `first`.
-                before, versions, exact = a.before, a.versions, False
-            composed.append(Segment(start, end, a.tests + b.tests, since, before, versions))
+            narrower = _narrowed(a, b)
+            exact &= narrower is not None
+            composed.append((narrower or a)._replace(start=start, end=end, tests=a.tests + b.tests, since=since))
         if a.end <= b.end:
             i += 1
         else:
             j += 1
     return composed, exact
+
+
+def _narrowed(a: Segment, b: Segment) -> Segment | None:
+    """The cells of a column that `b` keeps of those of `a`, if a segment can say it."""
+    if b.before < a.before and min(a.versions, a.passing) < UNBOUNDED:
+        return None  # Versions too new for `b` still use up the count of `a`.
+    before = min(a.before, b.before)
+    if not a.values:
+        return b._replace(before=before, versions=min(a.versions, b.versions))
+    if (passing := min(a.passing, b.versions)) < UNBOUNDED and b.values:
+        return None
+    return a._replace(before=before, values=a.values + b.values, passing=min(passing, b.passing))
 
 
 def side_by_side(selections: list[Selection]) -> Selection | None:

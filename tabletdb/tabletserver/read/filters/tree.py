@@ -4,6 +4,7 @@ import random
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import re2
 
@@ -78,7 +79,13 @@ class Times:
 
 @dataclass(frozen=True, slots=True)
 class Values:
-    test: Test
+    """Those that lie in one of the ranges, which ascend and lie apart, and pass `test` too."""
+
+    ranges: tuple[RowRange, ...] = (RowRange(),)
+    test: Test | None = None
+
+    def passes(self, value: bytes) -> bool:
+        return any(each.holds(value) for each in self.ranges) and (self.test is None or bool(self.test(value)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,9 +156,17 @@ def _node(row_filter: Message, schema: Schema, patterns: "_Patterns", depth: int
     _require(len(value.filters) >= 2, kind, "must contain at least two filters")
     members = [_node(member, schema, patterns, depth + 1) for member in value.filters]
     if kind == "interleave":
-        return Interleave(tuple(members))
+        return _as_values(members) or Interleave(tuple(members))
     _require(sum(contains(member, Label) for member in members) <= 1, kind, "may hold one apply_label_transformer")
     return Chain(tuple(link for member in members for link in links_of(member)))
+
+
+def _as_values(members: list[Node]) -> Values | None:
+    """An interleave of ranges of values is one test, if no cell can pass two."""
+    tests = [member for member in members if isinstance(member, Values) and member.test is None]
+    ranges = sorted(each for member in tests for each in member.ranges)
+    is_apart = all(b"" < lower.end <= upper.start for lower, upper in pairwise(ranges))
+    return Values(tuple(ranges)) if len(tests) == len(members) and is_apart else None
 
 
 def links_of(node: Node) -> tuple[Node, ...]:
@@ -197,13 +212,14 @@ def _leaf(kind: str, value: Message, schema: Schema, patterns: "_Patterns") -> N
             _require(since <= before, kind, "has start_timestamp_micros above end_timestamp_micros")
             return Times(since, before)
         case "value_regex_filter":
-            return Values(patterns.compile(kind, value).matches)
+            regex = patterns.compile(kind, value)
+            start, end = regex.bounds()
+            return Values(_between(start, end), None if regex.sole_match(start, end) is not None else regex.matches)
         case "value_range_filter":
-            start, end = _half_open(value, "value")
-            return Values(lambda cell: start <= cell and (end is None or cell < end))
+            return Values(_between(*_half_open(value, "value")))
         case "value_bitmask_filter":
             size, mask = len(value.mask), int.from_bytes(value.mask)
-            return Values(lambda cell: len(cell) == size and int.from_bytes(cell) & mask == mask)
+            return Values(test=lambda cell: len(cell) == size and int.from_bytes(cell) & mask == mask)
         case "cells_per_row_offset_filter":
             _require(value >= 0, kind, "must not be negative")
             return Window(value, UNBOUNDED)
@@ -219,6 +235,10 @@ def _leaf(kind: str, value: Message, schema: Schema, patterns: "_Patterns") -> N
 def _require(holds: object, field: str, problem: str) -> None:
     if not holds:
         raise InvalidArgument(f"filter.{field} {problem}")
+
+
+def _between(start: bytes, end: bytes | None) -> tuple[RowRange, ...]:
+    return (RowRange(start, end or b""),) if end is None or start < end else ()
 
 
 def _half_open(bounds: Message, noun: str) -> tuple[bytes, bytes | None]:
