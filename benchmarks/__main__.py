@@ -26,6 +26,7 @@ SUITES = {
     "startup": 1,
     "growth": 0.1,
     "overwrite": 0.05,
+    "sql": 1,
     "spark": 1,
     "master": 1,
     "shapes": 1,

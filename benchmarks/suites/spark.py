@@ -1,18 +1,17 @@
 """A group-by over the flights table, at one time and ten times its size, through Spark and through DuckDB."""
 
 import time
-from collections import Counter
 from contextlib import suppress
 
 import duckdb
 import psutil
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
 import tabletdb
 import tabletdb.client.spark
+from benchmarks import flights as loaded
 from benchmarks.comparison import Figures
 from benchmarks.options import progress
 from benchmarks.processes import Usage, repeating
@@ -38,7 +37,8 @@ def run(options):
     with Serve(options.directory / "data", "--servers", "2") as server, tabletdb.connect(server.address) as db:
         for size, copies in sizes.items():
             progress(f"loading {size}")
-            _load(db, once, copies, options.directory)
+            loaded.load(db, once, copies)
+            pyarrow.parquet.write_table(pa.concat_tables([once] * copies), options.directory / f"x{copies}.parquet")
         Usage(server.process.pid).settle(20)
         settings = {"spark.log.level": "ERROR", "spark.sql.warehouse.dir": str(options.directory / "warehouse")}
         with spark_session("local[*]", "benchmark", settings) as spark:
@@ -48,7 +48,7 @@ def run(options):
                 ways = _ways(spark, db.table(f"x{copies}"), options.directory / f"x{copies}.parquet")
                 # One query at the large size already takes many seconds.
                 rounds = options.rounds if copies == 1 else 1
-                _measure(figures, size, ways, _totals(once, copies), rounds, warm_up=copies == 1)
+                _measure(figures, size, ways, loaded.totals(once, copies), rounds, warm_up=copies == 1)
 
     small, large = sizes
     ratio = figures.median(large, SPARK, "seconds") / figures.median(large, SCAN, "seconds")
@@ -63,29 +63,6 @@ def run(options):
         Table("Peak private memory, MB", ["Process", *sizes], [["The largest Python worker", *memory]]),
     ]
     return Report(tables, targets, rounds=dict(figures.rounds))
-
-
-def _load(db, once, copies, directory):
-    """Every column, in a table with two tablets to begin with, and in a Parquet file."""
-    parts = [once[name].cast(pa.string()) for name in flights.KEY.split(",")]
-    table = db.create_table(f"x{copies}", "f", splits=[str(copies // 2)] if copies > 1 else ["0#EV"])
-    cells = once.rename_columns([f"f:{name}" for name in once.column_names])
-    cells = cells.append_column("key", pc.binary_join_element_wise(*parts, "#")).sort_by("key")
-    with table.batch() as batch:
-        # Lower and upper copies take turns, which keeps both servers busy.
-        for rows in cells.to_batches(5000):
-            for copy in range(copies):
-                keys = pc.binary_join_element_wise(str(copy), rows["key"], "#")
-                batch.put_arrow(rows.drop_columns("key").append_column("key", keys))
-    pyarrow.parquet.write_table(pa.concat_tables([once] * copies), directory / f"x{copies}.parquet")
-
-
-def _totals(once, copies):
-    counts, delays = Counter(), Counter()
-    for dest, delay in zip(*(once[name].to_pylist() for name in _NAMES), strict=True):
-        counts[dest] += copies
-        delays[dest] += copies * (delay or 0)
-    return {dest: (counts[dest], delays[dest]) for dest in counts}
 
 
 def _ways(spark, table, parquet):

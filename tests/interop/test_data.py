@@ -245,7 +245,7 @@ def test_malformed_and_deeply_nested_bytes_are_refused(filled):
         with refused(Code.INVALID_ARGUMENT, "ReadRowsRequest is malformed or nested too deeply"):
             filled.send(DATA, "ReadRows", request)
     with refused(Code.UNIMPLEMENTED):
-        filled.send(DATA, "ExecuteQuery", b"")
+        filled.send(DATA, "OpenTable", b"")
 
 
 def test_no_request_bytes_get_an_internal_error(api):

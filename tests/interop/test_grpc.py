@@ -9,7 +9,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2
 
 from tabletdb.protocol.bigtable import v2
-from tests.interop.raw import DATA, TABLES, Api, Code, put, refused
+from tests.interop.raw import DATA, INSTANCES, TABLES, Api, Code, put, refused
 from tests.monitoring.web import Web
 from tests.rpc.peer import SocketPeer, framed
 from tests.support.cluster import Cluster
@@ -38,7 +38,7 @@ def test_a_read_ends_with_no_empty_message(api):
 @pytest.mark.parametrize(
     ("service", "method", "feature"),
     [
-        (DATA, "ExecuteQuery", "SQL"),
+        (INSTANCES, "CreateMaterializedView", "materialized views"),
         (DATA, "ReadChangeStream", "change streams"),
         (TABLES, "CreateAuthorizedView", "authorized views"),
         (TABLES, "GetIamPolicy", "IAM"),

@@ -36,15 +36,17 @@ PRINTED = [
     "samples g,n,t",
 ]
 
-# The rest want SQL, views, IAM, change streams, sessions, encryption at rest or other cloud services, or
-# (LargeReadsWritesAndScans) a larger row than the client accepts under BIGTABLE_EMULATOR_HOST.
+# The rest want authorized or materialized views, IAM, change streams, sessions, encryption at rest or other cloud
+# services, or (LargeReadsWritesAndScans) a larger row than the client accepts under BIGTABLE_EMULATOR_HOST.
 GO_TESTS = [
     "AdminBackup",
     "AdminCopyBackup",
     "AdminCreateInstance",
+    "AdminLogicalView",
     "AdminUpdateInstanceAndSyncClusters",
     "Aggregates",
     "Autoscaling",
+    "Execute",
     "FullReadStats",
     "Granularity",
     "HighlyConcurrentReadsAndWrites",
@@ -94,18 +96,37 @@ def test_a_client_makes_its_tour_with_tls_a_token_and_gzip(tour, tmp_path):
         assert run(named, *tour(tmp_path), "secured", settings=settings).splitlines() == PRINTED
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(1200)
-def test_googles_python_system_tests(server, tmp_path):
+def passed_python_tests(server, tmp_path, *arguments):
     python, source = downloads.python_suite()
-    files = ["data", "v2_client/test_data_api.py", "v2_client/test_table_admin.py"]
     report = tmp_path / "report.xml"
     # The archive lies inside this repository, whose settings and conftest.py must not reach it.
     apart = ["-c", os.devnull, "--rootdir=.", "--confcutdir=.", "-p", "no:cacheprovider"]
-    paths = [f"tests/system/{file}" for file in files]
-    run(server, python, "-m", "pytest", "-q", *apart, f"--junitxml={report}", *paths, cwd=source)
-    outcomes = Counter(case.find("skipped") is None for case in ElementTree.parse(report).iter("testcase"))
-    assert outcomes[True] == 142
+    plugins = {"PYTHONPATH": str(downloads.CLIENTS / "plugins")}
+    run(server, python, "-m", "pytest", "-q", *apart, f"--junitxml={report}", *arguments, cwd=source, settings=plugins)
+    return [case.get("name") for case in ElementTree.parse(report).iter("testcase") if case.find("skipped") is None]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_googles_python_system_tests(server, tmp_path):
+    files = ["data", "v2_client/test_data_api.py", "v2_client/test_table_admin.py"]
+    assert len(passed_python_tests(server, tmp_path, *(f"tests/system/{file}" for file in files))) == 142
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_googles_python_sql_tests(server, tmp_path):
+    passed = passed_python_tests(server, tmp_path, "-p", "sql_only", "tests/system/data")
+    names = ["query_simple", "against_target", "query_params", "metadata_on_empty_response"]
+    # Each for the asyncio client and for the blocking one.
+    assert Counter(name.partition("[")[0] for name in passed) == {f"test_execute_{name}": 2 for name in names}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_langchain_finds_the_neighbours_that_numpy_computes(server):
+    printed = run(server, downloads.langchain(), downloads.CLIENTS / "vector_search.py", uuid.uuid4().hex)
+    assert printed == "12 searches agree\n"
 
 
 @pytest.mark.slow

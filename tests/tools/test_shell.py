@@ -1,6 +1,7 @@
 import os
 import pty
 import select
+import signal
 import subprocess
 
 from prompt_toolkit.completion import CompleteEvent
@@ -11,6 +12,8 @@ from tabletdb.tools.commands.session import Session
 from tabletdb.tools.daemons.supervisor import python_command
 from tabletdb.tools.shell.completion import CommandCompleter
 
+ENDLESS = "SELECT COUNTIF(a * b = 7) FROM UNNEST(GENERATE_ARRAY(1, 999999)) a, UNNEST(GENERATE_ARRAY(1, 9999)) b"
+
 
 def test_a_script_stops_at_its_first_failure(server, run):
     script = "\ufeffcreate t f\r\n\n# it's a comment\nput t UA#1\\x00 'f:a=two words'\ncount t\nscan nope\ndrop t\n"
@@ -18,6 +21,13 @@ def test_a_script_stops_at_its_first_failure(server, run):
     assert (finished.returncode, finished.stdout) == (1, "created table t\n1\n")
     assert finished.stderr.startswith("tabletdb: line 6: ") and finished.stderr.count("\n") == 1
     assert run.contents("t") == {b"UA#1\x00": {"f:a": b"two words"}}
+
+
+def test_a_line_that_starts_with_select_is_a_query(server, run):
+    script = "create t f\nput t k 'f:a=it is'\n  select _key, f['a'] AS a FROM t WHERE f['a'] != \"#\";\nSELECT nope\n"
+    finished = server.run("shell", "--instance", run.instance, input=script)
+    assert finished.stdout == "created table t\n_KEY  A\nk     it is\n"
+    assert finished.stderr == "tabletdb: line 4: line 1, column 8: there is no column nope\n"
 
 
 def test_completion(server, run, tmp_path):
@@ -61,6 +71,10 @@ def test_on_a_terminal(server, run, tmp_path):
     try:
         answer("", "tabletdb>")
         answer("help\r", "Make KEY the start", "tabletdb>")
+        answer("\x1b[200~select 'pas' ||\n  'ted' AS a\ncount pages\x1b[201~\r", "pasted", "0", "tabletdb>")
+        answer(f"{ENDLESS}\r", "reading")
+        shell.send_signal(signal.SIGINT)
+        answer("", "tabletdb>")
         answer("drop pa\t", "ges")
         answer("\r", "Drop table pages and all its rows?")
         answer("\r", "cancelled", "tabletdb>")

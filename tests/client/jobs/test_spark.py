@@ -59,6 +59,12 @@ def test_sql_and_a_schema_found_by_a_scan(spark, server, numbers):
     assert sorted(tuples(totals)) == [("even", 50, 2450), ("odd  one", 50, 2500)]
 
 
+def test_where_sees_columns_that_the_frame_leaves_out(spark, numbers):
+    for condition in ("f['n'] IN ('7', '42')", "CAST(CAST(f['n'] AS STRING) AS INT64) IN (7, 42)"):
+        frame = read(spark, numbers.name, "key string, `g:kind` string", where=condition)
+        assert sorted(tuples(frame)) == [("007", "odd  one"), ("042", "even")]
+
+
 def test_types_survive_a_round_trip_as_text(spark, db, table_id):
     schema = "id string, i long, d double, b boolean, m decimal(5,2), day date, t timestamp, raw binary, hits long"
     time = datetime(2013, 1, 1, 10, tzinfo=UTC)

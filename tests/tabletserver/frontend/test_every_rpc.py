@@ -7,6 +7,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 
 from tabletdb.master.metadata.roots import newest_number, read_root
 from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import PermissionDenied
 from tabletdb.storage.stores.directory import DirectoryStore
 
@@ -56,6 +57,11 @@ def aimed_at_the_table(method, tablet):
         return pb.Calls(calls=[pb.Call(method=pb.Call.DELETE_RANGE, tablet=tablet.id)])
     if method.name == "Read":
         return pb.Call(tablet=tablet.id)
+    query = {"instance_name": INSTANCE, "query": "SELECT * FROM guarded"}
+    if method.name == "Query":
+        return pb.Call(method=pb.Call.QUERY, request=v2.ExecuteQueryRequest(**query).SerializeToString())
+    if method.name in ("PrepareQuery", "ExecuteQuery"):
+        return getattr(v2, f"{method.name}Request")(**query)
     request = message_factory.GetMessageClass(method.input_type)()
     about_tables = method.containing_service.name in ("Admin", "Data", "Bigtable", "BigtableTableAdmin")
     name = BACKUP if "Backup" in method.name else TABLE if about_tables else INSTANCE
@@ -77,7 +83,9 @@ def aimed_at_the_table(method, tablet):
 def status_of(channel, method, request):
     path = f"/{method.containing_service.full_name}/{method.name}"
     try:
-        response = next(channel.stream_stream(path)(iter([request.SerializeToString()]), timeout=60))
+        responses = channel.stream_stream(path)(iter([request.SerializeToString()]), timeout=60)
+        # A query's first pages may only say that it is at work.
+        response = list(responses) if method.name == "Query" else next(responses)
     except grpc.RpcError as error:
         return error.code().name
     # It carries each call's status in its reply.

@@ -26,8 +26,9 @@ from tests.tabletserver.read.tablet import (
 SCHEMA = schema_of(f=1, g=2, few=(3, {"max_num_versions": 2}))
 MANY = 100_000
 NEWEST = F(cells_per_column_limit_filter=1)
+ANY_VALUE = F(value_regex_filter=rb"\C*")
 # A test of values after a count of the row's cells takes the general path.
-ANY_VALUE = chain(F(cells_per_row_limit_filter=1 << 30), F(value_regex_filter=rb"\C*"))
+GENERAL = chain(F(cells_per_row_limit_filter=1 << 30), ANY_VALUE)
 TWICE = interleave(F(), F())
 
 
@@ -97,9 +98,26 @@ def test_our_clients_filters_are_wholly_compiled():
     assert plan_of(chain(NEWEST, or_any_cell), SCHEMA).rest is None
 
 
+def test_values_and_conditions_are_wholly_compiled():
+    among = interleave(F(value_regex_filter=b"HNL"), F(value_range_filter={"start_value_closed": b"X"}))
+    tests = [chain(column("f", qualifier), NEWEST, among) for qualifier in (b"a", b"b")]
+    for row_filter in (
+        chain(column("f", b"a"), among, NEWEST),
+        interleave(*tests),
+        chain(NEWEST, *(only_if(test, F()) for test in tests), column("g", b"")),
+        only_if(interleave(*tests, tests[0]), only_if(tests[1], NEWEST)),
+    ):
+        assert plan_of(row_filter, SCHEMA).rest is None
+
+
 @pytest.mark.parametrize(
     ("row_filter", "cells"),
-    [(F(), MANY + 1), (ANY_VALUE, MANY + 1), (only_if(F(value_regex_filter=b"last"), F()), MANY + 1)],
+    [
+        (F(), MANY + 1),
+        (ANY_VALUE, MANY + 1),
+        (GENERAL, MANY + 1),
+        (only_if(F(value_regex_filter=b"last"), F()), MANY + 1),
+    ],
 )
 def test_the_loop_runs_inside_a_huge_row(large, row_filter, cells):
     async def read_and_count_turns():
@@ -118,7 +136,7 @@ def test_the_loop_runs_inside_a_huge_row(large, row_filter, cells):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("row_filter", [F(), ANY_VALUE])
+@pytest.mark.parametrize("row_filter", [F(), ANY_VALUE, GENERAL])
 def test_pages_are_bounded_and_resume_without_gap(tablet, row_filter, reverse):
     all_keys = [b"%04d" % number for number in range(3000)]
     tablet.put((key, 1, qualifier, 0, key * 100) for key in all_keys for qualifier in (b"a", b"b", b"c"))

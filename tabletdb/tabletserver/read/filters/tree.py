@@ -132,7 +132,7 @@ def contains(node: Node, kind: type) -> bool:
         case Chain(members) | Interleave(members):
             return any(contains(member, kind) for member in members)
         case Condition(predicate, if_true, if_false):
-            return any(contains(part, kind) for part in (predicate, if_true, if_false))
+            return kind is Condition or any(contains(part, kind) for part in (predicate, if_true, if_false))
     return isinstance(node, kind)
 
 

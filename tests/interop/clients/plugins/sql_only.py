@@ -1,0 +1,10 @@
+"""A pytest plugin for Google's Python suite: run just the tests that it skips because its emulator has no SQL."""
+
+
+def pytest_collection_modifyitems(items):
+    def is_about_sql(mark):
+        return mark.name == "skipif" and "support SQL" in mark.kwargs.get("reason", "")
+
+    items[:] = [item for item in items if any(map(is_about_sql, item.own_markers))]
+    for item in items:
+        item.own_markers[:] = [mark for mark in item.own_markers if not is_about_sql(mark)]
