@@ -1,5 +1,6 @@
 """Checks a function's call. Most go straight to the catalog; here are those whose arguments are not just values."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -11,11 +12,12 @@ from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.sql_types import BOOL, INT64, STRING, TIMESTAMP, Kind, array_of
 from tabletdb.sql.functions import aggregates
 from tabletdb.sql.functions.catalog import SIGNATURES, coerced, resolve, supertype
+from tabletdb.sql.functions.json import json_text
 from tabletdb.sql.functions.times import DATE_PARTS
 from tabletdb.sql.parse import Node, only, unsupported
 from tabletdb.sql.plan import NOW
 from tabletdb.sql.scope import Scope
-from tabletdb.sql.tree import Expr, Form, Named, call, literal, ordering, placeholders, variable
+from tabletdb.sql.tree import Expr, Form, Named, call, fixed, literal, ordering, placeholders, variable
 
 if TYPE_CHECKING:
     from tabletdb.sql.expressions import Checker
@@ -42,6 +44,8 @@ def check_call(checker: "Checker", node: exp.Anonymous, scope: Scope, *, is_safe
     arguments = [checker.check(each, scope) for each in nodes]
     if name.startswith("CURRENT_"):
         return current_time(name, arguments)
+    if name == "TO_JSON_STRING" and len(arguments) == 1:
+        return json_text(arguments[0])
     if arguments and (name in _FOLDED or name == "COALESCE"):
         common = supertype(arguments, f"the arguments of {name}")
         if name != "COALESCE" and all(argument.is_null for argument in arguments):
@@ -50,7 +54,7 @@ def check_call(checker: "Checker", node: exp.Anonymous, scope: Scope, *, is_safe
         if name == "COALESCE":
             return call(name, common, f"coalesce({', '.join(placeholders(len(arguments)))})", *arguments)
         resolve(name, arguments[:1] * 2)
-        return reduce(lambda left, right: resolve(name, [left, right]), arguments)
+        return fixed(reduce(lambda left, right: resolve(name, [left, right]), arguments))
     if name == "COALESCE":
         raise InvalidArgument("COALESCE needs an argument")
     return resolve(name, arguments, is_safe=is_safe)
@@ -80,7 +84,7 @@ def _with_date_part(checker: "Checker", name: str, nodes: Sequence[Node], scope:
         raise InvalidArgument(f"{name} takes a value and an interval, such as INTERVAL 1 DAY")
     count = interval.this
     # sqlglot makes a string of the number.
-    if count.is_string and count.this.removeprefix("-").isdigit():
+    if count.is_string and re.fullmatch(r"-?[0-9]{1,19}", count.this):
         count = exp.Literal.number(int(count.this))
     return [
         checker.check(nodes[0], scope),
@@ -104,6 +108,8 @@ def _with_lambda(checker: "Checker", name: str, nodes: Sequence[Node], scope: Sc
         raise InvalidArgument(f"{name} takes an array and a lambda, such as e -> e > 0 or (e, i) -> i > 0")
     if (array := checker.check(nodes[0], scope)).type.kind is not Kind.ARRAY:
         raise InvalidArgument(f"{name} takes an array, not {array.type}")
+    if len({each.name.lower() for each in function.expressions}) < len(function.expressions):
+        raise InvalidArgument("a lambda's variable is named twice")
     names = (f"e{scope.lambdas}", f"i{scope.lambdas}")[: len(function.expressions)]
     # DuckDB counts from 1.
     meanings = variable(array.type.members[0], names[0]), resolve("-", [variable(INT64, names[-1]), literal(INT64, 1)])
@@ -136,8 +142,12 @@ def _aggregate(checker: "Checker", name: str, nodes: Sequence[Node], scope: Scop
     arguments = (*resolved.arguments, *(key.expr for key in keys))
     _check_aggregated(resolved, arguments, exp.Distinct in modifiers)
     texts = placeholders(len(arguments))[len(resolved.arguments) :]
+    template = resolved.value.template
+    if keys and exp.Distinct in modifiers:
+        # DuckDB orders distinct values only by the very expression that it gathers.
+        texts = ["hex({0})" if "hex({0})" in template else "{0}"] * len(keys)
     template = (
-        resolved.value.template.replace("DISTINCT_", "DISTINCT " if exp.Distinct in modifiers else "")
+        template.replace("DISTINCT_", "DISTINCT " if exp.Distinct in modifiers else "")
         .replace("ORDER_", f" ORDER BY {ordering(keys, texts)}" if keys else "")
         .replace("FILTER_", " FILTER (WHERE {0} IS NOT NULL)" if exp.IgnoreNulls in modifiers else "")
     )
@@ -160,6 +170,8 @@ def _check_aggregated(call: Expr, arguments: Sequence[Expr], is_distinct: bool) 
         each.form not in (Form.LITERAL, Form.PARAMETER) for each in call.arguments[1:]
     ):
         raise InvalidArgument("the delimiter of STRING_AGG must be a literal or a parameter")
+    if call.function == "STRING_AGG" and any(each.is_null for each in call.arguments[1:]):
+        raise InvalidArgument("the delimiter of STRING_AGG must not be NULL")
     if is_distinct and not arguments[0].type.is_scalar:
         raise InvalidArgument(f"DISTINCT is not supported for values of type {arguments[0].type}")
     if is_distinct and any(key != arguments[0] for key in arguments[len(call.arguments) :]):

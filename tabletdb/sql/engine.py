@@ -98,7 +98,7 @@ class Engine:
         def call(*arrays: Any) -> Any:
             try:
                 return _applied(function, arrays, is_safe)
-            except (ValueError, ArithmeticError) as error:
+            except (ValueError, ArithmeticError, NotImplementedError) as error:
                 self._failure = InvalidArgument(f"{function.name}: {error}".replace("\0", ""))
                 raise self._failure from None
 

@@ -22,9 +22,9 @@ from tabletdb.protocol.sql_types import (
 )
 from tabletdb.sql.calls import check_call, check_extract, current_time
 from tabletdb.sql.functions.catalog import coerced, resolve, supertype
-from tabletdb.sql.parse import Node, Text, only, unsupported
+from tabletdb.sql.parse import Node, Plus, Text, only, unsupported
 from tabletdb.sql.scope import Scope, field_of
-from tabletdb.sql.tree import Expr, Form, SortKey, call, literal, placeholders
+from tabletdb.sql.tree import Expr, Form, SortKey, call, fixed, literal, placeholders, shared
 
 _COMPARISONS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _BITWISE: dict[type, str] = {
@@ -51,7 +51,6 @@ _TYPES = {
     exp.DType.BINARY: BYTES,
     exp.DType.TEXT: STRING,
     exp.DType.BIGINT: INT64,
-    exp.DType.INT: INT64,
     exp.DType.FLOAT: FLOAT32,
     exp.DType.DOUBLE: FLOAT64,
     exp.DType.BOOLEAN: BOOL,
@@ -85,7 +84,7 @@ class Checker:
     def _check(self, node: Node, scope: Scope) -> Expr:
         if type(node) in _OPERATORS:
             return self._operation(node, scope)
-        if (constant := _literal(node)) is not None:
+        if (constant := literal_of(node)) is not None:
             return constant
         match node:
             case exp.Paren():
@@ -102,21 +101,23 @@ class Checker:
                 word = type(node).__name__.upper()
                 members = [self.typed(each, scope, BOOL, f"each side of {word}") for each in node.flatten(unnest=False)]
                 return _logical(word, members)
-            case exp.Not() | exp.Neg() | exp.BitwiseNot():
-                name = {exp.Not: "NOT", exp.Neg: "-", exp.BitwiseNot: "~"}[type(node)]
+            case exp.Not() | exp.Neg() | Plus() | exp.BitwiseNot():
+                name = {exp.Not: "NOT", exp.Neg: "-", Plus: "+", exp.BitwiseNot: "~"}[type(node)]
                 return resolve(name, [self.check(node.this, scope)])
             case exp.Is() | exp.In() | exp.Between():
                 test = self._test(node, self._operand(node, node.this, scope), scope)
                 return resolve("NOT", [test]) if node.args.get("negate") else test
+            case exp.Case() if node.this:
+                return shared(self.check(node.this, scope), lambda subject: self._case(node, subject, scope))
             case exp.Case():
-                return self._case(node, scope)
+                return self._case(node, None, scope)
             case exp.Cast():
                 return self._cast(node, scope)
             case exp.Array():
                 only(node, "expressions", "struct_name_inheritance", "value_constructor")
                 return _array([self.check(each, scope) for each in node.expressions])
             case exp.Tuple() | exp.Struct():
-                return self._struct(node.expressions, scope)
+                return self._struct(node.expressions, scope, are_named=isinstance(node, exp.Struct))
             case exp.Anonymous() if node.name.upper() == "STRUCT":
                 return self._struct(node.expressions, scope)
             case exp.Anonymous():
@@ -178,7 +179,7 @@ class Checker:
         only(node, "this", "expression", "expressions", "unnest", "low", "high", "negate")
         if isinstance(node, exp.Between):
             low, high = (self._operand(node, node.args[end], scope) for end in ("low", "high"))
-            return _logical("AND", [resolve(">=", [tested, low]), resolve("<=", [tested, high])])
+            return shared(tested, lambda it: _logical("AND", [resolve(">=", [it, low]), resolve("<=", [it, high])]))
         if isinstance(node, exp.Is):
             if isinstance(node.expression, exp.Null):
                 return resolve("IS NULL", [tested])
@@ -194,9 +195,8 @@ class Checker:
         common = supertype([tested, *listed], "the values of IN")
         return resolve("IN", [coerced(tested, common), _array(listed, common)])
 
-    def _case(self, node: exp.Case, scope: Scope) -> Expr:
+    def _case(self, node: exp.Case, subject: Expr | None, scope: Scope) -> Expr:
         only(node, "this", "ifs", "default")
-        subject = node.this and self.check(node.this, scope)
         conditions = [
             resolve("=", [subject, self.check(branch.this, scope)])
             if subject
@@ -218,26 +218,27 @@ class Checker:
             return _array([self.check(each, scope) for each in node.this.expressions], to.members[0])
         value = self.check(node.this, scope)
         if value.is_null or value.type == to:
-            return _fixed(coerced(value, to))
+            return fixed(coerced(value, to))
         return resolve(f"CAST AS {to}", [value], is_safe=isinstance(node, exp.TryCast), is_exact=True)
 
-    def _struct(self, nodes: Sequence[Node], scope: Scope) -> Expr:
+    def _struct(self, nodes: Sequence[Node], scope: Scope, *, are_named: bool = True) -> Expr:
         if not nodes:
             raise InvalidArgument("a STRUCT without fields is not supported")
         fields = [self.check(node.this if isinstance(node, exp.Alias) else node, scope) for node in nodes]
-        of = SqlType(Kind.STRUCT, tuple(field.type for field in fields), tuple(map(name_of, nodes)))
+        names = tuple(name_of(node) if are_named else "" for node in nodes)
+        of = SqlType(Kind.STRUCT, tuple(field.type for field in fields), names)
         members = ", ".join(f"f{place} := {{{place}}}" for place in range(len(fields)))
         return call("STRUCT", of, f"struct_pack({members})", *fields)
 
 
 def name_of(node: Node) -> str:
     """The name that an expression gives its column."""
-    if isinstance(node, exp.Alias):
-        return node.alias
+    if isinstance(node, exp.Alias | exp.Paren):
+        return node.alias or name_of(node.this)
     return node.name if isinstance(node, exp.Column | exp.Identifier | exp.Dot) else ""
 
 
-def _literal(node: Node) -> Expr | None:
+def literal_of(node: Node) -> Expr | None:
     is_negative = isinstance(node, exp.Neg)
     number = node.this if is_negative else node
     if isinstance(number, exp.HexString) or (isinstance(number, exp.Literal) and not number.is_string):
@@ -266,11 +267,6 @@ def _number(digits: str, is_hexadecimal: bool, sign: int) -> Expr:
     raise InvalidArgument(f"the number {digits[:40]} is malformed or too large")
 
 
-def _fixed(expr: Expr) -> Expr:
-    """It keeps its type, which a literal need not."""
-    return call("CAST", expr.type, "{0}", expr) if expr.form in (Form.LITERAL, Form.PARAMETER) else expr
-
-
 def _logical(word: str, members: Sequence[Expr]) -> Expr:
     return call(word, BOOL, f" {word} ".join(placeholders(len(members))), *members)
 
@@ -283,7 +279,7 @@ def _array(elements: Sequence[Expr], of: SqlType | None = None) -> Expr:
     elements = [coerced(element, of, "an array's element") for element in elements]
     if of.is_scalar and all(element.form is Form.LITERAL for element in elements):
         whole = literal(array_of(of), tuple(element.value for element in elements))
-        return _fixed(whole) if is_typed and not elements else whole
+        return fixed(whole) if is_typed and not elements else whole
     return call("ARRAY", array_of(of), f"[{', '.join(placeholders(len(elements)))}]", *elements)
 
 

@@ -80,7 +80,9 @@ class _Writer:
                 unnested = f"unnest({elements}) AS {element}, unnest({offsets}) AS {offset}"
                 return f"SELECT * EXCLUDE (a), {unnested} FROM (SELECT *, {self._text(array)} AS a FROM {rows})"
             case Group(keys, aggregates):
-                columns = ", ".join(f"{self._text(expr)} AS {name}" for name, expr in (*keys, *aggregates))
+                columns = (
+                    ", ".join(f"{self._text(expr)} AS {name}" for name, expr in (*keys, *aggregates)) or "count(*)"
+                )
                 places = ", ".join(str(place + 1) for place in range(len(keys)))
                 return f"SELECT {columns} FROM {rows}" + f" GROUP BY {places}" * bool(keys)
             case Limit(order, count, offset):
@@ -120,6 +122,6 @@ class _Writer:
                 wrappers.append(f"list_transform([{text}], lambda {texts[place]}: ")
         self._room -= len(template) + 20
         if self._room < 0:
-            raise InvalidArgument("the query is too large once its views and aliases are written out")
+            raise InvalidArgument("line 1, column 1: the query is too large once its views and aliases are written out")
         body = template.format(*(text if text.startswith("lambda") else f"({text})" for text in texts))
         return f"CAST({''.join(wrappers)}{body}{')[1]' * len(wrappers)} AS {duckdb_type(expr.type)})"

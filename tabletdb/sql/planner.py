@@ -33,7 +33,7 @@ def plan(request: Request) -> Plan | str:
     except SourceNeeded as needed:
         return needed.name
     except RecursionError:
-        raise InvalidArgument("the query is nested too deeply") from None
+        raise InvalidArgument("line 1, column 1: the query is nested too deeply") from None
 
 
 class _Planner:

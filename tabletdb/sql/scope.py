@@ -26,8 +26,10 @@ class Scope(NamedTuple):
         return found
 
     def has_source(self, name: str) -> bool:
-        is_here = any(column.source.lower() == name.lower() for column in self.columns)
-        return is_here or (self.outer is not None and self.outer.has_source(name))
+        if any(column.source.lower() == name.lower() for column in self.columns):
+            return True
+        is_hidden = any(column.name.lower() == name.lower() for column in self.columns)
+        return not is_hidden and self.outer is not None and self.outer.has_source(name)
 
     def missing(self, name: str) -> InvalidArgument:
         if self.outer:

@@ -8,12 +8,12 @@ from sqlglot import exp
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.sql_types import BOOL, INT64, Kind, SqlType
 from tabletdb.sql.calls import check_count
-from tabletdb.sql.expressions import Checker, name_of
+from tabletdb.sql.expressions import Checker, literal_of, name_of
 from tabletdb.sql.parse import LocatedError, Node, Text, only, unsupported
 from tabletdb.sql.plan import Request, Source, View
 from tabletdb.sql.scope import Scope, fields_of
 from tabletdb.sql.sources import table_query, unpacked
-from tabletdb.sql.tree import KEY, Expr, Filter, Form, Group, Limit, Named, Query, Stage, Unnest, variable
+from tabletdb.sql.tree import KEY, Expr, Filter, Form, Group, Limit, Named, Query, Stage, Unnest, fixed, variable
 
 _MOST_COLUMNS, _MOST_STAGES, _DEEPEST_VIEWS = 2000, 60, 8
 _NO_TABLE = Query(None, (), (), ())
@@ -99,7 +99,7 @@ class _Selects:
             else:
                 query = self._named(name := node.this.name, node.this.expressions)
             source = node.alias or name
-            return query._replace(columns=tuple(Named(column.name, column.expr, source) for column in query.columns))
+            return query._replace(columns=tuple(Named(each.name, fixed(each.expr), source) for each in query.columns))
 
     def _named(self, name: str, arguments: Sequence[Node]) -> Query:
         if name.upper() == "UNPACK" and len(arguments) == 1 and isinstance(arguments[0], exp.Query):
@@ -135,6 +135,9 @@ class _Selects:
             raise InvalidArgument("UNNEST takes one array; MAP_ENTRIES makes one of a family")
         stage = Unnest(arrays[0], self._name(), self._name(), is_outer)
         element, alias = variable(arrays[0].type.members[0], stage.element), "".join(node.alias_column_names)
+        aliases = {(column.source or column.name).lower() for column in rows.columns}
+        if alias and alias.lower() in aliases:
+            raise InvalidArgument(f"the name {alias[:80]} is given twice in FROM")
         is_struct = element.type.kind is Kind.STRUCT
         columns = [Named(alias, element, is_listed=not is_struct), *(fields_of(element, alias) if is_struct else ())]
         if offset := node.args.get("offset"):
@@ -159,10 +162,11 @@ class _Selects:
         if having := node.args.get("having"):
             results.append((having, checker.typed(having.this, aliased, BOOL, "HAVING")))
         is_grouped = bool(node.args.get("group")) or any(expr.has_aggregate for _, expr in results)
+        if is_grouped and not node.args.get("from_"):
+            raise InvalidArgument("an aggregate function needs FROM")
         if is_grouped:
-            results = self._grouped(
-                self._group_keys(node, columns, scope), results, stages, "neither grouped nor aggregated"
-            )
+            keys = self._group_keys(node, listed, scope)
+            results = self._grouped(keys, results, stages, "neither grouped nor aggregated")
         if having and not is_grouped:
             with self._at(having):
                 raise InvalidArgument("HAVING needs GROUP BY or an aggregate function")
@@ -216,18 +220,27 @@ class _Selects:
     def _listed(self, node: Node, columns: Sequence[Named]) -> Expr | None:
         """The selected column that a number or a bare name stands for."""
         with self._at(node):
-            if isinstance(node, exp.Column) and not node.table:
+            if isinstance(node := node.unnest(), exp.Column) and not node.table:
                 return Scope(columns).column(node.name)
-            if not (isinstance(node, exp.Literal) and node.is_int):
+            if (number := literal_of(node)) is None:
                 return None
-            if not 0 < int(node.this) <= len(columns):
-                raise InvalidArgument(f"there is no column number {node.this[:20]}")
-            return columns[int(node.this) - 1].expr
+            if number.type != INT64 or number.is_null:
+                raise InvalidArgument("a literal here must be a column's number")
+            if not 0 < number.value <= len(columns):
+                raise InvalidArgument(f"there is no column number {number.value}")
+            return columns[int(number.value) - 1].expr
 
-    def _group_keys(self, node: exp.Select, columns: Sequence[Named], scope: Scope) -> list[tuple[Node, Expr]]:
+    def _group_keys(
+        self, node: exp.Select, listed: Sequence[tuple[Node, Named]], scope: Scope
+    ) -> list[tuple[Node, Expr]]:
         if not (group := node.args.get("group")):
             return []
-        only(group, "expressions")
+        only(group, "expressions", "all")
+        columns = [column for _, column in listed]
+        if group.args.get("all"):
+            return [
+                (each, column.expr) for each, column in listed if column.expr.free and not column.expr.has_aggregate
+            ]
         scope = scope._replace(without_aggregates="in GROUP BY")
         return [(each, self._listed(each, columns) or self._checker.check(each, scope)) for each in group.expressions]
 

@@ -10,6 +10,7 @@ from tabletdb.protocol.sql_types import BYTES, SqlType
 
 # Of one expression, with the views and aliases that it names written out.
 MOST_TERMS, DEEPEST_EXPRESSION = 20_000, 100
+_MOST_REPEATED_TERMS = 8
 
 
 class Form(Enum):
@@ -101,6 +102,21 @@ def variable(of: SqlType, name: str) -> Expr:
 
 def call(name: str, of: SqlType, template: str, *arguments: Expr) -> Expr:
     return Expr(Form.CALL, of, Function(name, template), arguments)
+
+
+def fixed(expr: Expr) -> Expr:
+    """It keeps its type, which a literal or a parameter need not."""
+    return call("CAST", expr.type, "{0}", expr) if expr.form in (Form.LITERAL, Form.PARAMETER) else expr
+
+
+def shared(value: Expr, body_of: Callable[[Expr], Expr]) -> Expr:
+    """For a body that uses the value several times. A large one is computed once."""
+    if value.terms <= _MOST_REPEATED_TERMS:
+        return body_of(value)
+    body = body_of(variable(value.type, "s"))
+    return call(
+        "SHARED", body.type, "list_transform([{0}], {1})[1]", value, Expr(Form.LAMBDA, body.type, ("s",), (body,))
+    )
 
 
 def placeholders(count: int) -> list[str]:

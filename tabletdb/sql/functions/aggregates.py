@@ -36,6 +36,8 @@ native("STRING_AGG", "BYTES, BYTES -> BYTES", f"unhex({_of('string_agg', 'hex({0
 for _name in ("BIT_AND", "BIT_OR", "BIT_XOR"):
     native(_name, "INT64 -> INT64", _of(_name.lower()))
 for _names in ("STDDEV_SAMP, STDDEV", "STDDEV_POP", "VAR_SAMP, VARIANCE", "VAR_POP"):
-    native(_names, "FLOAT64 -> FLOAT64", _of(_names.partition(",")[0].lower()))
+    _spread = _of(_names.partition(",")[0].lower())
+    _unless_odd = f"CASE WHEN {_spread} IS NULL OR bool_and(isfinite({{0}})) THEN {_finite(_spread)} ELSE 'nan' END"
+    native(_names, "FLOAT64 -> FLOAT64", _unless_odd)
 
 NAMES = frozenset(SIGNATURES.keys() - _before)

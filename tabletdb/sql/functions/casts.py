@@ -11,6 +11,7 @@ from tabletdb.sql.functions.catalog import native, python
 
 _SPACE = " \t\n\v\f\r"
 _INTEGER = re.compile(r"[-+]?(\d+|0[xX][\da-fA-F]+)", re.ASCII)
+_HEXADECIMAL = re.compile(r"[-+]?0x([\da-f]+\.?[\da-f]*|\.[\da-f]+)(p[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _REAL = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.ASCII | re.IGNORECASE)
 
 
@@ -50,7 +51,9 @@ def _integer(text: str) -> int:
 
 @python("CAST AS FLOAT64", "STRING -> FLOAT64")
 def _real(text: str) -> float:
-    if not _REAL.fullmatch(digits := text.strip(_SPACE)):
+    if _HEXADECIMAL.fullmatch(digits := text.strip(_SPACE)):
+        return float.fromhex(digits)
+    if not _REAL.fullmatch(digits):
         raise ValueError(f"{text[:80]!r} is no number")
     return float(digits)
 
@@ -68,12 +71,12 @@ def _truth(text: str) -> bool:
 
 
 @python("CAST AS STRING", "FLOAT64 -> STRING")
-def _real_text(number: float) -> str:
+def real_text(number: float) -> str:
     return text if float(text := f"{number + 0:.15g}") == number else f"{number:.17g}"
 
 
 @python("CAST AS STRING", "FLOAT32 -> STRING")
-def _short_real_text(number: float) -> str:
+def short_real_text(number: float) -> str:
     texts = (f"{number + 0:.{digits}g}" for digits in (6, 8))
     return next((text for text in texts if _shortened(float(text)) == number), f"{number:.9g}")
 

@@ -65,7 +65,7 @@ def native(names: str, signature: str, template: str, *, raises: bool = False) -
 
 
 def python(names: str, signature: str, *, is_vectorized: bool = False) -> Callable[[_Body], _Body]:
-    """It fails by raising ValueError or ArithmeticError."""
+    """It fails by raising ValueError or ArithmeticError, or else NotImplementedError, which SAFE does not hide."""
 
     def add(body: _Body) -> _Body:
         for name in names.split(", "):
@@ -99,7 +99,7 @@ def coerced(expr: Expr, to: SqlType, what: str = "the value") -> Expr:
         return expr
     if _cost(expr, to) is None:
         raise InvalidArgument(f"{what} must be {to}, not {expr.type}")
-    if expr.form is Form.LITERAL and (expr.value is None or _element(to) not in (DATE, TIMESTAMP)):
+    if expr.form is Form.LITERAL:
         return literal(to, _converted(expr.value, to))
     if expr.type.kind is Kind.STRUCT:
         return replace(expr, type=to)
@@ -146,15 +146,13 @@ def _converted(value: Any, to: SqlType) -> Any:
     if to.kind is Kind.ARRAY:
         return tuple(_converted(each, to.members[0]) for each in value)
     try:
-        return (
-            value.encode()
-            if to == BYTES
-            else struct.unpack("<f", struct.pack("<f", value))[0]
-            if to == FLOAT32
-            else float(value)
-        )
-    except OverflowError:
-        raise InvalidArgument(f"{value} is too large for a FLOAT32") from None
+        if to in (DATE, TIMESTAMP):
+            return PYTHON_FUNCTIONS[resolve(f"CAST AS {to}", [literal(STRING, value)]).value.python].body(value)
+        if to == FLOAT32:
+            return struct.unpack("<f", struct.pack("<f", value))[0]
+        return value.encode() if to == BYTES else float(value)
+    except (ValueError, ArithmeticError, NotImplementedError) as error:
+        raise InvalidArgument(f"the literal is no {to}: {error}") from None
 
 
 def _fit(signature: Signature, arguments: Sequence[Expr]) -> tuple[int, Signature, list[SqlType], SqlType] | None:
@@ -224,7 +222,3 @@ def _type_named(name: str, generic: SqlType | None = None) -> SqlType:
             outer
         ]
     return generic if generic and _GENERIC.fullmatch(name) else SqlType(Kind[name])
-
-
-def _element(of: SqlType) -> SqlType:
-    return of.members[0] if of.kind is Kind.ARRAY else of

@@ -56,5 +56,5 @@ def _generated(start: int, end: int, step: int = 1) -> list[int]:
     if not step:
         raise ValueError("the step must not be 0")
     if (end - start) // step >= _LONGEST_GENERATED:
-        raise ValueError(f"the array would pass the limit of {_LONGEST_GENERATED:,} elements")
+        raise NotImplementedError(f"the array would pass the limit of {_LONGEST_GENERATED:,} elements")
     return list(range(start, end + (1 if step > 0 else -1), step))

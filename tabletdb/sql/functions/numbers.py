@@ -26,6 +26,8 @@ for _operator, _name in (("+", "ADD"), ("-", "SUBTRACT"), ("*", "MULTIPLY"), ("/
     native(f"SAFE_{_name}", "FLOAT64, FLOAT64 -> FLOAT64", _floats(_operator, "NULL"))
 
 native("-", "INT64 -> INT64", "-{0}", raises=True)
+native("+", "INT64 -> INT64", "{0}")
+native("+", "FLOAT -> FLOAT", "{0}")
 native("SAFE_NEGATE", "INT64 -> INT64", "try_cast(-({0}::HUGEINT) AS BIGINT)")
 native("-, SAFE_NEGATE", "FLOAT -> FLOAT", "-{0}")
 native("IEEE_DIVIDE", "FLOAT64, FLOAT64 -> FLOAT64", "{0} / {1}")
@@ -37,7 +39,7 @@ native(
     "INT64, INT64 -> INT64",
     f"{_BY_ZERO} WHEN {{0}} = {_LOWEST} AND {{1}} = -1 THEN FAIL('INT64 overflow') ELSE {{0}} // {{1}} END",
 )
-native("MOD", "INT64, INT64 -> INT64", _BY_ZERO + " ELSE {0} % {1} END")
+native("MOD", "INT64, INT64 -> INT64", _BY_ZERO + " WHEN {1} = -1 THEN {0} * 0 ELSE {0} % {1} END")
 native("ABS", "INT64 -> INT64", f"CASE WHEN {{0}} = {_LOWEST} THEN FAIL('INT64 overflow') ELSE abs({{0}}) END")
 native("ABS", "FLOAT -> FLOAT", "abs({0})")
 native("SIGN", "INT64 -> INT64", "sign({0})")
@@ -86,7 +88,8 @@ python("TRUNC", "FLOAT64, INT64 -> FLOAT64")(partial(_rounded, ROUND_DOWN))
 python("POW, POWER", "FLOAT64, FLOAT64 -> FLOAT64")(partial(_real, math.pow))
 python("ATAN2", "FLOAT64, FLOAT64 -> FLOAT64")(math.atan2)
 python("LN, LOG", "FLOAT64 -> FLOAT64")(partial(_real, math.log))
-for _name in ("SQRT", "EXP", "LOG10", "SIN", "COS", "TAN", "ASIN", "ACOS", "ATAN"):
+python("SQRT", "FLOAT64 -> FLOAT64")(math.sqrt)
+for _name in ("EXP", "LOG10", "SIN", "COS", "TAN", "ASIN", "ACOS", "ATAN"):
     python(_name, "FLOAT64 -> FLOAT64")(partial(_real, getattr(math, _name.lower())))
 
 

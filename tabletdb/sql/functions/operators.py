@@ -25,8 +25,9 @@ native("IN", "FLOAT, ARRAY<FLOAT> -> BOOL", _IN.format(" AND NOT isnan({0})"))
 
 native("IF", "BOOL, T, T -> T", "CASE WHEN {0} THEN {1} ELSE {2} END")
 native("IFNULL", "T, T -> T", "coalesce({0}, {1})")
-native("NULLIF", "S, S -> S", "nullif({0}, {1})")
-native("NULLIF", "FLOAT, FLOAT -> FLOAT", "CASE WHEN isnan({0}) THEN {0} ELSE nullif({0}, {1}) END")
+# DuckDB's own nullif is a macro, which doubles its argument at each level of nesting.
+native("NULLIF", "S, S -> S", "CASE WHEN {0} = {1} THEN NULL ELSE {0} END")
+native("NULLIF", "FLOAT, FLOAT -> FLOAT", "CASE WHEN isnan({0}) THEN {0} WHEN {0} = {1} THEN NULL ELSE {0} END")
 
 for _name, _comparison in (("GREATEST", ">="), ("LEAST", "<=")):
     _chosen = f"WHEN {{0}} {_comparison} {{1}} THEN {{0}} ELSE {{1}} END"

@@ -34,7 +34,9 @@ python("UPPER", "TEXT -> TEXT")(lambda value: value.upper())
 python("LOWER", "TEXT -> TEXT")(lambda value: value.lower())
 python("REVERSE", "TEXT -> TEXT")(lambda value: value[::-1])
 python("REPLACE", "TEXT, TEXT, TEXT -> TEXT")(lambda value, old, new: value.replace(old, new) if old else value)
-python("SAFE_CONVERT_BYTES_TO_STRING", "BYTES -> STRING")(lambda value: value.decode(errors="replace"))
+python("SAFE_CONVERT_BYTES_TO_STRING", "BYTES -> STRING")(
+    lambda value: re.sub("[\udc80-\udcff]", "\ufffd", value.decode(errors="surrogateescape"))
+)
 python("TO_CODE_POINTS", "TEXT -> ARRAY<INT64>")(
     lambda value: [*map(ord, value)] if isinstance(value, str) else [*value]
 )

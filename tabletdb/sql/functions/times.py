@@ -35,16 +35,27 @@ DATE_PARTS = {
     "EXTRACT": (1, {*_DATE_FIELDS, *_MICROS}),
 }
 
-_DATE = r"(\d{1,4})-(\d\d?)-(\d\d?)"
+_DATE = r"(\d{4})-(\d\d?)-(\d\d?)"
 _TIMESTAMP = re.compile(
-    _DATE + r"(?:[ Tt](\d\d?):(\d\d?):(\d\d?)(?:\.(\d{1,6}))?)?(?: ?([Zz]|[-+].+)| (.+))?", re.ASCII
+    _DATE + r"(?:[ Tt](\d\d?):(\d\d?):(\d\d?)(?:\.(\d{1,6})0{0,3})?(?:([Zz]|[-+].+)| ([^-+].*))?)?", re.ASCII
 )
 _OFFSET = re.compile(r"(?:UTC)?([-+])(\d\d?)(?::?(\d\d))?", re.ASCII)
 _ELEMENT = re.compile(r"%(E\d+S|E\*S|E4Y|Ez|[EO]?.?)", re.DOTALL)
-_SHORTHANDS = {"F": "%Y-%m-%d", "T": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "h": "%b", "n": "\n", "t": "\t"}
+_SHORTHANDS = {"F": "%E4Y-%m-%d", "T": "%H:%M:%S", "R": "%H:%M", "D": "%m/%d/%y", "h": "%b", "n": "\n", "t": "\t"}
 # These mean the same to the C library.
-_PARSED = {*"YymdHIMSjbBaAp%"}
-_FORMATTED = _PARSED - {"Y"} | {*"eklUWVuw"}
+_FORMATTED = {*"ymdHIMSjbBaAp%eklUWVuw"}
+_MONTH_NAMES = [name.upper() for name in calendar.month_name[1:]]
+# For each element of a format that can be parsed: the field that it gives, and its pattern.
+_PARSED = {
+    **{code: (code, r"\d\d?+") for code in "ymdHIMS"},
+    "Y": ("Y", r"\d{1,4}+"),
+    "E4Y": ("Y", r"\d{4}"),
+    **dict.fromkeys("bB", ("b", "(?i:" + "|".join(f"{name[:3]}(?:{name[3:]})?+" for name in _MONTH_NAMES) + ")")),
+    **dict.fromkeys("aA", ("a", "(?i:" + "|".join(f"{name[:3]}(?:{name[3:]})?+" for name in _WEEKDAYS) + ")")),
+    **dict.fromkeys(["E*S", "E3S", "E6S"], ("S", r"\d\d?+(?:\.\d++)?+")),
+    **dict.fromkeys(["z", "Ez"], ("z", r"[Zz]|[-+]\d\d?+(?::?\d\d)?+")),
+    "p": ("p", "(?i:[AP]M)"),
+}
 
 
 def _timestamp(micros: int) -> int:
@@ -68,7 +79,10 @@ def _days(day: date) -> int:
 
 
 def _local(micros: int, zone: str) -> datetime:
-    return (_EPOCH + micros * _MICROSECOND).astimezone(_zone(zone))
+    try:
+        return (_EPOCH + micros * _MICROSECOND).astimezone(_zone(zone))
+    except OverflowError:
+        raise NotImplementedError("a local time outside the years 1 to 9999 is not supported") from None
 
 
 def _micros(moment: datetime) -> int:
@@ -77,9 +91,13 @@ def _micros(moment: datetime) -> int:
 
 @lru_cache(maxsize=64)
 def _zone(name: str) -> tzinfo:
-    if name in ("UTC", "Z", "z"):
+    if name == "UTC":
         return UTC
-    if (offset := _OFFSET.fullmatch(name)) and int(offset[2]) <= 14 and int(offset[3] or 0) < 60:
+    if (
+        (offset := _OFFSET.fullmatch(name))
+        and (int(offset[2]), int(offset[3] or 0)) <= (14, 0)
+        and int(offset[3] or 0) < 60
+    ):
         return timezone(timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0)) * int(offset[1] + "1"))
     # Only a listed name, since it becomes a file's.
     if name not in _zone_names():
@@ -105,12 +123,16 @@ python("DATE", "INT64, INT64, INT64 -> DATE")(lambda year, month, day: _days(dat
 python("+", "DATE, INT64 -> DATE")(lambda days, more: _date(days + more))
 python("+", "INT64, DATE -> DATE")(lambda more, days: _date(days + more))
 python("-", "DATE, INT64 -> DATE")(lambda days, fewer: _date(days - fewer))
-python("CAST AS STRING", "DATE -> STRING")(lambda days: _day(days).isoformat())
 
 
-@python("DATE, CAST AS DATE", "STRING -> DATE")
+@python("CAST AS STRING", "DATE -> STRING")
+def date_text(days: int) -> str:
+    return _day(days).isoformat()
+
+
+@python("CAST AS DATE", "STRING -> DATE")
 def _date_from_text(text: str) -> int:
-    if not (parts := re.fullmatch(_DATE, text.strip(), re.ASCII)):
+    if not (parts := re.fullmatch(_DATE, text, re.ASCII)):
         raise ValueError(f"{text[:80]!r} is not of the form 2026-03-01")
     return _days(date(*map(int, parts.groups())))
 
@@ -118,17 +140,19 @@ def _date_from_text(text: str) -> int:
 @python("TIMESTAMP", "STRING, STRING? -> TIMESTAMP")
 @python("CAST AS TIMESTAMP", "STRING -> TIMESTAMP")
 def _timestamp_from_text(text: str, zone: str | None = None) -> int:
-    if not (parts := _TIMESTAMP.fullmatch(text.strip())):
+    if not (parts := _TIMESTAMP.fullmatch(text)):
         raise ValueError(f"{text[:80]!r} is not of the form 2026-03-01 12:00:00.123456+01:00")
     if (own_zone := parts[8] or parts[9]) and zone is not None:
         raise ValueError("the text has a time zone of its own")
+    name = "UTC" if parts[8] in ("Z", "z") else own_zone or ("UTC" if zone is None else zone)
     year, month, day, hour, minute, second = (int(part or 0) for part in parts.groups()[:6])
-    # A leap second is the start of the next minute.
+    # A leap second is the first of the next minute.
     is_leap, fraction = second == 60, int((parts[7] or "").ljust(6, "0"))
-    moment = datetime(
-        year, month, day, hour, minute, second - is_leap, 0, _zone(own_zone or ("UTC" if zone is None else zone))
-    )
-    return _timestamp(_micros(moment) + (10**6 if is_leap else fraction))
+    moment = datetime(year, month, day, hour, minute, second - is_leap, 0, _zone(name))
+    return _timestamp((moment - _EPOCH) // _MICROSECOND + is_leap * 10**6 + fraction)
+
+
+python("DATE", "STRING -> DATE")(lambda text: _timestamp_from_text(text) // DAY_US)
 
 
 @python("DATE", "TIMESTAMP, STRING? -> DATE")
@@ -145,7 +169,7 @@ def _midnight(days: int, zone: str = "UTC") -> int:
 
 @python("STRING", "TIMESTAMP, STRING? -> STRING")
 @python("CAST AS STRING", "TIMESTAMP -> STRING")
-def _timestamp_text(micros: int, zone: str = "UTC") -> str:
+def timestamp_text(micros: int, zone: str = "UTC") -> str:
     digits = 6 if micros % 1000 else 3 if micros % 10**6 else 0
     return _timestamp_formatted(f"%E4Y-%m-%d %H:%M:%E{digits}S%Ez", micros, zone).removesuffix(":00")
 
@@ -243,7 +267,9 @@ def _timestamp_field(micros: int, part: str, zone: str = "UTC") -> int:
 
 @python("FORMAT_TIMESTAMP", "STRING, TIMESTAMP, STRING? -> STRING")
 def _timestamp_formatted(pattern: str, micros: int, zone: str = "UTC") -> str:
-    moment = _local(micros, zone)
+    # GoogleSQL drops the seconds of an offset, which zones had before standard time.
+    minutes = int((_local(micros, zone).utcoffset() or timedelta()) / timedelta(minutes=1))
+    moment = _local(micros, "UTC").astimezone(timezone(timedelta(minutes=minutes)))
 
     def formatted(element: re.Match[str]) -> str:
         code, fraction, offset = element[1], f"{moment.microsecond:06}", moment.strftime("%z")[:5]
@@ -264,7 +290,7 @@ def _timestamp_formatted(pattern: str, micros: int, zone: str = "UTC") -> str:
             "Ez": f"{offset[:3]}:{offset[3:]}",
         }
         if code not in others:
-            raise ValueError(f"the format element {element[0]} is not supported")
+            raise NotImplementedError(f"the format element {element[0]} is not supported")
         return str(others[code])
 
     return _ELEMENT.sub(formatted, pattern)
@@ -278,26 +304,46 @@ def _date_formatted(pattern: str, days: int) -> str:
 
 @python("PARSE_TIMESTAMP", "STRING, STRING, STRING? -> TIMESTAMP")
 def _timestamp_parsed(pattern: str, text: str, zone: str = "UTC") -> int:
-    codes = {*_ELEMENT.findall(pattern)}
-    # Python would take 1900 for a missing year.
-    if codes.isdisjoint({"Y", "y", "F", "D", "E4Y"}):
-        pattern, text = f"%Y {pattern.strip()}", f"1970 {text.strip()}"
-    for seconds in ("%S.%f", "%S"):
-        try:
-            moment = datetime.strptime(text.strip(), _ELEMENT.sub(partial(_for_strptime, seconds), pattern.strip()))
-        except (ValueError, re.error):
-            continue
-        return _micros(moment if moment.tzinfo else moment.replace(tzinfo=_zone(zone)))
-    if unknown := codes - _PARSED - {*_SHORTHANDS, "E*S", "E4Y", "z", "Ez"}:
-        raise ValueError(f"the format element %{min(unknown)} is not supported")
-    raise ValueError("the text does not fit the format")
+    if not (match := _parser(pattern).fullmatch(text)):
+        raise ValueError("the text does not fit the format")
+    given = match.groupdict()
+    year, month, day = int(given.get("Y", 1970)), int(given.get("m", 1)), int(given.get("d", 1))
+    hour, minute = int(given.get("H", 0)), int(given.get("M", 0))
+    if "y" in given:
+        year = 1969 + (int(given["y"]) - 69) % 100
+    if "b" in given:
+        month = [name[:3] for name in _MONTH_NAMES].index(given["b"][:3].upper()) + 1
+    if "I" in given:
+        if not 1 <= (hour := int(given["I"])) <= 12:
+            raise ValueError("the hour must be from 1 to 12")
+        hour = hour % 12 + 12 * (given.get("p", "").upper() == "PM")
+    second, _, fraction = given.get("S", "0").partition(".")
+    tz = _zone(zone)
+    if "z" in given:
+        tz = UTC if given["z"] in "Zz" else _zone(given["z"])
+    is_leap = second == "60"
+    moment = datetime(year, month, day, hour, minute, int(second) - is_leap, 0, tz)
+    return _timestamp((moment - _EPOCH) // _MICROSECOND + (10**6 if is_leap else int(fraction[:6].ljust(6, "0"))))
 
 
-def _for_strptime(seconds: str, element: re.Match[str]) -> str:
-    others = {**_SHORTHANDS, "E*S": seconds, "E4Y": "%Y", "z": "%z", "Ez": "%z"}
-    if element[1] not in _PARSED and element[1] not in others:
-        raise ValueError
-    return others.get(element[1], element[0])
+@lru_cache(maxsize=64)
+def _parser(pattern: str) -> re.Pattern[str]:
+    # Text, and between each two pieces of it an element's code.
+    pieces = _ELEMENT.split(_ELEMENT.sub(lambda element: _SHORTHANDS.get(element[1], element[0]), pattern))
+    if unknown := {*pieces[1::2]} - {*_PARSED, "%"}:
+        raise NotImplementedError(f"the format element %{min(unknown)} is not supported")
+    fields = [
+        {"y": "Y", "b": "m", "I": "H"}.get(name := _PARSED[code][0], name) for code in pieces[1::2] if code != "%"
+    ]
+    if len({*fields}) < len(fields):
+        raise NotImplementedError("a format that gives a field twice is not supported")
+    regex = ""
+    for at, piece in enumerate(pieces):
+        if at % 2 and piece != "%":
+            regex += "(?P<{}>{})".format(*_PARSED[piece])
+        else:
+            regex += r"\s*+".join(map(re.escape, re.split(r"\s+", piece)))
+    return re.compile(rf"\s*+{regex}\s*+", re.ASCII)
 
 
 @python("PARSE_DATE", "STRING, STRING -> DATE")
@@ -308,4 +354,4 @@ def _date_parsed(pattern: str, text: str) -> int:
 
 def _refuse_time_of_day(pattern: str) -> None:
     if found := [code for code in _ELEMENT.findall(pattern) if code[-1:] in {*"HIMSTRklpsz"}]:
-        raise ValueError(f"the format element %{found[0]} is not supported for a date")
+        raise NotImplementedError(f"the format element %{found[0]} is not supported for a date")

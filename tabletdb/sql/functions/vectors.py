@@ -41,11 +41,19 @@ _CHECKED = (
 )
 _SQUARE_A, _SQUARE_B, _PRODUCT = (f"list_inner_product({a}, {b})" for a, b in ((_A, _A), (_B, _B), (_A, _B)))
 _SIGNATURE = "ARRAY<FLOAT>, ARRAY<FLOAT> -> FLOAT64"
-native("EUCLIDEAN_DISTANCE", _SIGNATURE, f"{_CHECKED}ELSE list_distance({_A}, {_B}) END")
-native("DOT_PRODUCT", _SIGNATURE, f"{_CHECKED}ELSE {_PRODUCT} END")
+
+
+def _unless_overflow(sum_: str) -> str:
+    are_finite = "list_bool_and(list_transform(list_concat({0}, {1}), lambda e: isfinite(e)))"
+    return f"WHEN CASE WHEN NOT isfinite({sum_}) THEN {are_finite} END THEN FAIL('FLOAT64 overflow') "
+
+
+for _name, _result in (("EUCLIDEAN_DISTANCE", f"list_distance({_A}, {_B})"), ("DOT_PRODUCT", _PRODUCT)):
+    native(_name, _SIGNATURE, f"{_CHECKED}{_unless_overflow(_result)}ELSE {_result} END")
 native(
     "COSINE_DISTANCE",
     _SIGNATURE,
     f"{_CHECKED}WHEN {_SQUARE_A} = 0 OR {_SQUARE_B} = 0 THEN FAIL('a vector of zeros has no direction') "
+    f"{_unless_overflow(f'greatest({_SQUARE_A}, {_SQUARE_B})')}"
     f"ELSE 1 - {_PRODUCT} / sqrt({_SQUARE_A}) / sqrt({_SQUARE_B}) END",
 )
