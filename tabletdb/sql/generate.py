@@ -114,14 +114,16 @@ class _Writer:
     def _call(self, expr: Expr) -> str:
         _, template, python = expr.value
         self._functions |= {python} - {""}
-        texts, wrappers = [self._text(argument) for argument in expr.arguments], []
-        for place, text in enumerate(texts):
-            is_costly = len(text) > _LONGEST_REPEATED or "py" in text
-            if is_costly and expr.form is Form.CALL and template.count(f"{{{place}}}") > 1:
-                texts[place] = f"b{next(self._numbers)}"
-                wrappers.append(f"list_transform([{text}], lambda {texts[place]}: ")
+        texts, start, end = [self._text(argument) for argument in expr.arguments], "", ""
+        costly = [at for at, text in enumerate(texts) if len(text) > _LONGEST_REPEATED or "py" in text]
+        if expr.form is Form.CALL and any(template.count(f"{{{at}}}") > 1 for at in costly):
+            name, costly = f"b{next(self._numbers)}", [at for at in costly if not texts[at].startswith("lambda")]
+            members = ", ".join(f"f{at} := {texts[at]}" for at in costly)
+            start, end = f"list_transform([struct_pack({members})], lambda {name}: ", ")[1]"
+            for at in costly:
+                texts[at] = f"struct_extract({name}, 'f{at}')"
         self._room -= len(template) + 20
         if self._room < 0:
             raise InvalidArgument("line 1, column 1: the query is too large once its views and aliases are written out")
         body = template.format(*(text if text.startswith("lambda") else f"({text})" for text in texts))
-        return f"CAST({''.join(wrappers)}{body}{')[1]' * len(wrappers)} AS {duckdb_type(expr.type)})"
+        return f"CAST({start}{body}{end} AS {duckdb_type(expr.type)})"

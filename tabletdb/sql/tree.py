@@ -11,6 +11,8 @@ from tabletdb.protocol.sql_types import BYTES, SqlType
 # Of one expression, with the views and aliases that it names written out.
 MOST_TERMS, DEEPEST_EXPRESSION = 20_000, 100
 _MOST_REPEATED_TERMS = 8
+# The time that DuckDB takes doubles with each lambda that lies in another.
+_DEEPEST_LAMBDA = 8
 
 
 class Form(Enum):
@@ -47,6 +49,7 @@ class Expr:
     arguments: tuple["Expr", ...] = ()
     terms: int = field(init=False, compare=False)
     depth: int = field(init=False, compare=False)
+    lambdas: int = field(init=False, compare=False)
     # The variables and families that it depends on. An aggregate depends on "*".
     free: frozenset[Any] = field(init=False, compare=False)
 
@@ -56,12 +59,15 @@ class Expr:
         if terms > MOST_TERMS or depth > DEEPEST_EXPRESSION:
             limits = f"{MOST_TERMS:,} terms, {DEEPEST_EXPRESSION} deep"
             raise InvalidArgument(f"the expression is too large once it is written out: the limits are {limits}")
+        lambdas = (self.form is Form.LAMBDA) + max((argument.lambdas for argument in self.arguments), default=0)
+        if lambdas > _DEEPEST_LAMBDA:
+            raise InvalidArgument(f"lambdas, or CASEs of long expressions, lie over {_DEEPEST_LAMBDA} deep")
         free = frozenset().union(*(argument.free for argument in self.arguments))
         if self.form in (Form.VARIABLE, Form.FAMILY, Form.AGGREGATE):
             free |= {"*" if self.form is Form.AGGREGATE else self.value}
         elif self.form is Form.LAMBDA:
             free -= {*self.value}
-        self.__dict__.update(terms=terms, depth=depth, free=free)
+        self.__dict__.update(terms=terms, depth=depth, lambdas=lambdas, free=free)
 
     @property
     def is_constant(self) -> bool:

@@ -180,6 +180,8 @@ NESTINGS = [
     ("COALESCE({}, 0)", "i", 1),
     ("ARRAY_REVERSE({})", "[i]", [1]),
     ("IFNULL({}, 0)", "i", 1),
+    ("GREATEST(i * 1 * 1 * 1 * 1 * 1, {})", "i", 1),
+    ("(i * 1 * 1 * 1 * 1 * 1 > 0 AND {})", "TRUE", True),
 ]
 
 
@@ -201,6 +203,16 @@ def test_nested_queries_are_quick_up_to_the_limit(local):
     started = time.process_time()
     assert local.rows(text) == [[b"a", MAX_QUERY_NESTING]]
     assert time.process_time() - started < 3
+
+
+@pytest.mark.parametrize("form", ["ARRAY_TRANSFORM([1], e -> {})[0]", "CASE i * i * i * i * i WHEN 1 THEN {} END"])
+def test_lambdas_lie_at_most_eight_deep(local, form):
+    text = "i"
+    for _ in range(8):
+        text = form.format(text)
+    assert local.rows(f"SELECT {text} FROM UNNEST([1]) i") == [[1]]
+    with pytest.raises(InvalidArgument, match="over 8 deep"):
+        local.rows(f"SELECT {form.format(text)} FROM UNNEST([1]) i")
 
 
 def test_aliases_that_double_at_each_level_are_refused(local):

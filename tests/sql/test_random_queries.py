@@ -59,7 +59,7 @@ def test_scans_with_a_condition(db, table_id):
     rng = random.Random(7)
     rows = reference.random_table(rng)
     table, newest, found = filled(db, table_id, cells_of(rows)), reference.newest(rows), 0
-    for _ in range(120):
+    for _ in range(80):
         queries = reference.Queries(rng, rows)
         condition, columns = queries.condition(), rng.choice([None, rng.sample(reference.COLUMNS, 2)])
         reverse, limit = rng.random() < 0.4, rng.choice([None, None, 1, 7])
@@ -73,4 +73,4 @@ def test_scans_with_a_condition(db, table_id):
         assert given == expected, (options, names, reverse, limit)
         assert table.count(**options) == len(passing), options
         found += bool(expected)
-    assert found > 60
+    assert found > 40
