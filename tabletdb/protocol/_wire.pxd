@@ -15,6 +15,8 @@ cdef enum:
     FIXED64 = 1
     DELIMITED = 2
     FIXED32 = 5
+    # As in `visibility.py`.
+    VISIBILITY_FIELD = 1000
 
 
 # Borrowed bytes; reading advances `at`.

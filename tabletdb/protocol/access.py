@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import InvalidArgument, NotServed, PermissionDenied, Unauthenticated
 from tabletdb.protocol.names import TableName, check_family_name
+from tabletdb.protocol.visibility import Labels, check_labels
 
 READ, WRITE, ADMIN = pb.Grant.READ, pb.Grant.WRITE, pb.Grant.ADMIN
 EVERY_TABLE = "*"
@@ -22,8 +23,10 @@ _MAX_GRANTS = 1000
 class Rights:
     """A token's. Admin includes read and write; neither of those includes the other."""
 
-    def __init__(self, token: pb.Token) -> None:
+    def __init__(self, token: pb.Token, *, sees_all: bool = False) -> None:
         self.token = token
+        # None sees every cell. No grant does, not even admin.
+        self.labels = None if sees_all else Labels(token.labels)
         self._families: dict[tuple[int, str], set[str]] = {}
         for grant in token.grants:
             for right in (READ, WRITE, ADMIN) if grant.right == ADMIN else (grant.right,):
@@ -59,7 +62,7 @@ class Rights:
         return PermissionDenied(f"token {self.token.name} may not do this: it needs {needed}")
 
 
-CLUSTER = Rights(pb.Token(name="cluster", grants=[pb.Grant(right=ADMIN, table=EVERY_TABLE)]))
+CLUSTER = Rights(pb.Token(name="cluster", grants=[pb.Grant(right=ADMIN, table=EVERY_TABLE)]), sees_all=True)
 NOBODY = Rights(pb.Token(name="(none)"))
 
 # Set for each request as it is let in, and inherited by the tasks that it starts.
@@ -127,6 +130,7 @@ def check_token(token: pb.Token) -> None:
         raise InvalidArgument("sha256 must be the SHA-256 digest of the token's secret")
     if not 0 < len(token.grants) <= _MAX_GRANTS:
         raise InvalidArgument(f"a token needs at least one grant, and the limit is {_MAX_GRANTS:,}")
+    check_labels(token.labels)
     for grant in token.grants:
         if grant.right not in (READ, WRITE, ADMIN):
             raise InvalidArgument(f"right {grant.right} is unknown")

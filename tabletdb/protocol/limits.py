@@ -16,11 +16,15 @@ MAX_FILTER_BYTES = 20_480
 MAX_FILTER_DEPTH = 20
 MAX_GC_RULE_BYTES = 500
 MAX_TABLES_PER_INSTANCE = 1_000
-# These four are our own.
+# The rest are our own.
 MAX_FAMILIES = 1_000
 MAX_SPLITS = 10_000
 MAX_QUERY_BYTES = 256 * KIB
 MAX_QUERY_NESTING = 32
+MAX_GROUPS = 16
+MAX_VISIBILITY_BYTES = KIB
+MAX_VISIBILITY_NESTING = 32
+MAX_LABELS = 1_000
 
 # A client stops resending a write this long after its first attempt; tablets remember writes for longer.
 MAX_RESEND_SECONDS = 600

@@ -50,8 +50,8 @@ class TableName(NamedTuple):
         return self.prefix + self.id
 
 
-def check_family_name(name: str) -> None:
+def check_family_name(name: str, what: str = "family") -> None:
     if not _FAMILY_NAME.fullmatch(name):
         raise InvalidArgument(
-            f"family name {name[:80]!r} is not valid: the limit is 64 letters, digits, '_', '-' and '.'"
+            f"{what} name {name[:80]!r} is not valid: the limit is 64 letters, digits, '_', '-' and '.'"
         )

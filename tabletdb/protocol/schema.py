@@ -13,6 +13,7 @@ from tabletdb.protocol.bigtable import Message, admin
 from tabletdb.protocol.errors import InvalidArgument, NotFound, Unimplemented
 from tabletdb.protocol.limits import MAX_GC_RULE_BYTES, check_size
 from tabletdb.protocol.names import TableName
+from tabletdb.protocol.subset import Subset
 
 Aggregate = Literal["sum", "min", "max"]
 
@@ -35,6 +36,7 @@ class Family:
     name: str
     expiries: tuple[Expiry, ...] = ()
     aggregate: Aggregate | None = None
+    group: str = ""
     rule: Rule = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -48,13 +50,15 @@ TOKEN_FAMILY = Family(0, "", (Expiry(0, TOKEN_LIFETIME_US),))
 class Schema:
     """Immutable: a changed table gets a new Schema, so it can key a cache."""
 
-    def __init__(self, table: pb.Table) -> None:
+    def __init__(self, table: pb.Table, subset: Subset | None = None) -> None:
+        """With a subset, readers find only what lies in that."""
+        self.subset = subset
         # A copy, so as not to keep alive the large message that it came in.
         self.table = pb.Table()
         self.table.CopyFrom(table)
         self.name = TableName.parse(table.name)
         self.granularity_us = 1000 if table.millisecond_timestamps else 1
-        families = [Family(f.id, f.name, expiries_of(f.gc_rule), aggregate_of(f.value_type)) for f in table.families]
+        families = [Family(f.id, f.name, expiries_of(f.gc_rule), aggregate_of(f.value_type), f.group) for f in table.families]
         self.by_name = {family.name: family for family in families}
         self.by_id = {family.id: family for family in families}
 

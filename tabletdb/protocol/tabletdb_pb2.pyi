@@ -12,19 +12,49 @@ class Empty(_message.Message):
     def __init__(self) -> None: ...
 
 class Family(_message.Message):
-    __slots__ = ("id", "name", "gc_rule", "value_type")
+    __slots__ = ("id", "name", "gc_rule", "value_type", "group")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     GC_RULE_FIELD_NUMBER: _ClassVar[int]
     VALUE_TYPE_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
     id: int
     name: str
     gc_rule: bytes
     value_type: bytes
-    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., gc_rule: _Optional[bytes] = ..., value_type: _Optional[bytes] = ...) -> None: ...
+    group: str
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., gc_rule: _Optional[bytes] = ..., value_type: _Optional[bytes] = ..., group: _Optional[str] = ...) -> None: ...
+
+class AuthorizedView(_message.Message):
+    __slots__ = ("id", "row_prefixes", "families", "etag", "deletion_protection")
+    class Qualifiers(_message.Message):
+        __slots__ = ("whole", "prefixes")
+        WHOLE_FIELD_NUMBER: _ClassVar[int]
+        PREFIXES_FIELD_NUMBER: _ClassVar[int]
+        whole: _containers.RepeatedScalarFieldContainer[bytes]
+        prefixes: _containers.RepeatedScalarFieldContainer[bytes]
+        def __init__(self, whole: _Optional[_Iterable[bytes]] = ..., prefixes: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    class FamiliesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: AuthorizedView.Qualifiers
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AuthorizedView.Qualifiers, _Mapping]] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ROW_PREFIXES_FIELD_NUMBER: _ClassVar[int]
+    FAMILIES_FIELD_NUMBER: _ClassVar[int]
+    ETAG_FIELD_NUMBER: _ClassVar[int]
+    DELETION_PROTECTION_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    row_prefixes: _containers.RepeatedScalarFieldContainer[bytes]
+    families: _containers.MessageMap[str, AuthorizedView.Qualifiers]
+    etag: str
+    deletion_protection: bool
+    def __init__(self, id: _Optional[str] = ..., row_prefixes: _Optional[_Iterable[bytes]] = ..., families: _Optional[_Mapping[str, AuthorizedView.Qualifiers]] = ..., etag: _Optional[str] = ..., deletion_protection: _Optional[bool] = ...) -> None: ...
 
 class Table(_message.Message):
-    __slots__ = ("id", "name", "version", "families", "next_family_id", "millisecond_timestamps", "deletion_protection", "created_us", "origin", "request_ids", "expires_us", "annotations")
+    __slots__ = ("id", "name", "version", "families", "next_family_id", "millisecond_timestamps", "deletion_protection", "created_us", "origin", "request_ids", "expires_us", "annotations", "views")
     class AnnotationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -44,6 +74,7 @@ class Table(_message.Message):
     REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_US_FIELD_NUMBER: _ClassVar[int]
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
+    VIEWS_FIELD_NUMBER: _ClassVar[int]
     id: int
     name: str
     version: int
@@ -56,7 +87,8 @@ class Table(_message.Message):
     request_ids: _containers.RepeatedScalarFieldContainer[bytes]
     expires_us: int
     annotations: _containers.ScalarMap[str, bytes]
-    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., families: _Optional[_Iterable[_Union[Family, _Mapping]]] = ..., next_family_id: _Optional[int] = ..., millisecond_timestamps: _Optional[bool] = ..., deletion_protection: _Optional[bool] = ..., created_us: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., request_ids: _Optional[_Iterable[bytes]] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+    views: _containers.RepeatedCompositeFieldContainer[AuthorizedView]
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., families: _Optional[_Iterable[_Union[Family, _Mapping]]] = ..., next_family_id: _Optional[int] = ..., millisecond_timestamps: _Optional[bool] = ..., deletion_protection: _Optional[bool] = ..., created_us: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., request_ids: _Optional[_Iterable[bytes]] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., views: _Optional[_Iterable[_Union[AuthorizedView, _Mapping]]] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("table", "snapshot", "started_us", "finished_us", "bytes")
@@ -123,7 +155,7 @@ class WriteId(_message.Message):
     def __init__(self, client: _Optional[bytes] = ..., number: _Optional[int] = ..., finished_below: _Optional[int] = ..., entries: _Optional[bytes] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of", "is_grouped", "where")
+    __slots__ = ("method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of", "is_grouped", "where", "view")
     class Method(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         READ_ROWS: _ClassVar[Call.Method]
@@ -149,6 +181,7 @@ class Call(_message.Message):
     ON_BEHALF_OF_FIELD_NUMBER: _ClassVar[int]
     IS_GROUPED_FIELD_NUMBER: _ClassVar[int]
     WHERE_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
     method: Call.Method
     tablet: int
     request: bytes
@@ -158,7 +191,8 @@ class Call(_message.Message):
     on_behalf_of: bytes
     is_grouped: bool
     where: bytes
-    def __init__(self, method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ..., is_grouped: _Optional[bool] = ..., where: _Optional[bytes] = ...) -> None: ...
+    view: str
+    def __init__(self, method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ..., is_grouped: _Optional[bool] = ..., where: _Optional[bytes] = ..., view: _Optional[str] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "message", "settled")
@@ -296,6 +330,46 @@ class ViewRequest(_message.Message):
     resent: bool
     def __init__(self, view: _Optional[_Union[View, _Mapping]] = ..., replace: _Optional[bool] = ..., resent: _Optional[bool] = ...) -> None: ...
 
+class LoadRequest(_message.Message):
+    __slots__ = ("table", "load", "files", "replace")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    load: str
+    files: _containers.RepeatedScalarFieldContainer[str]
+    replace: bool
+    def __init__(self, table: _Optional[str] = ..., load: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., replace: _Optional[bool] = ...) -> None: ...
+
+class Load(_message.Message):
+    __slots__ = ("id", "lease_seconds")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    lease_seconds: float
+    def __init__(self, id: _Optional[str] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+
+class UploadRequest(_message.Message):
+    __slots__ = ("table", "load", "data", "crc32c", "table_id")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    CRC32C_FIELD_NUMBER: _ClassVar[int]
+    TABLE_ID_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    load: str
+    data: bytes
+    crc32c: int
+    table_id: int
+    def __init__(self, table: _Optional[str] = ..., load: _Optional[str] = ..., data: _Optional[bytes] = ..., crc32c: _Optional[int] = ..., table_id: _Optional[int] = ...) -> None: ...
+
+class LoadFileName(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
 class TableRequest(_message.Message):
     __slots__ = ("table",)
     TABLE_FIELD_NUMBER: _ClassVar[int]
@@ -332,10 +406,12 @@ class FamilyChange(_message.Message):
         SET_GC_RULE: _ClassVar[FamilyChange.Kind]
         SET_VALUE_TYPE: _ClassVar[FamilyChange.Kind]
         DROP: _ClassVar[FamilyChange.Kind]
+        SET_GROUP: _ClassVar[FamilyChange.Kind]
     CREATE: FamilyChange.Kind
     SET_GC_RULE: FamilyChange.Kind
     SET_VALUE_TYPE: FamilyChange.Kind
     DROP: FamilyChange.Kind
+    SET_GROUP: FamilyChange.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
     KEEP_INTERSECTION_FIELD_NUMBER: _ClassVar[int]
@@ -345,7 +421,7 @@ class FamilyChange(_message.Message):
     def __init__(self, kind: _Optional[_Union[FamilyChange.Kind, str]] = ..., family: _Optional[_Union[Family, _Mapping]] = ..., keep_intersection: _Optional[bool] = ...) -> None: ...
 
 class AlterTableRequest(_message.Message):
-    __slots__ = ("table", "changes", "deletion_protection", "expires_us", "annotations", "request_id")
+    __slots__ = ("table", "changes", "deletion_protection", "expires_us", "annotations", "request_id", "view_change")
     class AnnotationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -359,13 +435,31 @@ class AlterTableRequest(_message.Message):
     EXPIRES_US_FIELD_NUMBER: _ClassVar[int]
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    VIEW_CHANGE_FIELD_NUMBER: _ClassVar[int]
     table: str
     changes: _containers.RepeatedCompositeFieldContainer[FamilyChange]
     deletion_protection: bool
     expires_us: int
     annotations: _containers.ScalarMap[str, bytes]
     request_id: bytes
-    def __init__(self, table: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[FamilyChange, _Mapping]]] = ..., deletion_protection: _Optional[bool] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., request_id: _Optional[bytes] = ...) -> None: ...
+    view_change: ViewChange
+    def __init__(self, table: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[FamilyChange, _Mapping]]] = ..., deletion_protection: _Optional[bool] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., request_id: _Optional[bytes] = ..., view_change: _Optional[_Union[ViewChange, _Mapping]] = ...) -> None: ...
+
+class ViewChange(_message.Message):
+    __slots__ = ("kind", "view")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        CREATE: _ClassVar[ViewChange.Kind]
+        REPLACE: _ClassVar[ViewChange.Kind]
+        DELETE: _ClassVar[ViewChange.Kind]
+    CREATE: ViewChange.Kind
+    REPLACE: ViewChange.Kind
+    DELETE: ViewChange.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    kind: ViewChange.Kind
+    view: AuthorizedView
+    def __init__(self, kind: _Optional[_Union[ViewChange.Kind, str]] = ..., view: _Optional[_Union[AuthorizedView, _Mapping]] = ...) -> None: ...
 
 class DropTableRequest(_message.Message):
     __slots__ = ("table", "request_id")
@@ -537,7 +631,7 @@ class RevokeTokenRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., resent: _Optional[bool] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("right", "table", "family")
+    __slots__ = ("right", "table", "family", "view")
     class Right(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         READ: _ClassVar[Grant.Right]
@@ -549,22 +643,32 @@ class Grant(_message.Message):
     RIGHT_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
     right: Grant.Right
     table: str
     family: str
-    def __init__(self, right: _Optional[_Union[Grant.Right, str]] = ..., table: _Optional[str] = ..., family: _Optional[str] = ...) -> None: ...
+    view: str
+    def __init__(self, right: _Optional[_Union[Grant.Right, str]] = ..., table: _Optional[str] = ..., family: _Optional[str] = ..., view: _Optional[str] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("name", "sha256", "grants", "created_us")
+    __slots__ = ("name", "sha256", "grants", "created_us", "labels")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SHA256_FIELD_NUMBER: _ClassVar[int]
     GRANTS_FIELD_NUMBER: _ClassVar[int]
     CREATED_US_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
     name: str
     sha256: bytes
     grants: _containers.RepeatedCompositeFieldContainer[Grant]
     created_us: int
-    def __init__(self, name: _Optional[str] = ..., sha256: _Optional[bytes] = ..., grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., created_us: _Optional[int] = ...) -> None: ...
+    labels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., sha256: _Optional[bytes] = ..., grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., created_us: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class LabelSet(_message.Message):
+    __slots__ = ("labels",)
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    labels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, labels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class StoredFile(_message.Message):
     __slots__ = ("path", "size", "crc32c")
@@ -577,20 +681,36 @@ class StoredFile(_message.Message):
     def __init__(self, path: _Optional[str] = ..., size: _Optional[int] = ..., crc32c: _Optional[int] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
-    __slots__ = ("number", "sequence", "state", "tables", "bytes", "tail")
+    __slots__ = ("number", "sequence", "state", "tables", "bytes", "tail", "attached")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     TABLES_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     TAIL_FIELD_NUMBER: _ClassVar[int]
+    ATTACHED_FIELD_NUMBER: _ClassVar[int]
     number: int
     sequence: int
     state: StoredFile
     tables: _containers.RepeatedCompositeFieldContainer[StoredFile]
     bytes: int
     tail: StoredFile
-    def __init__(self, number: _Optional[int] = ..., sequence: _Optional[int] = ..., state: _Optional[_Union[StoredFile, _Mapping]] = ..., tables: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., bytes: _Optional[int] = ..., tail: _Optional[_Union[StoredFile, _Mapping]] = ...) -> None: ...
+    attached: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, number: _Optional[int] = ..., sequence: _Optional[int] = ..., state: _Optional[_Union[StoredFile, _Mapping]] = ..., tables: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., bytes: _Optional[int] = ..., tail: _Optional[_Union[StoredFile, _Mapping]] = ..., attached: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class LoadFile(_message.Message):
+    __slots__ = ("file", "rows", "has_labels", "clears", "cleared_by")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    HAS_LABELS_FIELD_NUMBER: _ClassVar[int]
+    CLEARS_FIELD_NUMBER: _ClassVar[int]
+    CLEARED_BY_FIELD_NUMBER: _ClassVar[int]
+    file: StoredFile
+    rows: KeyRange
+    has_labels: bool
+    clears: bool
+    cleared_by: LabelSet
+    def __init__(self, file: _Optional[_Union[StoredFile, _Mapping]] = ..., rows: _Optional[_Union[KeyRange, _Mapping]] = ..., has_labels: _Optional[bool] = ..., clears: _Optional[bool] = ..., cleared_by: _Optional[_Union[LabelSet, _Mapping]] = ...) -> None: ...
 
 class Tail(_message.Message):
     __slots__ = ("records",)
@@ -659,7 +779,7 @@ class MergeSource(_message.Message):
     def __init__(self, start: _Optional[bytes] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ...) -> None: ...
 
 class Tablet(_message.Message):
-    __slots__ = ("id", "table", "start", "end", "epoch", "owner", "checkpoint", "log", "merge_source", "plan", "salvage", "pinned_until_us", "events", "start_cause")
+    __slots__ = ("id", "table", "start", "end", "epoch", "owner", "checkpoint", "log", "merge_source", "plan", "salvage", "pinned_until_us", "events", "start_cause", "load_files")
     class Cause(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         USER: _ClassVar[Tablet.Cause]
@@ -682,6 +802,7 @@ class Tablet(_message.Message):
     PINNED_UNTIL_US_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     START_CAUSE_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FILES_FIELD_NUMBER: _ClassVar[int]
     id: int
     table: int
     start: bytes
@@ -696,7 +817,8 @@ class Tablet(_message.Message):
     pinned_until_us: int
     events: _containers.RepeatedCompositeFieldContainer[Event]
     start_cause: Tablet.Cause
-    def __init__(self, id: _Optional[int] = ..., table: _Optional[int] = ..., start: _Optional[bytes] = ..., end: _Optional[bytes] = ..., epoch: _Optional[int] = ..., owner: _Optional[str] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., log: _Optional[_Union[LogPointer, _Mapping]] = ..., merge_source: _Optional[_Union[MergeSource, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., salvage: _Optional[bool] = ..., pinned_until_us: _Optional[int] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., start_cause: _Optional[_Union[Tablet.Cause, str]] = ...) -> None: ...
+    load_files: _containers.RepeatedCompositeFieldContainer[LoadFile]
+    def __init__(self, id: _Optional[int] = ..., table: _Optional[int] = ..., start: _Optional[bytes] = ..., end: _Optional[bytes] = ..., epoch: _Optional[int] = ..., owner: _Optional[str] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., log: _Optional[_Union[LogPointer, _Mapping]] = ..., merge_source: _Optional[_Union[MergeSource, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., salvage: _Optional[bool] = ..., pinned_until_us: _Optional[int] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., start_cause: _Optional[_Union[Tablet.Cause, str]] = ..., load_files: _Optional[_Iterable[_Union[LoadFile, _Mapping]]] = ...) -> None: ...
 
 class Server(_message.Message):
     __slots__ = ("id", "address", "fenced", "log_segments")
@@ -840,32 +962,85 @@ class ClientWrites(_message.Message):
     def __init__(self, client: _Optional[bytes] = ..., finished_below: _Optional[int] = ..., idle_seconds: _Optional[int] = ..., outcomes: _Optional[_Mapping[int, WriteOutcome]] = ...) -> None: ...
 
 class TabletState(_message.Message):
-    __slots__ = ("files", "last_leveldb_sequence", "last_timestamp_us", "table", "clients")
+    __slots__ = ("files", "last_leveldb_sequence", "last_timestamp_us", "table", "clients", "layout", "has_labels", "attached")
+    class AttachedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     FILES_FIELD_NUMBER: _ClassVar[int]
     LAST_LEVELDB_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     LAST_TIMESTAMP_US_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    HAS_LABELS_FIELD_NUMBER: _ClassVar[int]
+    ATTACHED_FIELD_NUMBER: _ClassVar[int]
     files: _containers.RepeatedCompositeFieldContainer[LevelFile]
     last_leveldb_sequence: int
     last_timestamp_us: int
     table: Table
     clients: _containers.RepeatedCompositeFieldContainer[ClientWrites]
-    def __init__(self, files: _Optional[_Iterable[_Union[LevelFile, _Mapping]]] = ..., last_leveldb_sequence: _Optional[int] = ..., last_timestamp_us: _Optional[int] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., clients: _Optional[_Iterable[_Union[ClientWrites, _Mapping]]] = ...) -> None: ...
+    layout: GroupLayout
+    has_labels: bool
+    attached: _containers.ScalarMap[str, int]
+    def __init__(self, files: _Optional[_Iterable[_Union[LevelFile, _Mapping]]] = ..., last_leveldb_sequence: _Optional[int] = ..., last_timestamp_us: _Optional[int] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., clients: _Optional[_Iterable[_Union[ClientWrites, _Mapping]]] = ..., layout: _Optional[_Union[GroupLayout, _Mapping]] = ..., has_labels: _Optional[bool] = ..., attached: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class GroupLayout(_message.Message):
+    __slots__ = ("families", "is_indexed")
+    class Groups(_message.Message):
+        __slots__ = ("names",)
+        NAMES_FIELD_NUMBER: _ClassVar[int]
+        names: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+    class FamiliesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: GroupLayout.Groups
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[GroupLayout.Groups, _Mapping]] = ...) -> None: ...
+    FAMILIES_FIELD_NUMBER: _ClassVar[int]
+    IS_INDEXED_FIELD_NUMBER: _ClassVar[int]
+    families: _containers.MessageMap[int, GroupLayout.Groups]
+    is_indexed: bool
+    def __init__(self, families: _Optional[_Mapping[int, GroupLayout.Groups]] = ..., is_indexed: _Optional[bool] = ...) -> None: ...
+
+class LoadSlice(_message.Message):
+    __slots__ = ("file", "start", "end", "timestamp_us", "is_last")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMP_US_FIELD_NUMBER: _ClassVar[int]
+    IS_LAST_FIELD_NUMBER: _ClassVar[int]
+    file: StoredFile
+    start: int
+    end: int
+    timestamp_us: int
+    is_last: bool
+    def __init__(self, file: _Optional[_Union[StoredFile, _Mapping]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., timestamp_us: _Optional[int] = ..., is_last: _Optional[bool] = ...) -> None: ...
 
 class RecordHead(_message.Message):
-    __slots__ = ("timestamp_us", "write", "outcome", "table", "erased")
+    __slots__ = ("timestamp_us", "write", "outcome", "table", "erased", "erased_by", "has_labels", "load")
     TIMESTAMP_US_FIELD_NUMBER: _ClassVar[int]
     WRITE_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     ERASED_FIELD_NUMBER: _ClassVar[int]
+    ERASED_BY_FIELD_NUMBER: _ClassVar[int]
+    HAS_LABELS_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
     timestamp_us: int
     write: WriteId
     outcome: WriteOutcome
     table: Table
     erased: _containers.RepeatedCompositeFieldContainer[KeyRange]
-    def __init__(self, timestamp_us: _Optional[int] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., outcome: _Optional[_Union[WriteOutcome, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., erased: _Optional[_Iterable[_Union[KeyRange, _Mapping]]] = ...) -> None: ...
+    erased_by: LabelSet
+    has_labels: bool
+    load: LoadSlice
+    def __init__(self, timestamp_us: _Optional[int] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., outcome: _Optional[_Union[WriteOutcome, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., erased: _Optional[_Iterable[_Union[KeyRange, _Mapping]]] = ..., erased_by: _Optional[_Union[LabelSet, _Mapping]] = ..., has_labels: _Optional[bool] = ..., load: _Optional[_Union[LoadSlice, _Mapping]] = ...) -> None: ...
 
 class ClockReading(_message.Message):
     __slots__ = ("now_us", "lasted_us", "has_lasted")

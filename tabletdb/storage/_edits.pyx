@@ -8,7 +8,12 @@ from libc.stdlib cimport free
 
 from tabletdb.protocol._wire cimport (
     Buffer, Span, buffer_bytes, put_span, put_varint, read_span, read_varint, reserve, span_bytes, span_of, span_size,
+    spans_equal,
 )
+from tabletdb.storage.keys cimport column_prefix_in, family_after, row_prefix_in
+
+from tabletdb.storage.keys import PLAIN_VALUE, cell_key, column_part, damaged
+from tabletdb.storage.leveldb.groups import INDEX
 
 
 def encode_edits(edits):
@@ -29,23 +34,46 @@ def encode_edits(edits):
         free(buffer.data)
 
 
-def fill_batch(batch, bytes data not None, size_t start, size_t most):
+def index_key(bytes row_prefix not None):
+    """Its qualifier is empty, as no idempotency token is."""
+    return cell_key(row_prefix + column_part(0, b""), 0)
+
+
+cdef bytes AFTER_INDEXED_ROW = index_key(b"")
+
+
+def fill_batch(batch, bytes data not None, size_t start, size_t most, layout):
     """Add at most `most` edits from `start` on to a plyvel batch. Gives where it stopped, its puts and its deletes."""
     cdef Span edits = span_of(data)
-    cdef Span key, value
+    cdef Span key, value, row, indexed_row = Span(NULL, NULL)
     cdef uint64_t length
     cdef size_t puts = 0, deletes = 0
+    cdef dict places = layout.places
+    cdef bint is_flat = not places, keeps_index = layout.keeps_index
+    cdef tuple groups = (b"",)
+    cdef bytes group, plain
     put, delete = batch.put, batch.delete
     read_span(&edits, start, &key)
     while edits.at < edits.end and puts + deletes < most:
         read_varint(&edits, &length)
         read_span(&edits, length, &key)
         read_varint(&edits, &length)
+        plain = span_bytes(key)
+        if not is_flat:
+            row = row_prefix_in(key)
+            if not span_size(column_prefix_in(key, row)):
+                raise damaged(plain)
+            groups = places.get(family_after(row), (b"",))
         if length:
             read_span(&edits, length - 1, &value)
-            put(span_bytes(key), span_bytes(value))
+            put(plain if is_flat else <bytes>groups[0] + plain, span_bytes(value))
             puts += 1
-        else:
-            delete(span_bytes(key))
-            deletes += 1
+            if keeps_index and not spans_equal(row, indexed_row):
+                put(INDEX + span_bytes(row) + AFTER_INDEXED_ROW, PLAIN_VALUE)
+                indexed_row = row
+                puts += 1
+        if not length or len(groups) > 1:
+            for group in groups[1:] if length else groups:
+                delete(group + plain)
+                deletes += 1
     return len(data) - span_size(edits), puts, deletes

@@ -108,7 +108,11 @@ def files_of(checkpoint: pb.Checkpoint) -> list[pb.StoredFile]:
 
 
 def files_named_by(tablet: pb.Tablet) -> list[pb.StoredFile]:
-    return files_of(tablet.checkpoint) + files_of(tablet.merge_source.checkpoint)
+    return files_of(tablet.checkpoint) + files_of(tablet.merge_source.checkpoint) + load_files_of(tablet)
+
+
+def load_files_of(tablet: pb.Tablet) -> list[pb.StoredFile]:
+    return [each.file for each in tablet.load_files if not each.clears]
 
 
 def _download(store: Store, file: pb.StoredFile, destination: Path) -> None:

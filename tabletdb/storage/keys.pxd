@@ -3,7 +3,7 @@
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr
 
-from tabletdb.protocol._wire cimport Buffer, Span, contents, put_byte, reserve, span_size
+from tabletdb.protocol._wire cimport Buffer, Span, contents, put_byte, put_span, reserve, span_size
 
 
 cdef enum:
@@ -13,6 +13,8 @@ cdef enum:
     TIMESTAMP_BYTES = 8
     # The flags byte that begins a value.
     PLAIN = 0
+    # In the place of a timestamp that the server is to give.
+    SERVER_TIME = -1
 
 
 cdef inline size_t name_size(Span name) noexcept:
@@ -48,6 +50,16 @@ cdef inline void put_timestamp(Buffer* buffer, int64_t timestamp) noexcept:
     put_number(buffer, <uint64_t>INT64_MAX - <uint64_t>timestamp, TIMESTAMP_BYTES)
 
 
+cdef inline size_t visibility_size(Span visibility) noexcept:
+    return span_size(visibility) + 1 if span_size(visibility) else 0
+
+
+cdef inline void put_visibility(Buffer* buffer, Span visibility) noexcept:
+    if span_size(visibility):
+        put_span(buffer, visibility)
+        put_byte(buffer, 0)
+
+
 # From a row's or a column's prefix to the lowest key above all those under it.
 cdef inline void move_past(Buffer* prefix) noexcept:
     prefix.data[prefix.size - 1] = 2
@@ -72,8 +84,17 @@ cdef inline Span row_prefix_in(Span key) noexcept:
             return Span(key.at, at)
 
 
-cdef inline bint is_whole(Span key, Span row_prefix) noexcept:
-    return 0 < span_size(row_prefix) and span_size(row_prefix) + FAMILY_BYTES + END_BYTES + TIMESTAMP_BYTES <= span_size(key)
+# Empty unless the key is a cell's. The row's prefix must lie in this very key.
+cdef inline Span column_prefix_in(Span key, Span row_prefix) noexcept:
+    cdef const uint8_t* at = row_prefix.end + FAMILY_BYTES
+    while row_prefix.at != row_prefix.end and at + END_BYTES + TIMESTAMP_BYTES <= key.end:
+        if at[0]:
+            at += 1
+        elif at[1] == 1:
+            return Span(key.at, at + END_BYTES)
+        else:
+            at += 2
+    return Span(key.at, key.at)
 
 
 cdef inline uint64_t number_at(const uint8_t* at, int size) noexcept:
@@ -84,17 +105,18 @@ cdef inline uint64_t number_at(const uint8_t* at, int size) noexcept:
     return number
 
 
-# The rest take a key that is whole.
-cdef inline Span column_prefix_in(Span key) noexcept:
-    return Span(key.at, key.end - TIMESTAMP_BYTES)
-
-
+# These three take the prefixes of a cell's key, as they lie in it.
 cdef inline uint32_t family_after(Span row_prefix) noexcept:
     return number_at(row_prefix.end, FAMILY_BYTES)
 
 
-cdef inline int64_t timestamp_in(Span key) noexcept:
-    return <int64_t>(<uint64_t>INT64_MAX - number_at(key.end - TIMESTAMP_BYTES, TIMESTAMP_BYTES))
+cdef inline int64_t timestamp_after(Span column_prefix) noexcept:
+    return <int64_t>(<uint64_t>INT64_MAX - number_at(column_prefix.end, TIMESTAMP_BYTES))
+
+
+cdef inline Span visibility_after(Span column_prefix, Span key) noexcept:
+    cdef const uint8_t* at = column_prefix.end + TIMESTAMP_BYTES
+    return Span(at, key.end - (at < key.end))
 
 
 # The inverse of `put_name`. The result lies in `written` or in `scratch`.

@@ -2,6 +2,7 @@
 
     escaped row, 00 01, family id (4 bytes), escaped qualifier, 00 01, 2**63 - 1 - timestamp (8 bytes)
 
+A cell that has a visibility goes on with that and 00. `leveldb/groups.py` says how a locality group's keys differ.
 Escaping turns 00 into 00 FF. Numbers are big-endian. A value is one flags byte, always 0, then the cell's bytes.
 """
 
@@ -46,10 +47,16 @@ def column_prefix(bytes row, family_id, bytes qualifier):
     return row_prefix(row) + column_part(family_id, qualifier)
 
 
-def cell_key(bytes column not None, int64_t timestamp_us):
-    assign(&scratch, span_of(column), TIMESTAMP_BYTES)
+def cell_key(bytes column not None, int64_t timestamp_us, bytes visibility not None = b""):
+    assign(&scratch, span_of(column), TIMESTAMP_BYTES + visibility_size(span_of(visibility)))
     put_timestamp(&scratch, timestamp_us)
+    put_visibility(&scratch, span_of(visibility))
     return buffer_bytes(&scratch)
+
+
+def past_timestamp(column, timestamp_us):
+    """Above the column's cells of that time, whatever their visibility, and below older ones."""
+    return cell_key(column, timestamp_us) + b"\xff"
 
 
 def past(bytes prefix not None):
@@ -69,7 +76,8 @@ def cells_span(bytes row):
 def key_span(rows):
     """The half-open span of keys that holds exactly these rows."""
     start, end = rows
-    return row_prefix(start), row_prefix(end) if end else KEY_SPACE_END
+    # What lies below the lowest row's prefix belongs to locality groups.
+    return row_prefix(start) if start else b"\x00\xff", row_prefix(end) if end else KEY_SPACE_END
 
 
 def row_of(bytes key not None):
@@ -81,13 +89,16 @@ def family_of(bytes key not None):
 
 
 def timestamp_of(bytes key not None):
-    _checked_row_prefix(key)
-    return timestamp_in(span_of(key))
+    return timestamp_after(column_prefix_in(span_of(key), _checked_row_prefix(key)))
+
+
+def visibility_of(bytes key not None):
+    return span_bytes(visibility_after(column_prefix_in(span_of(key), _checked_row_prefix(key)), span_of(key)))
 
 
 cdef Span _checked_row_prefix(bytes key) except *:
     cdef Span prefix = row_prefix_in(span_of(key))
-    if not is_whole(span_of(key), prefix):
+    if not span_size(column_prefix_in(span_of(key), prefix)):
         raise damaged(key)
     return prefix
 

@@ -4,6 +4,8 @@ from typing import NamedTuple, Protocol
 
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import Schema
+from tabletdb.protocol.visibility import Labels
+from tabletdb.storage.keys import visibility_of
 
 
 class RawIterator(Protocol):
@@ -33,5 +35,13 @@ class View(NamedTuple):
     bounds: RowRange
     schema: Schema
     now_us: int
-    # Families were left out of the schema to hide them, so nothing may be told of a row that is not returned.
+    # Cells are hidden from the reader, so nothing may be told of a row that is not returned.
     partial: bool = False
+    # Some cell may have a visibility.
+    has_labels: bool = False
+    # The reader's. None sees every cell.
+    labels: Labels | None = None
+
+    def shows(self, key: bytes) -> bool:
+        """Whether the reader's labels let it see the cell."""
+        return self.labels is None or self.labels.satisfy(visibility_of(key))

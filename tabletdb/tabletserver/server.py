@@ -39,10 +39,12 @@ from tabletdb.tabletserver.read.condition import ConditionalRead, Conditions
 from tabletdb.tabletserver.read.metadata_view import metadata_view
 from tabletdb.tabletserver.read.pages import TabletRead
 from tabletdb.tabletserver.settings import Settings
+from tabletdb.tabletserver.tablets.bulk_loads import BulkLoads
 from tabletdb.tabletserver.tablets.calls import TabletCalls
 from tabletdb.tabletserver.tablets.lifecycle import Host, TabletLifecycle
 from tabletdb.tabletserver.tablets.maintenance import maintain_files, maintain_tablet
 from tabletdb.tabletserver.tablets.reports import Reporter
+from tabletdb.tabletserver.tablets.scope import Scope
 from tabletdb.tabletserver.write.outcomes import wire_error
 
 _PARALLEL_CHECKPOINTS = 4
@@ -86,6 +88,7 @@ class TabletServer:
         self._host = Host(log, loader, self.master, clock, settings, slots, asyncio.Lock(), small_calls)
         self._backpressure = Backpressure(store, self._host, self.lifecycles)
         self._calls = TabletCalls(permit, self._backpressure, clock, small_calls)
+        self._loads = BulkLoads(self._host, self._backpressure, self._calls)
         self._locator = Locator(address, self.master, self.network, clock)
         self._reporter = Reporter(clock)
         self._version = self._peers_version = (0, 0)
@@ -154,31 +157,31 @@ class TabletServer:
             return pb.Reply(error=wire_error(error))
 
     async def _carry_out(self, call: pb.Call) -> pb.Reply:
-        lifecycle, readable = self._permitted(call)
+        lifecycle, scope = self._permitted(call)
         if lifecycle:
-            return await self._calls.carry_out(lifecycle, call, readable)
+            return await self._calls.carry_out(lifecycle, call, scope)
         if call.method != pb.Call.SAMPLE:
             raise FailedPrecondition("METADATA is read-only")
         return pb.Reply()
 
     async def _read_page(self, read: TabletRead) -> Page:
-        lifecycle, readable = self._permitted(read.call)
+        lifecycle, scope = self._permitted(read.call)
         if lifecycle:
-            return await self._calls.read_page(lifecycle, read, readable)
+            return await self._calls.read_page(lifecycle, read, scope)
         records = await self.master.ask("ReadMetadata", pb.Empty(), read.call.timeout_ms / 1000 or 60)
         return await read.next_page(metadata_view(records), lambda: asyncio.sleep(0, 0.0))
 
-    def _permitted(self, call: pb.Call) -> tuple[TabletLifecycle | None, frozenset[str] | None]:
-        """The call's tablet, None for METADATA; and the families that it may read, None for all."""
+    def _permitted(self, call: pb.Call) -> tuple[TabletLifecycle | None, Scope]:
+        """The call's tablet, None for METADATA, and what it may reach there."""
         rights = self.keyring.current(caller.get())
         if rights is CLUSTER and call.on_behalf_of:
             rights = self.keyring.look_up(call.on_behalf_of)
         if lifecycle := self.lifecycles.get(call.tablet):
-            return lifecycle, None if rights.is_admin else permit_call(rights, lifecycle.schema, call)
+            return lifecycle, permit_call(rights, lifecycle.schema, call)
         if call.tablet != METADATA_TABLET:
             raise NotServed(f"tablet {call.tablet} is not served at {self.address}")
         rights.require_admin()
-        return None, None
+        return None, Scope()
 
     async def handle_for_caller(self, method: str, request: Any, timeout: float) -> Any:
         """As `handle`, but Locate and Admin calls have only the rights of `access.caller`."""
@@ -259,7 +262,7 @@ class TabletServer:
             if record.id in self.lifecycles:
                 self.lifecycles[record.id].update(record, self._schemas[record.table])
             else:
-                self._start(TabletLifecycle(record, self._schemas[record.table], self._host))
+                self._start(TabletLifecycle(record, self._schemas[record.table], self._host, self._loads.follow))
 
     def _start(self, lifecycle: TabletLifecycle) -> None:
         def finished(task: "asyncio.Task[None]") -> None:

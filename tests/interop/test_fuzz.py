@@ -10,7 +10,8 @@ from tabletdb.protocol.errors import Damaged, InvalidArgument, NotFound
 from tabletdb.rpc._divide import divide
 from tabletdb.storage import keys
 from tabletdb.storage._edits import encode_edits, fill_batch
-from tabletdb.tabletserver.write._sets import encode_sets
+from tabletdb.storage._sets import encode_sets
+from tabletdb.storage.leveldb.groups import FLAT
 from tests.support.fuzz import ROUNDS, mutants
 from tests.tabletserver.read.tablet import F, Tablet, chain, column, first_page, interleave, rows_of, schema_of
 
@@ -70,7 +71,7 @@ def test_edits_are_read_within_their_bounds():
     for data in mutants(encode_edits([(b"key", b"value"), (b"k" * 200, None), (b"", b"")])):
         batch = Batch()
         with suppress(ValueError):
-            end, puts, deletes = fill_batch(batch, data, 0, len(data))
+            end, puts, deletes = fill_batch(batch, data, 0, len(data), FLAT)
             assert (end, puts + deletes) == (len(data), len(batch))
         assert sum(batch) <= len(data)
 

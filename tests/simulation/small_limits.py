@@ -6,7 +6,7 @@ from unittest import mock
 from tabletdb.storage.leveldb import erase
 from tabletdb.storage.tablet import data
 from tabletdb.tabletserver.read import pages
-from tabletdb.tabletserver.write import editor, resolvers
+from tabletdb.tabletserver.write import doomed_rows, editor
 
 # So that reads, checkpoints and faults fall between the slices, as they do when a row takes seconds to erase.
 SLICE_SECONDS = 0.03
@@ -16,14 +16,14 @@ SLICE_SECONDS = 0.03
 def large_deletes(counts):
     """A few cells are too many for a log record to list. `counts["erased"]` counts those deleted in slices."""
 
-    async def erase_slowly(copy, spans):
-        erased = await erase.erase(copy, spans, lambda: SLICE_SECONDS)
+    async def erase_slowly(copy, spans, labels):
+        erased = await erase.erase(copy, spans, lambda: SLICE_SECONDS, labels=labels)
         counts["erased"] += erased
         return erased
 
     with (
         mock.patch.multiple(editor, _LISTED_SPAN_BYTES=1, _LISTED_BYTES=40),
-        mock.patch.object(resolvers, "_DELETE_PAGE_KEYS", 1),
+        mock.patch.object(doomed_rows, "_DELETE_PAGE_KEYS", 1),
         mock.patch.object(erase, "_SLICE_KEYS", 1),
         mock.patch.object(data, "erase", erase_slowly),
     ):

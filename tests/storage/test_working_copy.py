@@ -102,7 +102,7 @@ def test_a_slice_of_a_purge_is_shorter_among_large_values(tmp_path, sizes, keys_
         slices, position = [], b""
         with copy.iterator() as iterator:
             while position is not None:
-                dead, _, _, position, _ = find_dead(iterator, position, 0, cell_keys.KEY_SPACE_END, {}, 0, 100)
+                dead, _, _, position, _ = find_dead(iterator, position, {}, cell_keys.KEY_SPACE_END, {}, 0, 100)
                 slices.append(dead)
         await copy.destroy()
         assert slices == [keys[at : at + keys_per_slice] for at in range(0, KEYS, keys_per_slice)]
@@ -116,10 +116,10 @@ def test_a_slice_of_a_purge_ends_inside_a_column_of_live_versions(tmp_path):
         copy.apply(encode_edits((cell_keys.cell_key(column, at), b"\0") for at in range(10_000)))
         families = schema_of(f=(1, {"max_age": {"seconds": 3600}})).by_id
         with copy.iterator() as iterator:
-            dead, seen, _, position, newer = find_dead(iterator, b"", 0, cell_keys.KEY_SPACE_END, families, 10_000, 100)
+            dead, seen, _, position, newer = find_dead(iterator, b"", {}, cell_keys.KEY_SPACE_END, families, 10_000, 100)
         await copy.destroy()
         assert not dead
-        assert 0 < seen == newer <= 200
+        assert 0 < seen == newer[b""] <= 200
         assert position == cell_keys.cell_key(column, 9999 - seen)
 
     asyncio.run(main())

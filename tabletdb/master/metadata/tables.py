@@ -9,7 +9,7 @@ from tabletdb.master.metadata.transitions import note
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import admin
 from tabletdb.protocol.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, ResourceExhausted
-from tabletdb.protocol.limits import MAX_FAMILIES, MAX_SPLITS, MAX_TABLES_PER_INSTANCE, check_row_key
+from tabletdb.protocol.limits import MAX_FAMILIES, MAX_GROUPS, MAX_SPLITS, MAX_TABLES_PER_INSTANCE, check_row_key
 from tabletdb.protocol.names import TableName, check_family_name
 from tabletdb.protocol.schema import Schema, aggregate_of, expiries_of
 
@@ -36,6 +36,7 @@ def create(catalog: Catalog, request: pb.CreateTableRequest, now_us: int) -> Cha
     )
     for family in wanted.families:
         _add_family(table, family)
+    _check_groups(table)
     tablets = [pb.Tablet(start=start, end=end) for start, end in pairwise([b"", *sorted(set(request.splits)), b""])]
     return _introduce(catalog, table, tablets, request.request_id, now_us, "with its table")
 
@@ -48,6 +49,7 @@ def alter(catalog: Catalog, request: pb.AlterTableRequest) -> Change:
         raise FailedPrecondition("a snapshot's column families cannot be changed")
     for change in request.changes:
         _change_family(table, change)
+    _check_groups(table)
     if request.HasField("deletion_protection"):
         table.deletion_protection = request.deletion_protection
     if request.HasField("expires_us"):
@@ -171,7 +173,8 @@ def _add_family(table: pb.Table, family: pb.Family) -> None:
         raise AlreadyExists(f"column family {family.name!r} already exists")
     if len(table.families) >= MAX_FAMILIES:
         raise InvalidArgument(f"too many column_families: the limit is {MAX_FAMILIES:,} for a table")
-    table.families.add(id=table.next_family_id, name=family.name, gc_rule=family.gc_rule, value_type=family.value_type)
+    table.families.append(family)
+    table.families[-1].id = table.next_family_id
     table.next_family_id += 1
 
 
@@ -188,12 +191,22 @@ def _change_family(table: pb.Table, change: pb.FamilyChange) -> None:
         if aggregate_of(change.family.value_type) != aggregate_of(family.value_type):
             raise InvalidArgument("Immutable fields 'value_type.aggregate_type' cannot be updated")
         family.value_type = change.family.value_type
+    elif change.kind == pb.FamilyChange.SET_GROUP:
+        family.group = change.family.group
     elif change.kind != pb.FamilyChange.DROP:
         raise InvalidArgument(f"a change of kind {change.kind} is unknown")
     elif table.deletion_protection:
         raise FailedPrecondition(f"table {TableName.parse(table.name).id} is protected against deletion")
     else:
         table.families.remove(family)
+
+
+def _check_groups(table: pb.Table) -> None:
+    groups = sorted({family.group for family in table.families if family.group})
+    for group in groups:
+        check_family_name(group, "group")
+    if len(groups) > MAX_GROUPS:
+        raise InvalidArgument(f"too many locality groups: the limit is {MAX_GROUPS} for a table")
 
 
 def _check_no_intersection(family: pb.Family) -> None:

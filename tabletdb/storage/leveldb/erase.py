@@ -4,7 +4,10 @@ import asyncio
 from collections.abc import Callable
 
 from tabletdb.protocol.limits import MIB
+from tabletdb.protocol.visibility import Labels
 from tabletdb.storage._edits import encode_edits
+from tabletdb.storage.keys import visibility_of
+from tabletdb.storage.leveldb.groups import Layout
 from tabletdb.storage.leveldb.working_copy import WorkingCopy
 from tabletdb.storage.view import RawIterator
 
@@ -20,7 +23,8 @@ _LONGEST_RUN_BYTES = 40 * MIB
 class DeletedRun:
     """Neighbouring keys that were deleted. LevelDB steps over all of them in one call, which holds the event loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, layout: Layout | None = None) -> None:
+        self._layout = layout
         self._start = self._end = b""
         self._bytes = 0
 
@@ -41,23 +45,32 @@ class DeletedRun:
     async def compact(self, copy: WorkingCopy) -> None:
         """Once the deletions have been applied."""
         self._bytes = 0
-        await copy.compact(self._start, self._end)
+        for span in (self._layout or copy.layout).stored_spans(self._start, self._end):
+            await copy.compact(*span)
 
 
-async def erase(copy: WorkingCopy, spans: list[tuple[bytes, bytes]], pause_seconds: Pause = lambda: 0) -> int:
-    """Gives the number of keys. Readers see it half done."""
-    run, count = DeletedRun(), 0
+async def erase(
+    copy: WorkingCopy,
+    spans: list[tuple[bytes, bytes]],
+    pause_seconds: Pause = lambda: 0,
+    *,
+    layout: Layout | None = None,
+    labels: Labels | None = None,
+) -> int:
+    """With `labels`, only the cells that those can see. Gives the number of keys. Readers see it half done."""
+    run, count = DeletedRun(layout), 0
     for start, end in spans:
         while True:
             # A new iterator for each slice, since one keeps alive the memtable and files that it began with.
-            with copy.iterator() as iterator:
+            with copy.iterator(layout) as iterator:
                 keys, size = _slice(iterator, start, end)
             await asyncio.sleep(pause_seconds())
             if not keys:
                 break
-            copy.apply(encode_edits((key, None) for key in keys))
+            doomed = [key for key in keys if labels.satisfy(visibility_of(key))] if labels else keys
+            copy.apply(encode_edits((key, None) for key in doomed), layout=layout)
             run.extend(keys, size)
-            start, count = keys[-1] + b"\x00", count + len(keys)
+            start, count = keys[-1] + b"\x00", count + len(doomed)
             await (run.compact(copy) if run.is_long else copy.flush_if_large())
     return count
 

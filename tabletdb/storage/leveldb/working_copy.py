@@ -21,6 +21,8 @@ from tabletdb.protocol.limits import GIB, KIB, MIB
 from tabletdb.protocol.tasks import Signal, to_the_end
 from tabletdb.storage._edits import fill_batch
 from tabletdb.storage.keys import KEY_SPACE_END
+from tabletdb.storage.leveldb._merge import GroupsIterator
+from tabletdb.storage.leveldb.groups import FLAT, Layout
 from tabletdb.storage.leveldb.manifest import Manifest
 from tabletdb.storage.view import RawIterator
 
@@ -68,7 +70,11 @@ class WorkingCopy:
             plyvel.repair_db(str(directory))
         self.directory = directory
         self.unflushed_bytes = 0
-        self.deletes_since_compaction = 0
+        self.deletes = self.deletes_since_compaction = 0
+        # Methods take plain keys and go by this, unless they are given another.
+        self.layout = FLAT
+        # Held while a batch is built and written beside the event loop.
+        self.applying = asyncio.Lock()
         self._meter = meter
         self._db: Any = plyvel.DB(
             str(directory),
@@ -86,10 +92,10 @@ class WorkingCopy:
         self._unused = asyncio.Event()
         meter.copies.add(self)
 
-    def apply(self, data: bytes, start: int = 0) -> None:
+    def apply(self, data: bytes, start: int = 0, *, layout: Layout | None = None) -> None:
         """Apply the edits from `start` on, atomically."""
         batch = self._db.write_batch()
-        _, puts, deletes = fill_batch(batch, data, start, len(data))
+        _, puts, deletes = fill_batch(batch, data, start, len(data), layout or self.layout)
         batch.write()
         self._count_applied(len(data) - start, puts, deletes)
 
@@ -100,22 +106,27 @@ class WorkingCopy:
 
     async def _apply_gently(self, data: bytes, start: int) -> None:
         try:
-            batch = self._db.write_batch()
-            position, puts, deletes = start, 0, 0
-            while position < len(data):
-                await asyncio.sleep(0)
-                position, more_puts, more_deletes = fill_batch(batch, data, position, _SLICE_EDITS)
-                puts, deletes = puts + more_puts, deletes + more_deletes
-            # One call that lets go of the GIL throughout.
-            await asyncio.get_running_loop().run_in_executor(_WRITER, batch.write)
+            async with self.applying:
+                batch = self._db.write_batch()
+                position, puts, deletes = start, 0, 0
+                while position < len(data):
+                    await asyncio.sleep(0)
+                    position, more_puts, more_deletes = fill_batch(batch, data, position, _SLICE_EDITS, self.layout)
+                    puts, deletes = puts + more_puts, deletes + more_deletes
+                # One call that lets go of the GIL throughout.
+                await asyncio.get_running_loop().run_in_executor(_WRITER, batch.write)
             self._count_applied(len(data) - start, puts, deletes)
         finally:
             self._leave()
 
-    def open_iterator(self) -> RawIterator:
-        # Only the raw iterator reports a damaged block; plyvel's other one just ends early.
-        # Each copy has its own block cache, which keeps 16 blocks however large they are: so none is put there.
-        iterator: RawIterator = self._db.raw_iterator(verify_checksums=True, fill_cache=False)
+    def open_iterator(self, layout: Layout | None = None) -> RawIterator:
+        iterator: RawIterator
+        if (layout := layout or self.layout).places:
+            iterator = GroupsIterator(self._db.snapshot(), layout)
+        else:
+            # Only the raw iterator reports a damaged block; plyvel's other one just ends early.
+            # Each copy has its own block cache, which keeps 16 blocks however large they are: so none is put there.
+            iterator = self._db.raw_iterator(verify_checksums=True, fill_cache=False)
         self._users += 1
         return iterator
 
@@ -132,8 +143,8 @@ class WorkingCopy:
             self._leave()
 
     @contextlib.contextmanager
-    def iterator(self) -> Iterator[RawIterator]:
-        iterator = self.open_iterator()
+    def iterator(self, layout: Layout | None = None) -> Iterator[RawIterator]:
+        iterator = self.open_iterator(layout)
         try:
             yield iterator
         finally:
@@ -141,8 +152,7 @@ class WorkingCopy:
 
     def stored_bytes(self, start: bytes, end: bytes) -> int:
         """Roughly, leaving out what is unflushed."""
-        size: int = self._db.approximate_size(start, end)
-        return size
+        return sum(self._db.approximate_sizes(*self.layout.stored_spans(start, end)))
 
     @property
     def flushing(self) -> bool:
@@ -213,7 +223,7 @@ class WorkingCopy:
         await asyncio.sleep(0)
 
     async def compact(self, start: bytes = _BELOW_ALL_KEYS, end: bytes = KEY_SPACE_END) -> None:
-        """Rewrite a span of keys without what was deleted. Neither bound may be a cell's key."""
+        """Rewrite a span of stored keys without what was deleted. Neither bound may be a cell's key."""
         # Until the call has returned, LevelDB may not count the new file when it chooses the levels to compact.
         if call := await self._flush(_BELOW_ALL_KEYS, _BELOW_ALL_KEYS):
             await asyncio.wait([call])
@@ -265,6 +275,7 @@ class WorkingCopy:
         self._db.write_batch().write()
 
     def _count_applied(self, size: int, puts: int, deletes: int) -> None:
+        self.deletes += deletes
         self.deletes_since_compaction += deletes
         self._count_unflushed(size + (puts + deletes) * _ENTRY_OVERHEAD_BYTES)
 

@@ -19,17 +19,19 @@ from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import gather_all
 from tabletdb.storage._edits import encode_edits
-from tabletdb.storage.files import FileCache
+from tabletdb.storage.files import FileCache, load_files_of
 from tabletdb.storage.formats import unseal
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.layout import FileOrigin
+from tabletdb.storage.load_files import stamp
+from tabletdb.storage.leveldb.groups import Layout, may_matter
 from tabletdb.storage.leveldb.manifest import table_name, user_key, write_manifest
 from tabletdb.storage.leveldb.working_copy import BROKEN, MemoryMeter, WorkingCopy
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.replay import LogSorter, Replay
 from tabletdb.storage.stores.store import Store
 from tabletdb.storage.tablet.checkpoint import Checkpointer
-from tabletdb.storage.tablet.data import TabletData
+from tabletdb.storage.tablet.data import ATTACHED, TabletData, head_of
 from tabletdb.storage.tablet.tablet import Tablet
 
 _PARALLEL_LOADS = 8
@@ -68,7 +70,8 @@ class Loader:
                 if merging:
                     await self._merge_into(data, record)
                 if replay:
-                    await self._replay(data, replay)
+                    await self._replay(data, replay, record)
+                await self._check_load_files(data, record)
                 unchanged = data.sequence == record.checkpoint.sequence and not (merging or record.salvage)
                 base = record.checkpoint if unchanged and record.checkpoint.HasField("state") else None
                 origin = FileOrigin(record.id, record.epoch, self._log.server, record.checkpoint.number + failures)
@@ -88,7 +91,7 @@ class Loader:
             stored = {
                 file.number: stored_file
                 for file, stored_file in zip(state.files, checkpoint.tables, strict=True)
-                if user_key(file.smallest) < end and user_key(file.largest) >= start
+                if may_matter(user_key(file.smallest), user_key(file.largest), start, end)
             }
         else:
             stored = dict(enumerate(checkpoint.tables, 2))
@@ -107,10 +110,17 @@ class Loader:
         data = TabletData(copy, Schema(state.table), self._clock, checkpoint.sequence, state.last_timestamp_us)
         data.stored = {} if rebuild else {number: stored[number] for number in tables}
         data.ledger.absorb(state.clients, self._clock.monotonic())
-        if tail_file:
-            async with _destroyed_on_failure(data):
-                for body in unseal(pb.Tail, tail_file.read_bytes(), checkpoint.tail.path).records:
-                    await data.replay(checkpoint.sequence, body)
+        data.has_labels, data.attached = state.has_labels or rebuild, dict(state.attached)
+        async with _destroyed_on_failure(data):
+            if not tables:
+                copy.layout = Layout.of(data.schema)
+            elif record.salvage:
+                with copy.iterator() as stored_keys:
+                    copy.layout = Layout.found(stored_keys, schema)
+            else:
+                copy.layout = Layout.saved(state.layout)
+            for body in unseal(pb.Tail, tail_file.read_bytes(), checkpoint.tail.path).records if tail_file else ():
+                await data.replay(checkpoint.sequence, body)
         return data
 
     def _open_copy(self, record: pb.Tablet, tables: dict[int, Path], state: pb.TabletState | None) -> WorkingCopy:
@@ -137,9 +147,25 @@ class Loader:
             _logger.warning("tablet %d is repaired without what was lost: %s", record.id, damage)
             return None
 
-    async def _replay(self, data: TabletData, replay: Replay) -> None:
+    async def _check_load_files(self, data: TabletData, record: pb.Tablet) -> None:
+        """A tablet that meets a damaged one is loaded again, and must then stop here. A repair passes over them."""
+        unattached = [file for file in load_files_of(record) if data.attached.get(file.path) != ATTACHED]
+        for file in unattached if record.salvage else unattached[:1]:
+            if not await self._fetch(file, record):
+                data.attached[file.path] = ATTACHED
+
+    async def _with_edits(self, body: bytes, record: pb.Tablet) -> bytes:
+        """A bulk load's record only names them."""
+        part = head_of(body).load
+        if part.start == part.end or not (local := await self._fetch(part.file, record)):
+            return body
+        with local.open("rb") as file:
+            return body + stamp(os.pread(file.fileno(), part.end - part.start, part.start), part.timestamp_us)[0]
+
+    async def _replay(self, data: TabletData, replay: Replay, record: pb.Tablet) -> None:
         since_pause = 0
-        for sequence, body in replay.records():
+        for sequence, logged in replay.records():
+            body = await self._with_edits(logged, record) if record.load_files else logged
             await data.replay(sequence, body)
             # Counting each record as at least a kilobyte bounds a slice of small ones too.
             if (since_pause := since_pause + len(body) + 1024) > MIB // 4:
@@ -161,6 +187,7 @@ class Loader:
             now = self._clock.monotonic()
             merged.ledger.absorb(half.ledger.save(now), now)
             merged.schema = half.schema  # The master merges only halves with the same rules in force.
+            merged.has_labels |= half.has_labels
             merged.sequence = max(merged.sequence, half.sequence)
             merged.last_timestamp_us = max(merged.last_timestamp_us, half.last_timestamp_us)
 

@@ -4,9 +4,9 @@ from tabletdb.storage.view import RawIterator
 def find_dead(
     iterator: RawIterator,
     position: bytes,
-    newer: int,
+    counted: dict[bytes, int],
     end: bytes,
     families: dict[int, Family],
     now_us: int,
     most_steps: int,
-) -> tuple[list[bytes], int, int, bytes | None, int]: ...
+) -> tuple[list[bytes], int, int, bytes | None, dict[bytes, int]]: ...

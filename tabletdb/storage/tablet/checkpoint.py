@@ -27,7 +27,7 @@ from tabletdb.storage.formats import seal
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.layout import FileOrigin
 from tabletdb.storage.leveldb.manifest import table_name
-from tabletdb.storage.tablet.data import TabletData
+from tabletdb.storage.tablet.data import ATTACHED, TabletData
 
 _MAX_TAIL_BYTES = 16 * MIB
 
@@ -117,12 +117,14 @@ class Checkpointer:
             async with data.whole:
                 checkpoint = pb.Checkpoint(number=self._next_number(), sequence=data.sequence)
                 clients = data.ledger.save(data.clock.monotonic())
-                state = pb.TabletState(table=data.schema.table, clients=clients)
+                state = pb.TabletState(table=data.schema.table, clients=clients, attached=data.attached)
+                state.layout.CopyFrom(data.copy.layout.save())
+                checkpoint.attached.extend(path for path, offset in data.attached.items() if offset == ATTACHED)
                 await data.copy.flush()
                 live = self._link_new_tables(staging)
             state.files.extend(live)
             state.last_leveldb_sequence = data.copy.manifest.last_sequence
-            state.last_timestamp_us = data.last_timestamp_us
+            state.last_timestamp_us, state.has_labels = data.last_timestamp_us, data.has_labels
             checkpoint.bytes = data.copy.stored_bytes(*self._span)
             new = [file.number for file in live if file.number not in data.stored]
             state_file, *new_files = await gather_all(

@@ -10,12 +10,15 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.limits import KIB
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.steady_clock import SteadyClock
+from tabletdb.protocol.visibility import Labels
 from tabletdb.storage.leveldb.erase import erase
 from tabletdb.storage.leveldb.working_copy import WorkingCopy
 from tabletdb.storage.tablet.ledger import Ledger
 
 # A larger one is applied beside the event loop.
 LARGE_RECORD_BYTES = 128 * KIB
+# In the place of an offset in a bulk load's file: the tablet has all that it needs of it.
+ATTACHED = -1
 
 
 @dataclass
@@ -27,6 +30,10 @@ class TabletData:
     sequence: int = 0
     # The highest server timestamp given.
     last_timestamp_us: int = 0
+    # Set before the first cell with a visibility is applied.
+    has_labels: bool = False
+    # By path, how far each file of a bulk load has been applied.
+    attached: dict[str, int] = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
     # The working copy's table files that the store already has, by number.
     stored: dict[int, pb.StoredFile] = field(default_factory=dict)
@@ -35,21 +42,24 @@ class TabletData:
 
     def apply(self, sequence: int, body: bytes) -> None:
         """For a record that erases no span."""
+        self.has_labels |= (head := head_of(body)).has_labels
         self.copy.apply(body, _edits_start(body))
-        self._note(sequence, _head_of(body))
+        self._note(sequence, head)
 
     async def apply_gently(self, sequence: int, body: bytes) -> None:
         """Readers may see the record a moment before `sequence` counts it; and in part, if it erases spans."""
-        if (head := _head_of(body)).erased:
+        self.has_labels |= (head := head_of(body)).has_labels
+        if head.erased:
+            labels = Labels(head.erased_by.labels) if head.HasField("erased_by") else None
             async with self.whole:
-                await erase(self.copy, [(span.start, span.end) for span in head.erased])
+                await erase(self.copy, [(span.start, span.end) for span in head.erased], labels=labels)
                 await self.copy.apply_gently(body, _edits_start(body))
         else:
             await self.copy.apply_gently(body, _edits_start(body))
         self._note(sequence, head)
 
     async def replay(self, sequence: int, body: bytes) -> None:
-        if len(body) > LARGE_RECORD_BYTES or _head_of(body).erased:
+        if len(body) > LARGE_RECORD_BYTES or head_of(body).erased:
             await self.apply_gently(sequence, body)
         else:
             self.apply(sequence, body)
@@ -61,6 +71,8 @@ class TabletData:
             self.ledger.record(head.write, head.outcome, self.clock.monotonic())
         if head.HasField("table"):
             self.schema = Schema(head.table)
+        if head.HasField("load"):
+            self.attached[head.load.file.path] = ATTACHED if head.load.is_last else head.load.end
 
 
 def record_body(head: pb.RecordHead, edits: bytes) -> bytes:
@@ -68,7 +80,7 @@ def record_body(head: pb.RecordHead, edits: bytes) -> bytes:
     return b"".join([len(serialized).to_bytes(4, "little"), serialized, edits])
 
 
-def _head_of(body: bytes) -> pb.RecordHead:
+def head_of(body: bytes) -> pb.RecordHead:
     return pb.RecordHead.FromString(body[4 : _edits_start(body)])
 
 

@@ -13,6 +13,7 @@ from tabletdb.storage._edits import encode_edits
 from tabletdb.storage.keys import KEY_SPACE_END, key_span, row_of
 from tabletdb.storage.leveldb.erase import DeletedRun, erase
 from tabletdb.storage.leveldb.erase import Pause as Pause
+from tabletdb.storage.leveldb.groups import FLAT
 from tabletdb.storage.tablet._sweep import find_dead
 from tabletdb.storage.tablet.tablet import Tablet
 
@@ -56,22 +57,22 @@ async def adopt(tablet: Tablet, schema: Schema, as_of_us: int | None = None) -> 
 
 
 async def shed(tablet: Tablet, pause_seconds: Pause = lambda: 0) -> None:
-    """Delete the rows outside the bounds. No reader looks at them, so the log need not know."""
+    """Delete the rows outside the bounds, and disused groups. No reader looks at them, so the log need not know."""
     copy = tablet.data.copy
-    start, end = key_span(tablet.bounds)
-    # The nearest key on each side stays, so that a scan stops at it instead of walking over every deletion.
-    with copy.iterator() as iterator:
-        iterator.seek(start)
-        iterator.prev() if iterator.valid() else iterator.seek_to_last()
-        below = iterator.key() if iterator.valid() else None
-        iterator.seek(end)
-        above = iterator.key() if iterator.valid() else None
-    if below and (count := await erase(copy, [(b"", below)], pause_seconds)):
-        copy.deletes_since_compaction -= count
-        await copy.compact(end=start)
-    if above and (count := await erase(copy, [(above + b"\x00", KEY_SPACE_END)], pause_seconds)):
-        copy.deletes_since_compaction -= count
-        await copy.compact(start=end)
+    edges = [b"", *(edge for span in copy.layout.stored_spans(*key_span(tablet.bounds)) for edge in span), KEY_SPACE_END]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        # The nearest key to the tablet's own stays, so that a scan stops at it instead of walking over every deletion.
+        with copy.iterator(FLAT) as iterator:
+            iterator.seek(start)
+            if not iterator.valid() or iterator.key() >= end:
+                continue
+            first = iterator.key() + b"\x00" if start else start
+            iterator.seek(end)
+            iterator.prev() if iterator.valid() else iterator.seek_to_last()
+            last = end if end == KEY_SPACE_END else iterator.key()
+        if count := await erase(copy, [(first, last)], pause_seconds, layout=FLAT):
+            copy.deletes_since_compaction -= count
+            await (copy.compact(start, end) if start else copy.compact(end=end))
 
 
 def _could_reveal(old: Schema, new: Schema) -> bool:
@@ -89,7 +90,7 @@ class _Sweep:
         start, self._end = key_span(tablet.bounds)
         self.position: bytes | None = start
         self.seen = self.dead = 0
-        self._newer = 0
+        self._newer: dict[bytes, int] = {}
         self._dead_when_settled = 0
         self._run = DeletedRun()
 
@@ -98,7 +99,7 @@ class _Sweep:
         tablet, start = self._tablet, self.position or self._end
         families = tablet.data.schema.by_id | {TOKEN_FAMILY.id: TOKEN_FAMILY}
         # If versions that were counted may have gone, counting begins again. Too low a count only purges less.
-        newer = self._newer if self._newer and tablet.purging_row == row_of(start) else 0
+        newer = self._newer if self._newer and tablet.purging_row == row_of(start) else {}
         now_us = tablet.frozen_us or tablet.data.clock.lasted_us()
         with tablet.data.copy.iterator() as iterator:
             found = find_dead(iterator, start, newer, self._end, families, now_us, _SLICE_STEPS)

@@ -32,7 +32,9 @@ _LONGEST_MANIFEST_BYTES = 8 * MIB
 class PendingWrite:
     """In the log's hands, and not yet applied."""
 
-    record: Record
+    sequence: int
+    # With its edits, which the log's record of a bulk load's slice lacks.
+    body: bytes
     write: tuple[bytes, int]
     # Which of that write's entries it holds, as bits. Empty for a write that has none.
     entries: bytes
@@ -103,6 +105,15 @@ class Tablet:
         return self.data.copy.deletes_since_compaction > 0
 
     @property
+    def deleted_keys(self) -> int:
+        """Since it was loaded."""
+        return self.data.copy.deletes
+
+    @property
+    def keeps_row_index(self) -> bool:
+        return self.data.copy.layout.keeps_index
+
+    @property
     def needs_reload(self) -> bool:
         """LevelDB's own journals have grown long, and only loading the tablet afresh shortens them."""
         return self.data.copy.manifest.length > _LONGEST_MANIFEST_BYTES
@@ -167,18 +178,19 @@ class Tablet:
         erased_rows = [row_of(span.start) for span in head.erased]
         erases = RowRange(min(erased_rows), successor(max(erased_rows))) if erased_rows else None
         self._submitted += 1
-        record = Record(self.id, self.epoch, self._submitted, record_body(head, edits))
-        write = head.write.client, head.write.number
-        pending = PendingWrite(record, write, head.outcome.entries, rows, blind, self._log.unsettled_segment, erases)
+        body, write = record_body(head, edits), (head.write.client, head.write.number)
+        segment = self._log.unsettled_segment
+        pending = PendingWrite(self._submitted, body, write, head.outcome.entries, rows, blind, segment, erases)
         self._pending.append(pending)
-        self.pending_bytes += len(record.body)
+        self.pending_bytes += len(body)
         self._latest_by_write[write] = pending
-        self._log.append(record, self._on_durable)
+        logged = record_body(head, b"") if head.HasField("load") else body
+        self._log.append(Record(self.id, self.epoch, self._submitted, logged), self._on_durable)
         return pending
 
     async def applied(self, pending: PendingWrite) -> None:
         await pending.settled.wait()
-        if self.data.sequence < pending.record.sequence:
+        if self.data.sequence < pending.sequence:
             self._raise_if_broken()
 
     async def settle(self, matters: Callable[[PendingWrite], bool] = lambda _: True) -> None:
@@ -226,8 +238,8 @@ class Tablet:
         """In order: small records at once, a large one beside the event loop."""
         self._applying = None
         while self._durable:
-            record = self._pending[0].record
-            if not self.broken and (len(record.body) > LARGE_RECORD_BYTES or self._pending[0].erases):
+            record = self._pending[0]
+            if not self.broken and (len(record.body) > LARGE_RECORD_BYTES or record.erases):
                 self._applying = asyncio.create_task(self._apply_large(record))
                 return
             try:
@@ -237,7 +249,7 @@ class Tablet:
                 self.mark_broken(error)
             self._settle_oldest()
 
-    async def _apply_large(self, record: Record) -> None:
+    async def _apply_large(self, record: PendingWrite) -> None:
         try:
             if not self.broken:
                 with self.data.copy.kept_open():
@@ -252,9 +264,9 @@ class Tablet:
         self._durable -= 1
         if self._latest_by_write[pending.write] is pending:
             del self._latest_by_write[pending.write]
-        self.pending_bytes -= len(pending.record.body)
-        self.written_bytes += len(pending.record.body)
-        self.checkpointer.note_applied(pending.record.body, erases=pending.erases is not None)
+        self.pending_bytes -= len(pending.body)
+        self.written_bytes += len(pending.body)
+        self.checkpointer.note_applied(pending.body, erases=pending.erases is not None)
         pending.settled.set()
 
 
@@ -262,8 +274,9 @@ class _OpenView:
     __slots__ = ("_copy", "_view")
 
     def __init__(self, tablet: Tablet) -> None:
-        self._copy = tablet.data.copy
-        self._view = View(self._copy.open_iterator(), tablet.bounds, tablet.data.schema, tablet.now_us())
+        data = tablet.data
+        self._copy = data.copy
+        self._view = View(data.copy.open_iterator(), tablet.bounds, data.schema, tablet.now_us(), False, data.has_labels)
 
     def __enter__(self) -> View:
         return self._view

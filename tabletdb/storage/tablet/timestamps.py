@@ -35,6 +35,14 @@ class Timestamps:
         self._latest_us = max(self._latest_us, timestamp_us)
         self.highest_us = max(self.highest_us, timestamp_us)
 
+    def above_all(self, granularity_us: int) -> int:
+        """A server timestamp for cells whose columns will not be read first. It counts as used."""
+        timestamp_us = self.next(granularity_us)
+        if self.are_behind:
+            timestamp_us = max(timestamp_us, self.highest_us + (granularity_us == 1))
+        self.use(timestamp_us)
+        return timestamp_us
+
     def doubtful_span(self, now_us: int, granularity_us: int) -> range:
         """A client that rounds its clock down to a time in here may have been overtaken by an earlier write."""
         return range(now_us - _SENDING_US, self.highest_us if granularity_us == 1 else 0)

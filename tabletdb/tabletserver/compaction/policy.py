@@ -1,4 +1,4 @@
-"""When a tablet sheds, purges and compacts. One tablet of a server does so at a time, between other work."""
+"""When a tablet sheds, regroups, purges and compacts. One tablet of a server does so at a time, between other work."""
 
 import asyncio
 import math
@@ -9,6 +9,7 @@ from tabletdb.protocol.limits import KIB, MIB
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.tasks import Signal
 from tabletdb.storage.tablet.purge import Pause, may_hide, purge, shed
+from tabletdb.storage.tablet.regroup import needs_regrouping, regroup, update_index
 from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.tabletserver.flow_control import bulk_throttle
 from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
@@ -35,6 +36,8 @@ class CompactionPolicy:
         self._purged_at = self._compacted_at = -math.inf
         self._purged_schema: Schema | None = None
         self._written_at_purge = 0
+        # Nothing is known of what an earlier owner deleted.
+        self._deleted_at_indexing: int | None = None
         # Known if the last purge found much garbage.
         self._live_bytes: float | None = None
         self._reclaiming = False
@@ -54,6 +57,9 @@ class CompactionPolicy:
         if not may_hide(tablet.data.schema):
             return False
         return self._reclaiming or self._has_doubled(tablet, _MUCH_WRITTEN_BYTES)
+
+    def wake(self) -> None:
+        self._changed.notify()
 
     async def compact_now(self) -> None:
         """Return once nothing deleted, hidden or out of bounds before this call is left in the working copy."""
@@ -81,10 +87,10 @@ class CompactionPolicy:
             self._changed.notify()
 
     async def _rest(self, tablet: Tablet) -> None:
-        """For a while, or until asked to compact, or until much has been written that may hide older cells."""
+        """For a while, or until asked to compact or regroup, or until much has been written that may hide older cells."""
         for _ in range(_LOOKS_PER_REST):
             await self._changed.wait(self._idle_seconds / _LOOKS_PER_REST)
-            if self._compactions_wanted != self._compactions_done:
+            if self._compactions_wanted != self._compactions_done or self._must_regroup(tablet):
                 return
             if may_hide(tablet.data.schema) and self._has_doubled(tablet, _MUCH_WRITTEN_BYTES):
                 return
@@ -100,6 +106,7 @@ class CompactionPolicy:
         await shed(tablet)
         self._has_shed = True
         await self._purge(tablet, lambda: 0)
+        await self._regroup(tablet, lambda: 0)
         await self._compact(tablet)
 
     async def _do_what_is_due(self, tablet: Tablet, idle: bool) -> None:
@@ -110,10 +117,22 @@ class CompactionPolicy:
         if self._purge_is_due(tablet):
             async with self._slot:
                 await self._reclaim(tablet)
+        if self._must_regroup(tablet):
+            async with self._slot:
+                await self._regroup(tablet, self._pause_seconds)
+                await self._compact(tablet)
         # Without writes LevelDB does not compact, and what was deleted would stay for good.
         if idle and tablet.has_deletes and self._has_rested(tablet, self._compacted_at):
             async with self._slot:
                 await self._compact(tablet)
+
+    def _must_regroup(self, tablet: Tablet) -> bool:
+        return not tablet.data.schema.name.is_snapshot and needs_regrouping(tablet)
+
+    async def _regroup(self, tablet: Tablet, pause_seconds: Pause) -> None:
+        while self._must_regroup(tablet):
+            await regroup(tablet, pause_seconds)
+            await shed(tablet, pause_seconds)
 
     async def _reclaim(self, tablet: Tablet) -> None:
         self._reclaiming, size = True, tablet.stored_bytes
@@ -125,7 +144,7 @@ class CompactionPolicy:
 
     def _purge_is_due(self, tablet: Tablet) -> bool:
         schema = tablet.data.schema
-        if not may_hide(schema):
+        if not may_hide(schema) and not self._index_may_be_stale(tablet):
             return False
         written = tablet.written_bytes - self._written_at_purge
         if schema is not self._purged_schema or self._has_doubled(tablet):
@@ -140,7 +159,14 @@ class CompactionPolicy:
     async def _purge(self, tablet: Tablet, pause_seconds: Pause) -> float:
         self._purged_at, self._purged_schema = self._clock.monotonic(), tablet.data.schema
         self._written_at_purge = tablet.written_bytes
-        return await purge(tablet, pause_seconds) if may_hide(tablet.data.schema) else 0
+        dead_share = await purge(tablet, pause_seconds) if may_hide(tablet.data.schema) else 0
+        if self._index_may_be_stale(tablet):
+            self._deleted_at_indexing = tablet.deleted_keys
+            await update_index(tablet, pause_seconds)
+        return dead_share
+
+    def _index_may_be_stale(self, tablet: Tablet) -> bool:
+        return tablet.keeps_row_index and tablet.deleted_keys != self._deleted_at_indexing
 
     async def _compact(self, tablet: Tablet) -> None:
         self._compacted_at = self._clock.monotonic()

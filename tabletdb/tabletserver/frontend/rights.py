@@ -16,7 +16,7 @@ from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument, NotFound, PermissionDenied
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.schema import Schema, parse
-from tabletdb.storage.view import View
+from tabletdb.tabletserver.tablets.scope import Scope, with_only
 
 Handle = Callable[[str, Any, float], Awaitable[Any]]
 # Refuses a request that these rights do not cover.
@@ -64,8 +64,12 @@ def _require_some(rights: Rights, table: str, right: "pb.Grant.Right | None") ->
         rights.require_admin()
 
 
-def permit_call(rights: Rights, schema: Schema, call: pb.Call) -> frozenset[str] | None:
-    """Refuse the call, or give the families that it may read: None for all."""
+def permit_call(rights: Rights, schema: Schema, call: pb.Call) -> Scope:
+    """Refuse the call, or say what it may reach."""
+    return Scope(None if rights.is_admin else _readable_families(rights, schema, call), rights.labels)
+
+
+def _readable_families(rights: Rights, schema: Schema, call: pb.Call) -> frozenset[str] | None:
     table = governing_table(schema.table)
     _keep_origin_unnamed(rights, schema.name, table)
     readable, writable = rights.families(READ, table), rights.families(WRITE, table)
@@ -96,21 +100,11 @@ def permit_call(rights: Rights, schema: Schema, call: pb.Call) -> frozenset[str]
     return None if WHOLE_TABLE in readable else frozenset(readable)
 
 
-def narrowed(view: View, families: frozenset[str] | None) -> View:
-    """The view as if the table had only these families, if any are given."""
-    return view if families is None else view._replace(schema=_narrowed_schema(view.schema, families), partial=True)
-
-
 def readable_part(rights: Rights, table: pb.Table) -> pb.Table:
     """With only the families that the caller may read, which must be some."""
     _require_some(rights, governing_table(table), READ)
     readable = rights.families(READ, governing_table(table))
-    return table if WHOLE_TABLE in readable else _with_only(table, readable)
-
-
-@lru_cache(maxsize=1024)
-def _narrowed_schema(schema: Schema, families: frozenset[str]) -> Schema:
-    return Schema(_with_only(schema.table, families))
+    return table if WHOLE_TABLE in readable else with_only(table, readable)
 
 
 async def handle_for(rights: Rights, handle: Handle, method: str, request: Any, timeout: float) -> Any:
@@ -175,14 +169,7 @@ async def _governing(handle: Handle, name: str, timeout: float) -> str:
 
 def _seen(rights: Rights, table: pb.Table) -> pb.Table:
     known = rights.known_families(governing_table(table))
-    return table if WHOLE_TABLE in known else _with_only(table, known)
-
-
-def _with_only(table: pb.Table, families: frozenset[str] | set[str]) -> pb.Table:
-    kept = copy.copy(table)
-    del kept.families[:]
-    kept.families.extend(family for family in table.families if family.name in families)
-    return kept
+    return table if WHOLE_TABLE in known else with_only(table, known)
 
 
 def _changed_by(mutation: Message) -> str:

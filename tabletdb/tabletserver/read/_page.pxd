@@ -22,7 +22,7 @@ cdef class PageWriter:
 
     cpdef int check_room(self, bytes row, size) except -1
     cdef int add_cell(self, bytes row, bytes family_name, Span qualifier, int64_t timestamp, Span value,
-                      Span label) except -1
+                      Span label, Span visibility) except -1
     cpdef int end_row(self, bytes row) except -1
     cdef inline int begin_chunk(self, size_t head, Span piece, size_t total) except -1
     cdef inline void end_chunk(self, Span piece, size_t total) noexcept

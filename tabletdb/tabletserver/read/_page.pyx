@@ -7,8 +7,8 @@ from libc.stdlib cimport free
 from libc.string cimport memmove
 
 from tabletdb.protocol._wire cimport (
-    Buffer, Span, assign, buffer_bytes, contents, delimited_size, put_byte, put_delimited, put_varint, reserve,
-    span_bytes, span_of, span_size, spans_equal, varint_size,
+    DELIMITED, VISIBILITY_FIELD, Buffer, Span, assign, buffer_bytes, contents, delimited_size, put_byte, put_delimited,
+    put_span, put_varint, reserve, span_bytes, span_of, span_size, spans_equal, varint_size,
 )
 
 from tabletdb.protocol.errors import FailedPrecondition
@@ -32,6 +32,7 @@ cdef enum:
     VALUE = 0x32
     VALUE_SIZE = 0x38
     COMMIT_ROW = 0x48
+    VISIBILITY = VISIBILITY_FIELD << 3 | DELIMITED
     WRAPPED = 0x0A
 
 cdef size_t max_row_bytes = MAX_ROW_BYTES
@@ -59,8 +60,8 @@ cdef class PageWriter:
         free(self.qualifier.data)
 
     def add(self, bytes row not None, bytes family_name not None, bytes qualifier not None, int64_t timestamp,
-            bytes value not None, bytes label not None):
-        self.add_cell(row, family_name, span_of(qualifier), timestamp, span_of(value), span_of(label))
+            bytes value not None, bytes label not None, bytes visibility not None):
+        self.add_cell(row, family_name, span_of(qualifier), timestamp, span_of(value), span_of(label), span_of(visibility))
 
     cpdef int check_room(self, bytes row, size) except -1:
         if self.row_bytes + size > max_row_bytes:
@@ -71,7 +72,7 @@ cdef class PageWriter:
         return 0
 
     cdef int add_cell(self, bytes row, bytes family_name, Span qualifier, int64_t timestamp, Span value,
-                      Span label) except -1:
+                      Span label, Span visibility) except -1:
         cdef Buffer* buffer = &self.buffer
         cdef size_t total = span_size(value), size
         cdef bint names_row, names_family, names_column
@@ -99,6 +100,8 @@ cdef class PageWriter:
         size += 1 + varint_size(timestamp)
         if span_size(label):
             size += delimited_size(span_size(label))
+        if span_size(visibility):
+            size += varint_size(VISIBILITY) + varint_size(span_size(visibility)) + span_size(visibility)
         if self.row_bytes + size + total > max_row_bytes:
             self.check_room(row, size + total)
         self.row_bytes += size + total
@@ -115,6 +118,10 @@ cdef class PageWriter:
         put_varint(buffer, timestamp)
         if span_size(label):
             put_delimited(buffer, LABEL, label)
+        if span_size(visibility):
+            put_varint(buffer, VISIBILITY)
+            put_varint(buffer, span_size(visibility))
+            put_span(buffer, visibility)
         self.end_chunk(piece, total if piece.end != value.end else 0)
 
         while piece.end != value.end:

@@ -5,18 +5,19 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 
-from tabletdb.protocol._rule cimport Rule
 from tabletdb.protocol._wire cimport (
     Buffer, Span, assign, buffer_bytes, compare, contents, put_span, same_bytes, span_bytes, span_of, span_size,
     spans_equal,
 )
 from tabletdb.storage.keys cimport (
-    END_BYTES, FAMILY_BYTES, PLAIN, TIMESTAMP_BYTES, column_prefix_in, is_whole, move_past, move_to_next_row, name_in,
-    put_timestamp, row_prefix_in, timestamp_in,
+    END_BYTES, FAMILY_BYTES, PLAIN, TIMESTAMP_BYTES, column_prefix_in, move_past, move_to_next_row, name_in,
+    put_timestamp, row_prefix_in, timestamp_after, visibility_after,
 )
+from tabletdb.tabletserver.read._program cimport Program, Segment, ValueTest
 from tabletdb.tabletserver.read._page cimport PageWriter
 
 from tabletdb.storage.keys import damaged
+from tabletdb.storage.leveldb._merge import GroupsIterator
 
 
 cdef enum:
@@ -36,72 +37,22 @@ cdef inline bint starts_with(Span key, Span prefix) noexcept:
     return span_size(key) >= span_size(prefix) and same_bytes(key.at, prefix.at, span_size(prefix))
 
 
-@cython.final
-cdef class ValueTest:
-    # The starts and ends of its ranges, in order. The last range may have no end.
-    cdef list edges
-    cdef object test
-
-    def __cinit__(self, ranges, test):
-        self.edges, self.test = [edge for each in ranges for edge in each], test
-        if self.edges and not self.edges[-1]:
-            self.edges.pop()
-
-    cdef bint passes(self, Span value) except -1:
-        cdef Py_ssize_t low = 0, high = len(self.edges), middle
-        while low < high:
-            middle = (low + high) >> 1
-            if compare(value, span_of(<bytes>self.edges[middle])) < 0:
-                high = middle
-            else:
-                low = middle + 1
-        return low & 1 and (self.test is None or bool(self.test(span_bytes(value))))
-
-
-@cython.final
-cdef class Segment:
-    cdef bytes start, end, family_name
-    cdef object family_id
-    cdef tuple tests, value_tests
-    cdef int64_t oldest, newest
-    cdef uint64_t versions, passing
-    cdef Rule rule
-
-    def __cinit__(self, bytes start, bytes end, family, tuple tests, oldest, newest, versions, values, passing):
-        self.start, self.end, self.tests = start, end, tests
-        self.family_id, self.family_name = family.id, family.name.encode()
-        self.oldest, self.newest, self.versions = oldest, newest, versions
-        self.value_tests, self.passing = tuple([ValueTest(*each) for each in values]), passing
-        self.rule = family.rule
-
-
-@cython.final
-cdef class Program:
-    cdef list segments
-    cdef uint64_t window_start, window_end
-    cdef bint strip
-    cdef Program then, otherwise
-
-    def __cinit__(self, segments, window_start, window_end, bint strip, Program then, Program otherwise):
-        self.segments = [Segment(*segment) for segment in segments]
-        self.strip, self.then, self.otherwise = strip, then, otherwise
-        self.window_start, self.window_end = window_start, window_end
-
-    # The first segment that ends above the column, or None.
-    cdef Segment segment_from(self, Span column):
-        cdef Py_ssize_t low = 0, high = len(self.segments), middle
-        while low < high:
-            middle = (low + high) >> 1
-            if compare(column, span_of((<Segment>self.segments[middle]).end)) < 0:
-                high = middle
-            else:
-                low = middle + 1
-        return <Segment>self.segments[low] if low < len(self.segments) else None
+# The prefix as it lies in this key.
+cdef inline Span head_of(Span key, Span prefix) noexcept:
+    return Span(key.at, key.at + span_size(prefix))
 
 
 @cython.final
 cdef class Scanner:
     cdef object iterator, is_valid, step, read_key, read_value
+    # Of an iterator over locality groups, else None; and the program whose groups it has been told to read.
+    cdef object select_groups
+    cdef Program selected_for
+    cdef object labels
+    cdef bint has_labels
+    # The last visibility met, and whether the reader may see it.
+    cdef bytes judged
+    cdef bint may_see
     # The row is read under `program`, which is `main` or one that it leads to.
     cdef Program main, program
     cdef tuple row_tests
@@ -121,23 +72,27 @@ cdef class Scanner:
     cdef Segment segment
     cdef Span qualifier
     cdef uint64_t newer_versions, versions_taken, versions_passed
+    # Each visibility has versions of its own. `newer_versions` counts those of `counted`, and the dict the others'.
+    cdef bytes counted
+    cdef dict other_versions
 
     # The cell found last, still under the iterator while `on_cell`.
     cdef bint on_cell
     cdef int64_t timestamp
     cdef bytes stored_value
-    cdef Span value
+    cdef Span value, visibility
 
     cdef readonly bytes row
     cdef readonly bint in_row, finished
     cdef readonly uint64_t rows_seen, cells_seen
 
-    def __cinit__(self, iterator, Program program not None, tuple row_tests not None, list spans not None,
-                  bint reverse, int64_t now_us):
-        self.iterator = iterator
+    def __cinit__(self, view, Program program not None, tuple row_tests not None, list spans not None, bint reverse):
+        self.iterator = iterator = view.iterator
+        self.select_groups = iterator.select if type(iterator) is GroupsIterator else None
+        self.labels, self.has_labels, self.judged, self.may_see = view.labels, view.has_labels, b"", True
         self.is_valid, self.step = iterator.valid, iterator.next
         self.read_key, self.read_value = iterator.key, iterator.value
-        self.main, self.row_tests, self.reverse, self.now = program, row_tests, reverse, now_us
+        self.main, self.row_tests, self.reverse, self.now = program, row_tests, reverse, view.now_us
         self.spans = spans[::-1] if reverse else spans
         self.finished = not program.segments and program.otherwise is None
         self.steps_left = SLICE_STEPS
@@ -146,6 +101,10 @@ cdef class Scanner:
     def __dealloc__(self):
         free(self.target.data)
         free(self.scratch.data)
+
+    def close(self):
+        if self.select_groups is not None:
+            self.select_groups(None, None)
 
     def refresh(self):
         self.steps_left = SLICE_STEPS
@@ -163,7 +122,8 @@ cdef class Scanner:
             outcome = self.next_cell()
             while outcome == FOUND:
                 writer.add_cell(
-                    self.row, self.segment.family_name, self.qualifier, self.timestamp, self.value, no_label
+                    self.row, self.segment.family_name, self.qualifier, self.timestamp, self.value, no_label,
+                    self.visibility,
                 )
                 outcome = self.next_cell()
             if outcome == PAUSE:
@@ -175,7 +135,7 @@ cdef class Scanner:
         while self.in_row and len(cells) < limit and self.next_cell() == FOUND:
             cells.append((
                 self.segment.family_id, self.segment.family_name, span_bytes(self.qualifier), self.timestamp,
-                span_bytes(self.value),
+                span_bytes(self.value), span_bytes(self.visibility),
             ))
         return cells
 
@@ -187,6 +147,7 @@ cdef class Scanner:
 
     def restart_row(self):
         if self.row_key is not None:
+            self.select(self.main)
             self.seek(span_bytes(self.row_prefix))
             self.begin_row(self.main)
 
@@ -198,12 +159,13 @@ cdef class Scanner:
                 self.finished = True
                 break
             start, end = self.spans[self.span_index]
+            self.select(self.main)
             if not (self.find_previous_row(start, end) if self.reverse else self.find_next_row(start, end)):
                 self.span_index += 1
                 continue
             self.row_key = self.key
             self.row_prefix = row_prefix_in(span_of(self.row_key))
-            if not is_whole(span_of(self.row_key), self.row_prefix):
+            if not span_size(self.row_prefix):
                 raise damaged(self.row_key)
             self.row = span_bytes(name_in(self.row_prefix, &self.scratch))
             self.rows_seen += 1
@@ -214,6 +176,13 @@ cdef class Scanner:
                 self.begin_row(self.main)
                 return True
         return False
+
+    cdef inline int select(self, Program program) except -1:
+        if self.select_groups is not None and program is not self.selected_for:
+            self.selected_for = program
+            if self.select_groups(program.families, program.families_otherwise if program is self.main else None):
+                self.placed = False
+        return 0
 
     cdef inline void begin_row(self, Program program) noexcept:
         self.program = program
@@ -229,7 +198,11 @@ cdef class Scanner:
         return True
 
     cdef bint find_next_row(self, bytes start, bytes end) except -1:
-        if not self.placed or (self.key is not None and compare(span_of(self.key), span_of(start)) < 0):
+        if not self.placed and self.row_key is not None and compare(self.row_prefix, span_of(start)) >= 0:
+            if self.is_last_row_before(end):
+                return False
+            self.seek(buffer_bytes(&self.target))
+        elif not self.placed or (self.key is not None and compare(span_of(self.key), span_of(start)) < 0):
             self.seek(start)
         elif self.key is not None and self.row_key is not None and starts_with(span_of(self.key), self.row_prefix):
             # A get that has its answer need not find the next row.
@@ -270,6 +243,7 @@ cdef class Scanner:
                 self.in_row = outcome != END
                 return outcome
             if following.segments:
+                self.select(following)
                 self.seek(span_bytes(self.row_prefix))
             self.begin_row(following)
 
@@ -293,22 +267,32 @@ cdef class Scanner:
             if self.steps_left <= 0:
                 return PAUSE
             self.cells_seen += 1
-            if not is_whole(key, self.row_prefix):
-                raise damaged(self.key)
-            if self.column_key is None or not spans_equal(column_prefix_in(key), self.column_prefix):
-                if not self.enter_column(column_prefix_in(key)):
+            if self.column_key is None or not starts_with(key, self.column_prefix):
+                if not self.enter_column(column_prefix_in(key, head_of(key, self.row_prefix))):
                     if self.segment is None:
                         break
                     continue
+            elif span_size(key) < span_size(self.column_prefix) + TIMESTAMP_BYTES:
+                raise damaged(self.key)
 
             segment = self.segment
-            self.timestamp = timestamp_in(key)
-            if self.timestamp < segment.oldest or segment.rule.hides(self.newer_versions, self.timestamp, self.now):
+            self.timestamp = timestamp_after(head_of(key, self.column_prefix))
+            self.visibility = visibility_after(head_of(key, self.column_prefix), key)
+            if self.timestamp < segment.oldest:
                 self.skip_past(self.column_prefix)
+                continue
+            if (self.has_labels or span_size(self.visibility)) and not self.enter_visibility():
+                self.advance()
+                continue
+            if segment.rule.hides(self.newer_versions, self.timestamp, self.now):
+                if self.has_labels and not segment.rule.hides(0, self.timestamp, self.now):
+                    self.advance()
+                else:
+                    self.skip_past(self.column_prefix)
                 continue
             self.newer_versions += 1
             if self.timestamp > segment.newest:
-                if self.newer_versions < segment.rule.versions_that_count:
+                if segment.rule.versions_that_count > (0 if self.has_labels else self.newer_versions):
                     self.advance()
                 else:
                     self.skip_to_time(segment.newest)
@@ -327,6 +311,20 @@ cdef class Scanner:
                 return FOUND
         return END
 
+    # False if the reader may not see the cell.
+    cdef bint enter_visibility(self) except -1:
+        if not spans_equal(self.visibility, span_of(self.judged)):
+            self.judged = span_bytes(self.visibility)
+            self.may_see = self.labels is None or self.labels.satisfy(self.judged)
+        if self.may_see and self.judged is not self.counted:
+            if self.counted is not None and self.segment.rule.versions_that_count:
+                if self.other_versions is None:
+                    self.other_versions = {}
+                self.other_versions[self.counted] = self.newer_versions
+                self.newer_versions = self.other_versions.get(self.judged, 0)
+            self.counted = self.judged
+        return self.may_see
+
     cdef bint value_passes(self) except -1:
         self.load_value()
         for test in self.segment.value_tests:
@@ -340,6 +338,8 @@ cdef class Scanner:
     cdef bint enter_column(self, Span prefix) except -1:
         cdef Span column = Span(prefix.at + span_size(self.row_prefix), prefix.end)
         cdef Span start
+        if not span_size(prefix):
+            raise damaged(self.key)
         if self.segment is None or compare(column, span_of(self.segment.end)) >= 0:
             self.segment = self.program.segment_from(column)
             if self.segment is None:
@@ -356,6 +356,7 @@ cdef class Scanner:
             self.skip_past(prefix)
             return False
         self.newer_versions = self.versions_taken = self.versions_passed = 0
+        self.counted = self.other_versions = None
         return True
 
     cdef bint column_passes(self, bytes column) except -1:

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing
 
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument
-from tabletdb.protocol.ranges import RowRange, successor
+from tabletdb.protocol.ranges import RowRange, intersection, successor
 from tabletdb.protocol.schema import Schema, parse
 from tabletdb.rpc.keyspace import ranges_of
 from tabletdb.rpc.methods import Page
@@ -96,7 +97,11 @@ def check_filter(row_filter: Message, schema: Schema) -> None:
 async def row_matches(view: View, row: bytes, row_filter: Message) -> bool:
     """Whether the filter yields a cell of the row."""
     plan = plan_of(row_filter, view.schema)
-    scanner = _scanner(view, plan, [RowRange.of_row(row)], False)
+    with closing(_scanner(view, plan, [RowRange.of_row(row)], False)) as scanner:
+        return await _yields_cell(scanner, plan)
+
+
+async def _yields_cell(scanner: Scanner, plan: Plan) -> bool:
     if not scanner.next_row():
         return False
     if plan.rest:
@@ -116,9 +121,9 @@ async def row_matches(view: View, row: bytes, row_filter: Message) -> bool:
 def _scanner(view: View, plan: Plan, ranges: list[RowRange], reverse: bool) -> Scanner:
     for bounds in (view.bounds, *plan.within):
         ranges = [inside for rows in ranges if (inside := rows.intersect(bounds))]
-    return Scanner(
-        view.iterator, plan.program, plan.row_tests, [key_span(rows) for rows in ranges], reverse, view.now_us
-    )
+    if subset := view.schema.subset:
+        ranges = intersection(ranges, subset.rows)
+    return Scanner(view, plan.program, plan.row_tests, [key_span(rows) for rows in ranges], reverse)
 
 
 def _fill_generally(scanner: Scanner, writer: PageWriter, node: Node) -> Iterator[bool]:
@@ -136,12 +141,12 @@ def _fill_generally(scanner: Scanner, writer: PageWriter, node: Node) -> Iterato
             if output is None:
                 yield False
                 continue
-            (_, family, qualifier, timestamp, value), copies = output
+            (_, family, qualifier, timestamp, value, visibility), copies = output
             for label, stripped, count in copies:
                 if count > 1:
                     writer.check_room(row, count * (2 if stripped else 2 + len(value)))
                 for _ in range(count):
-                    writer.add(row, family, qualifier, timestamp, b"" if stripped else value, label)
+                    writer.add(row, family, qualifier, timestamp, b"" if stripped else value, label, visibility)
                     written += 1 + (len(value) >> 9)
                     if written >= _COPIES_PER_SLICE:
                         written = 0

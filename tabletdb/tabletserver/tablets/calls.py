@@ -15,7 +15,7 @@ from tabletdb.storage.fencing import Permit
 from tabletdb.storage.tablet.tablet import BROKEN, PendingWrite, Tablet
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import BulkThrottle, CallRate, bulk_slices
-from tabletdb.tabletserver.frontend.rights import narrowed
+from tabletdb.tabletserver.tablets.scope import Scope
 from tabletdb.tabletserver.read.pages import TabletRead
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 from tabletdb.tabletserver.tablets.states import State
@@ -35,8 +35,7 @@ class TabletCalls:
         self._scans = BulkThrottle(clock, self._small_calls)
         self._loads = BulkThrottle(clock, self._small_calls)
 
-    async def read_page(self, lifecycle: TabletLifecycle, read: TabletRead, readable: frozenset[str] | None) -> Page:
-        """`readable` names the families that the caller may see, if that is not all."""
+    async def read_page(self, lifecycle: TabletLifecycle, read: TabletRead, scope: Scope) -> Page:
         tablet = lifecycle.tablet if lifecycle.tablet and lifecycle.serving else await _loaded(lifecycle, read.call)
         try:
             _check_usable(lifecycle, tablet)
@@ -44,7 +43,7 @@ class TabletCalls:
                 await tablet.applied(write)
                 _check_usable(lifecycle, tablet)
             with tablet.view() as view:
-                page = await read.next_page(narrowed(view, readable), self._scans.give_way)
+                page = await read.next_page(scope.narrow(view), self._scans.give_way)
         except _FAILURES as error:
             raise await self._confirmed(tablet, error) from None
         summary = page.summary
@@ -57,17 +56,17 @@ class TabletCalls:
         await self._permit.await_lease()
         return page
 
-    async def carry_out(self, lifecycle: TabletLifecycle, call: pb.Call, readable: frozenset[str] | None) -> pb.Reply:
+    async def carry_out(self, lifecycle: TabletLifecycle, call: pb.Call, scope: Scope) -> pb.Reply:
         """Any call but a read."""
         deadline = self._clock.monotonic() + _hold_seconds(call)
         tablet = lifecycle.tablet if lifecycle.tablet and lifecycle.serving else await _loaded(lifecycle, call)
         try:
             _check_usable(lifecycle, tablet)
             if call.method == pb.Call.SAMPLE:
-                reply, pending = await _sample(tablet, call, shows_keys=readable is None), None
+                reply, pending = await _sample(tablet, call, shows_keys=not scope.hides_rows(tablet.data.has_labels)), None
             else:
                 reply, pending = await self._write(
-                    lifecycle, Write(tablet, call, call.request, None, readable, False), deadline
+                    lifecycle, Write(tablet, call, call.request, None, scope, False), deadline
                 )
         except _FAILURES as error:
             raise await self._confirmed(tablet, error) from None
@@ -130,7 +129,12 @@ class TabletCalls:
                 await asyncio.sleep(_GIVING_WAY_SECONDS)
             self._backpressure.admit(len(resolved.edits))
             head = pb.RecordHead(write=write, outcome=resolved.outcome) if write.client else pb.RecordHead()
-            head.erased.extend(resolved.erased)
+            if resolved.has_labels:
+                head.has_labels = True
+            if resolved.erased:
+                head.erased.extend(resolved.erased)
+                if labels := request.scope.labels:
+                    head.erased_by.CopyFrom(pb.LabelSet(labels=sorted(labels.held)))
             pending = tablet.submit(head, resolved.edits, resolved.rows, blind=resolved.blind)
         measures.totals.written_rows += len(resolved.rows)
         measures.totals.written_bytes += len(resolved.edits)

@@ -7,7 +7,9 @@ import asyncio
 import copy
 import logging
 import resource
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
@@ -15,7 +17,7 @@ from tabletdb.protocol.errors import Damaged, FailedPrecondition, NotServed, Tab
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.tasks import Signal, run_together
-from tabletdb.storage.files import files_named_by, files_of
+from tabletdb.storage.files import files_named_by, files_of, load_files_of
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.load import Loader
 from tabletdb.storage.tablet.checkpoint import StoreFailed
@@ -60,7 +62,9 @@ class Host:
 
 
 class TabletLifecycle:
-    def __init__(self, record: pb.Tablet, schema: Schema, host: Host) -> None:
+    def __init__(
+        self, record: pb.Tablet, schema: Schema, host: Host, follow_loads: Callable[["TabletLifecycle", Tablet], Coroutine[None, None, None]]
+    ) -> None:
         self.record = copy.copy(record)
         self.schema = schema
         self.tablet: Tablet | None = None
@@ -79,6 +83,7 @@ class TabletLifecycle:
         )
         self.changed = Signal()
         self._host = host
+        self._follow_loads = follow_loads
         self._checkpoint_wanted = asyncio.Event()
         self._flush_wanted = asyncio.Event()
         self._keep_tail = False
@@ -89,14 +94,15 @@ class TabletLifecycle:
     def files(self) -> list[pb.StoredFile]:
         """Those worth keeping in the cache."""
         latest = self.tablet.checkpointer.latest if self.tablet else None
-        return files_of(latest) if latest else files_named_by(self.record)
+        return files_of(latest) + load_files_of(self.record) if latest else files_named_by(self.record)
 
     @property
     def schema_version(self) -> int:
         return self.tablet.data.schema.table.version if self.tablet and self.serving else 0
 
     def update(self, record: pb.Tablet, schema: Schema) -> None:
-        if schema is not self.schema or record.plan != self.record.plan or record.salvage != self.record.salvage:
+        orders = attrgetter("plan", "salvage", "load_files")
+        if schema is not self.schema or orders(record) != orders(self.record):
             self.record, self.schema = copy.copy(record), schema
             self.changed.notify()
 
@@ -122,10 +128,10 @@ class TabletLifecycle:
             can_checkpoint = self.serving and not self.checkpointing and not self.record.HasField("plan")
             (self._checkpoint_wanted if can_checkpoint else self._flush_wanted).set()
 
-    async def checkpoint_now(self) -> None:
-        """Return once a checkpoint begun after this call is committed. A release that follows soon is quick."""
+    async def checkpoint_now(self, *, keep_tail: bool = True) -> None:
+        """Return once a checkpoint begun after this call is committed. With a tail, a release is then quick."""
         needed = self._checkpoints_begun + 1
-        self._keep_tail = True
+        self._keep_tail |= keep_tail
         self._checkpoint_wanted.set()
         await self.changed.until(lambda: self._checkpoints_committed >= needed or self.state is State.ENDED)
         if self._checkpoints_committed < needed:
@@ -207,6 +213,7 @@ class TabletLifecycle:
             self._follow_schema(tablet),
             self._checkpoint_on_demand(tablet),
             self.compaction.run(tablet),
+            self._follow_loads(self, tablet),
         )
         await self._release(tablet)
 
@@ -227,6 +234,7 @@ class TabletLifecycle:
             await self.changed.until(lambda: tablet.data.schema.table != self.schema.table)
             await self._adopt_schema(tablet)
             self.changed.notify()
+            self.compaction.wake()
 
     async def _flush_on_demand(self, tablet: Tablet) -> None:
         while True:

@@ -4,7 +4,9 @@ import asyncio
 import heapq
 import operator
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import aclosing
 from typing import NamedTuple
 
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -41,6 +43,7 @@ _LISTED_BYTES = 8 * MIB
 class _Cell(NamedTuple):
     timestamp_us: int
     value: bytes
+    visibility: bytes = b""
 
 
 class RecordDraft:
@@ -53,6 +56,8 @@ class RecordDraft:
         self.edits: list[bytes] = []
         self.erased: list[pb.KeyRange] = []
         self.listed_bytes = 0
+        # An edit puts a cell that has a visibility.
+        self.has_labels = False
         self._work = 0
 
     async def pause_after(self, work: int) -> None:
@@ -71,7 +76,10 @@ def depends_on_row(step: Step, timestamps: Timestamps, doubtful: range) -> bool:
 
 
 class RowEditor:
-    """Each step sees the view with the edits made so far. The view must hold all earlier writes to the row."""
+    """Each step sees the view with the edits made so far. The view must hold all earlier writes to the row.
+
+    A cell that the view's labels do not satisfy is neither read nor changed.
+    """
 
     def __init__(self, draft: RecordDraft, row: bytes) -> None:
         self._draft = draft
@@ -108,10 +116,10 @@ class RowEditor:
                 await self._delete_span(*keys.cells_span(self._row))
             await self._draft.pause_after(1)
 
-    def claim_token(self, token: bytes) -> bool:
+    async def claim_token(self, token: bytes) -> bool:
         """False if the row has seen this idempotency token lately."""
         key = keys.cell_key(self._column(TOKEN_FAMILY, token), self._view.now_us)
-        if key in self._edits or self._newest(TOKEN_FAMILY, token):
+        if key in self._edits or await self._newest(TOKEN_FAMILY, token):
             return False
         self._edits[key] = keys.PLAIN_VALUE
         return True
@@ -126,8 +134,10 @@ class RowEditor:
             family = plain_family(self._view.schema, rule.family_name)
             qualifier = checked_qualifier(rule.column_qualifier)
             earlier = touched.get((family.id, qualifier))
-            old = earlier or self._newest(family, qualifier)
-            new = _Cell(max(server_timestamp_us, old.timestamp_us if old else 0), self._modified(old, rule))
+            old = earlier or await self._newest(family, qualifier)
+            timestamp_us = max(server_timestamp_us, old.timestamp_us if old else 0)
+            # What is made of a labelled value must be as hidden as that was.
+            new = _Cell(timestamp_us, self._modified(old, rule), old.visibility if old else b"")
             touched[family.id, qualifier] = new
             size += len(new.value) - (len(earlier.value) if earlier else 0)
             check_size("the size of the modified cells", size, MAX_ROW_BYTES)
@@ -143,8 +153,8 @@ class RowEditor:
         touched = {}
         for (family_id, qualifier), cell in zip(columns, kept, strict=False):
             column = keys.column_prefix(self._row, family_id, qualifier)
-            starts = keys.cell_key(column, cell.timestamp_us), column
-            found = (self._view.iterator.value()[1:] for at in starts if any(self._stored_keys(at, keys.past(column))))
+            starts, end = (keys.cell_key(column, cell.timestamp_us), column), keys.past(column)
+            found = [self._view.iterator.value()[1:] for at in starts if await self._first_key(at, end)]
             touched[family_id, qualifier] = _Cell(cell.timestamp_us, recognised(cell, found))
             await self._draft.pause_after(1 + cell.size // _VALUE_BYTES_PER_KEY)
         return await self._response(touched)
@@ -173,7 +183,7 @@ class RowEditor:
                 timestamp_us = timestamps.within_millisecond(timestamp_us, newest_us)
         if step.timestamp_us == SERVER_TIME:
             timestamps.use(server_timestamp_us)
-        self._put(column, timestamp_us, step.value)
+        self._put(column, timestamp_us, step.value, step.visibility)
 
     def _modified(self, old: _Cell | None, rule: Message) -> bytes:
         match rule.WhichOneof("rule"):
@@ -193,19 +203,32 @@ class RowEditor:
             return
         family = self._family(step)
         column = self._column(family, step.qualifier)
-        if state := self._value_at(keys.cell_key(column, step.timestamp_us)):
+        if state := self._value_at(keys.cell_key(column, step.timestamp_us, step.visibility)):
             number = _AGGREGATORS[family.aggregate](int.from_bytes(state[1:], signed=True), number)
-        self._put(column, step.timestamp_us, _int64(number))
+        self._put(column, step.timestamp_us, _int64(number), step.visibility)
 
     async def _delete_cells(self, step: DeleteCells) -> None:
         family = self._family(step)
         column = self._column(family, step.qualifier)
-        # What the deleted versions were hiding must not come back.
+        if family.rule.versions_that_count:
+            await self._delete_hidden(family, column)
+        await self._delete_span(keys.cell_key(column, step.last_us), keys.past_timestamp(column, step.start_us))
+
+    async def _delete_hidden(self, family: Family, column: bytes) -> None:
+        """What is hidden by versions that are about to be deleted must not come back."""
+        if self._view.has_labels or self._draft.has_labels:
+            counts, hidden = Counter[bytes](), []
+            async for key in self._versions(column):
+                if family.rule.hides(counts[visibility := keys.visibility_of(key)], keys.timestamp_of(key), self._view.now_us):
+                    hidden.append(key)
+                counts[visibility] += 1
+            for key in hidden:
+                await self._delete_span(key, key + b"\x00")
+            return
         for versions, age_us in family.expiries:
             youngest_us = self._view.now_us - age_us - 1 if age_us else keys.MAX_TIMESTAMP
             if versions and youngest_us >= 0 and (first := await self._version(column, versions)):
                 await self._delete_span(max(first, keys.cell_key(column, youngest_us)), keys.past(column))
-        await self._delete_span(keys.cell_key(column, step.last_us), keys.cell_key(column, step.start_us) + b"\x00")
 
     async def _delete_span(self, start: bytes, end: bytes) -> None:
         written = slice(bisect_left(self._written, start), bisect_left(self._written, end))
@@ -221,21 +244,36 @@ class RowEditor:
                 # An edge that falls inside an earlier span is dropped, which joins the two.
                 self._erased[low:high] = [edge for edge, at in ((key, low), (end, high)) if at % 2 == 0]
                 return
-            self._edits[key] = None
-            draft.listed_bytes += len(key)
+            if self._view.shows(key):
+                self._edits[key] = None
+                draft.listed_bytes += len(key)
             await draft.pause_after(1 + len(self._view.iterator.value()) // _VALUE_BYTES_PER_KEY)
 
     async def _version(self, column: bytes, newer: int) -> bytes | None:
         """The key of the version that has this many newer ones, hidden or not."""
+        async with aclosing(self._versions(column)) as versions:
+            async for key in versions:
+                if not newer:
+                    return key
+                newer -= 1
+        return None
+
+    async def _versions(self, column: bytes) -> AsyncGenerator[bytes]:
+        """The keys of a column as it has been edited, newest first, whatever the family's rule."""
         end, previous = keys.past(column), b""
         written = self._written[bisect_left(self._written, column) : bisect_left(self._written, end)]
         await self._draft.pause_after(len(written) // 100)
         for key in heapq.merge(written, self._stored_keys(column, end)):
-            if key != previous and not self._is_deleted(key):
-                if not newer:
-                    return key
-                newer -= 1
+            if key != previous and not self._is_deleted(key) and self._view.shows(key):
+                yield key
             previous = key
+            await self._draft.pause_after(1)
+
+    async def _first_key(self, start: bytes, end: bytes) -> bytes | None:
+        """In the view, whose iterator is left on it."""
+        for key in self._stored_keys(start, end):
+            if self._view.shows(key):
+                return key
             await self._draft.pause_after(1)
         return None
 
@@ -256,13 +294,13 @@ class RowEditor:
             return self._edits.get(key)
         return self._view.iterator.value() if any(self._stored_keys(key, key + b"\x00")) else None
 
-    def _newest(self, family: Family, qualifier: bytes) -> _Cell | None:
+    async def _newest(self, family: Family, qualifier: bytes) -> _Cell | None:
         """The newest visible version in the view, whatever has been edited."""
         column = self._column(family, qualifier)
-        key = next(self._stored_keys(column, keys.past(column)), None)
+        key = await self._first_key(column, keys.past(column))
         if key is None or family.rule.hides(0, keys.timestamp_of(key), self._view.now_us):
             return None
-        return _Cell(keys.timestamp_of(key), self._view.iterator.value()[1:])
+        return _Cell(keys.timestamp_of(key), self._view.iterator.value()[1:], keys.visibility_of(key))
 
     def _family(self, step: SetCell | Combine | DeleteCells | DeleteFamily) -> Family:
         return self._view.schema.by_name[step.family]
@@ -270,8 +308,9 @@ class RowEditor:
     def _column(self, family: Family, qualifier: bytes) -> bytes:
         return keys.column_prefix(self._row, family.id, qualifier)
 
-    def _put(self, column: bytes, timestamp_us: int, value: bytes) -> None:
-        key = keys.cell_key(column, timestamp_us)
+    def _put(self, column: bytes, timestamp_us: int, value: bytes, visibility: bytes) -> None:
+        key = keys.cell_key(column, timestamp_us, visibility)
+        self._draft.has_labels |= bool(visibility)
         self._edits[key] = keys.PLAIN_VALUE + value
         insort(self._written, key)
 

@@ -6,6 +6,8 @@ from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.limits import MAX_QUALIFIER_BYTES, MAX_VALUE_BYTES, check_mutation_count, check_size
 from tabletdb.protocol.schema import Family, Schema
+from tabletdb.protocol.subset import Subset
+from tabletdb.protocol.visibility import Labels, check_visibility, visibility_of
 from tabletdb.storage.keys import MAX_TIMESTAMP
 
 SERVER_TIME = -1
@@ -18,6 +20,7 @@ class SetCell(NamedTuple):
     value: bytes
     # The timestamp may be the client's clock, rounded down to the millisecond.
     may_be_rounded: bool
+    visibility: bytes
 
 
 class Combine(NamedTuple):
@@ -27,6 +30,7 @@ class Combine(NamedTuple):
     qualifier: bytes
     timestamp_us: int
     number: int | None
+    visibility: bytes
 
 
 class DeleteCells(NamedTuple):
@@ -47,9 +51,20 @@ class DeleteRow(NamedTuple):
 Step = SetCell | Combine | DeleteCells | DeleteFamily | DeleteRow
 
 
-def steps_of(mutations: Message, granularity_us: int, field: str = "mutations") -> list[Step]:
+def steps_of(mutations: Message, granularity_us: int, labels: Labels | None, field: str = "mutations") -> list[Step]:
+    """`labels` are the writer's."""
     check_mutation_count(len(mutations), field)
-    return [_step(mutation, granularity_us) for mutation in mutations]
+    return [_step(mutation, granularity_us, labels) for mutation in mutations]
+
+
+def check_subset(row: bytes, steps: list[Step], schema: Schema, subset: Subset) -> None:
+    subset.require_row(row)
+    for step in steps:
+        if isinstance(step, SetCell | Combine | DeleteCells):
+            subset.require_column(step.family, step.qualifier)
+        else:
+            for family in [step.family] if isinstance(step, DeleteFamily) else schema.by_name:
+                subset.require_family(family)
 
 
 def check_families(steps: list[Step], schema: Schema) -> None:
@@ -79,10 +94,14 @@ def checked_value(value: bytes) -> bytes:
     return value
 
 
-def _step(mutation: Message, granularity_us: int) -> Step:
+def _step(mutation: Message, granularity_us: int, labels: Labels | None) -> Step:
     kind = mutation.WhichOneof("mutation")
     if kind is None:
         raise InvalidArgument("a mutation is empty: it names no set_cell, add_to_cell, merge_to_cell or delete")
+    if visibility := visibility_of(mutation):
+        if kind.startswith("delete"):
+            raise InvalidArgument("a delete takes no visibility: it deletes the cells that its token can see")
+        check_visibility(visibility, labels)
     change = getattr(mutation, kind)
     rounds = mutation.timestamp_origin == v2.Mutation.CLIENT_AUTO_GENERATED
     match kind:
@@ -92,12 +111,12 @@ def _step(mutation: Message, granularity_us: int) -> Step:
                 timestamp_us = _timestamp(timestamp_us, granularity_us, "set_cell.timestamp_micros", rounds)
             qualifier, value = checked_qualifier(change.column_qualifier), checked_value(change.value)
             may_be_rounded = timestamp_us % 1000 == 0 and mutation.timestamp_origin != v2.Mutation.USER_SPECIFIED
-            return SetCell(change.family_name, qualifier, timestamp_us, value, may_be_rounded)
+            return SetCell(change.family_name, qualifier, timestamp_us, value, may_be_rounded, visibility)
         case "add_to_cell" | "merge_to_cell":
             qualifier = checked_qualifier(_value(change.column_qualifier, f"{kind}.column_qualifier", "raw_value"))
             timestamp_us = _value(change.timestamp, f"{kind}.timestamp", "raw_timestamp_micros")
             timestamp_us = _timestamp(timestamp_us, granularity_us, f"{kind}.timestamp", rounds)
-            return Combine(change.family_name, qualifier, timestamp_us, _input(kind, change.input))
+            return Combine(change.family_name, qualifier, timestamp_us, _input(kind, change.input), visibility)
         case "delete_from_column":
             field = "delete_from_column.time_range"
             start_us = _timestamp(change.time_range.start_timestamp_micros, granularity_us, field)

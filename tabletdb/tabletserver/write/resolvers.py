@@ -21,11 +21,14 @@ from tabletdb.storage._edits import encode_edits
 from tabletdb.storage.tablet.ledger import bits_of, bits_to_bytes
 from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.storage.view import View
-from tabletdb.tabletserver.frontend.rights import narrowed
+from tabletdb.tabletserver.tablets.scope import Scope
 from tabletdb.tabletserver.read.pages import row_matches
-from tabletdb.tabletserver.write._sets import encode_sets
+from tabletdb.storage._sets import encode_sets
+from tabletdb.protocol.errors import PermissionDenied
+from tabletdb.protocol.visibility import Labels, check_visibility
+from tabletdb.tabletserver.write.doomed_rows import DoomedRows
 from tabletdb.tabletserver.write.editor import RecordDraft, RowEditor, depends_on_row
-from tabletdb.tabletserver.write.mutations import Combine, Step, check_families, steps_of
+from tabletdb.tabletserver.write.mutations import Combine, Step, check_families, check_subset, steps_of
 from tabletdb.tabletserver.write.outcomes import (
     entries_outcome,
     failures_among,
@@ -35,9 +38,6 @@ from tabletdb.tabletserver.write.outcomes import (
     wire_error,
 )
 
-# A page of a range's deletion ends with the row that takes it past either of these. It lists up to twice as much.
-_DELETE_PAGE_KEYS = 20_000
-_DELETE_PAGE_BYTES = 16 * MIB
 _SLICE = 500
 
 
@@ -47,8 +47,7 @@ class Write(NamedTuple):
     # The call's, which is copied each time that it is read from there.
     request: bytes
     earlier: pb.WriteOutcome | None
-    # The families that its condition may see, if not all.
-    readable: frozenset[str] | None
+    scope: Scope
     # It has had its turn in a row's queue, so it waits for any further writes where it is.
     has_queued: bool
 
@@ -68,23 +67,27 @@ class Resolved(NamedTuple):
     rows: Set[bytes] = frozenset()
     blind: bool = False
     erased: Sequence[pb.KeyRange] = ()
+    has_labels: bool = False
 
 
 async def mutate_rows(write: Write) -> Resolved:
-    tablet, call, serialized, earlier, _, _ = write
+    tablet, call, serialized, earlier, scope, _ = write
     schema, timestamps = tablet.data.schema, tablet.timestamps
     timestamp_us = timestamps.next(schema.granularity_us)
     doubtful = timestamps.doubtful_span(timestamp_us, schema.granularity_us)
-    sets = not earlier and encode_sets(serialized, _plain_ids(schema), schema.granularity_us, timestamp_us, doubtful)
+    is_plain = not earlier and not scope.subset
+    sets = is_plain and encode_sets(serialized, _plain_ids(schema), schema.granularity_us, timestamp_us, doubtful)
     if sets and not (sets[-1] and timestamps.are_behind):
-        edits, rows, count, last_timestamp_us = sets
+        edits, rows, count, visibilities, last_timestamp_us = sets
+        for visibility in visibilities:
+            check_visibility(visibility, scope.labels)
         _check_held(tablet, *(rows if count == 1 else (min(rows), max(rows))))
         timestamps.use(last_timestamp_us)
         outcome = pb.WriteOutcome(entries=call.write.entries or bits_to_bytes((1 << count) - 1))
-        return Resolved(pb.Reply(), outcome, edits, rows, blind=True)
+        return Resolved(pb.Reply(), outcome, edits, rows, True, (), bool(visibilities))
 
     entries = parse(v2.MutateRowsRequest, serialized, "the MutateRowsRequest").entries
-    steps_by_entry = await _validate_entries(tablet, entries)
+    steps_by_entry = await _validate_entries(tablet, entries, scope.labels)
     last_entries = {entry.row_key: index for index, entry in enumerate(entries)}
     rows = set(last_entries)
     blind = not any(depends_on_row(step, timestamps, doubtful) for steps in steps_by_entry for step in steps)
@@ -95,15 +98,17 @@ async def mutate_rows(write: Write) -> Resolved:
     failed: list[tuple[int, TabletDBError]] = []
     editors: dict[bytes, RowEditor] = {}
     with tablet.view() as view:
-        draft = RecordDraft(view, timestamps)
+        draft = RecordDraft(scope.with_labels(view), timestamps)
         for index, (number, entry, steps) in enumerate(zip(numbers, entries, steps_by_entry, strict=True)):
             row = entry.row_key
             editor = editors.get(row) or editors.setdefault(row, RowEditor(draft, row))
             if not done_before >> number & 1:
                 done_now |= 1 << number
                 try:
+                    if scope.subset:
+                        check_subset(row, steps, schema, scope.subset)
                     check_families(steps, schema)
-                    if not _is_replay(editor, entry, steps, view.now_us):
+                    if not await _is_replay(editor, entry, steps, view.now_us):
                         await editor.apply(steps)
                 except TabletDBError as error:
                     failed.append((number, error.with_traceback(None)))
@@ -112,19 +117,22 @@ async def mutate_rows(write: Write) -> Resolved:
             await draft.pause_after(3)
     outcome = entries_outcome(done_now, failed)
     reply = pb.Reply(failures=failures_among(numbers, [outcome, earlier] if earlier else [outcome]))
-    return Resolved(reply, outcome if done_now else None, b"".join(draft.edits), rows, blind, draft.erased)
+    edits = b"".join(draft.edits)
+    return Resolved(reply, outcome if done_now else None, edits, rows, blind, draft.erased, draft.has_labels)
 
 
 async def check_and_mutate_row(write: Write) -> Resolved:
     request = parse(v2.CheckAndMutateRowRequest, write.request, "the CheckAndMutateRowRequest")
     schema = write.tablet.data.schema
-    if_true = steps_of(request.true_mutations, schema.granularity_us, "true_mutations")
-    if_false = steps_of(request.false_mutations, schema.granularity_us, "false_mutations")
+    if_true = steps_of(request.true_mutations, schema.granularity_us, write.scope.labels, "true_mutations")
+    if_false = steps_of(request.false_mutations, schema.granularity_us, write.scope.labels, "false_mutations")
     if not if_true and not if_false:
         raise InvalidArgument("No mutations provided: true_mutations and false_mutations are both empty")
+    if write.scope.subset:
+        check_subset(request.row_key, if_true + if_false, schema, write.scope.subset)
 
     async def edit(view: View, editor: RowEditor) -> tuple[bytes, pb.WriteOutcome]:
-        matched = await row_matches(narrowed(view, write.readable), request.row_key, request.predicate_filter)
+        matched = await row_matches(write.scope.narrow(view), request.row_key, request.predicate_filter)
         steps = if_true if matched else if_false
         check_families(steps, schema)
         await editor.apply(steps)
@@ -139,6 +147,10 @@ async def read_modify_write_row(write: Write) -> Resolved:
     check_mutation_count(len(request.rules), "rules")
     if not request.rules:
         raise InvalidArgument("No rules provided: rules is empty")
+    if subset := write.scope.subset:
+        subset.require_row(request.row_key)
+        for rule in request.rules:
+            subset.require_column(rule.family_name, rule.column_qualifier)
 
     async def edit(view: View, editor: RowEditor) -> tuple[bytes, pb.WriteOutcome]:
         modified = await editor.read_modify_write(request.rules)
@@ -150,7 +162,7 @@ async def read_modify_write_row(write: Write) -> Resolved:
         return Resolved(reply_of(write.earlier))
     await _settle_rows(write, {request.row_key})
     with write.tablet.view() as view:
-        editor = RowEditor(RecordDraft(view, write.tablet.timestamps), request.row_key)
+        editor = RowEditor(RecordDraft(write.scope.with_labels(view), write.tablet.timestamps), request.row_key)
         try:
             recalled = await editor.recall(request.rules, write.earlier.cells)
         except OutcomeUnknown as error:
@@ -159,7 +171,9 @@ async def read_modify_write_row(write: Write) -> Resolved:
 
 
 async def delete_range(write: Write) -> Resolved:
-    tablet, _, serialized, earlier, _, _ = write
+    tablet, _, serialized, earlier, scope, _ = write
+    if scope.subset:
+        raise PermissionDenied("a range of rows cannot be deleted through an authorized view")
     if earlier:
         # The outcome is the reply, with the id of the tablet that gave it: "no more rows" held only for that one.
         reply = pb.Reply.FromString(earlier.response)
@@ -169,12 +183,12 @@ async def delete_range(write: Write) -> Resolved:
             return Resolved(reply)
     request = parse(pb.KeyRange, serialized, "the KeyRange")
     reply = pb.Reply(tablet=tablet.id, page=pb.Page())
-    doomed = _Doomed(reply.page)
+    doomed = DoomedRows(reply.page)
     if within := tablet.bounds.intersect(RowRange(request.start, request.end)):
         await tablet.settle()
         await tablet.before_deleting_rows(within.start)
         with tablet.view() as view:
-            await doomed.gather(view, within)
+            await doomed.gather(scope.with_labels(view), within)
         if doomed.keys:
             tablet.note_deleted_rows(doomed.keys, doomed.size, reply.page.last_row)
     outcome = pb.WriteOutcome(response=reply.SerializeToString())
@@ -210,7 +224,7 @@ async def _settle_rows(write: Write, rows: Set[bytes]) -> None:
     await tablet.settle(lambda pending: not pending.rows.isdisjoint(rows))
 
 
-async def _validate_entries(tablet: Tablet, entries: Message) -> list[list[Step]]:
+async def _validate_entries(tablet: Tablet, entries: Message, labels: Labels | None) -> list[list[Step]]:
     if not entries:
         raise InvalidArgument("No mutations provided: entries is empty")
     check_mutation_count(sum(len(entry.mutations) for entry in entries))
@@ -223,7 +237,7 @@ async def _validate_entries(tablet: Tablet, entries: Message) -> list[list[Step]
             check_size("idempotency.token", len(token), MAX_QUALIFIER_BYTES)
             if len(token) < 8:
                 raise InvalidArgument("idempotency.token must be at least 8 bytes")
-        steps_by_entry.append(steps_of(entry.mutations, tablet.data.schema.granularity_us))
+        steps_by_entry.append(steps_of(entry.mutations, tablet.data.schema.granularity_us, labels))
         if index % _SLICE == 0:
             await asyncio.sleep(0)
     return steps_by_entry
@@ -238,14 +252,14 @@ def _entry_numbers(write: pb.WriteId, count: int) -> list[int]:
     return numbers_in(write.entries)
 
 
-def _is_replay(editor: RowEditor, entry: Message, steps: list[Step], now_us: int) -> bool:
+async def _is_replay(editor: RowEditor, entry: Message, steps: list[Step], now_us: int) -> bool:
     """Whether an idempotency token shows that the entry was added to its aggregates already."""
     idempotency = entry.idempotency
     if not idempotency.token or not any(isinstance(step, Combine) for step in steps):
         return False
     if 0 < idempotency.start_time.seconds * 1_000_000 < now_us - TOKEN_LIFETIME_US:
         raise FailedPrecondition("idempotency.start_time is over 15 minutes ago, so a replay cannot be recognised")
-    return not editor.claim_token(idempotency.token)
+    return not await editor.claim_token(idempotency.token)
 
 
 async def _edit_row(
@@ -255,54 +269,11 @@ async def _edit_row(
     _check_held(write.tablet, row)
     await _settle_rows(write, {row})
     with write.tablet.view() as view:
-        editor = RowEditor(draft := RecordDraft(view, write.tablet.timestamps), row)
+        editor = RowEditor(draft := RecordDraft(write.scope.with_labels(view), write.tablet.timestamps), row)
         try:
             response, outcome = await edit(view, editor)
         except TabletDBError as error:
             outcome = pb.WriteOutcome(error=wire_error(error))
             return Resolved(reply_of(outcome), outcome, rows={row})
     editor.finish()
-    return Resolved(pb.Reply(response=response), outcome, draft.edits[0], {row}, False, draft.erased)
-
-
-class _Doomed:
-    """A page of whole rows to delete. It counts in `page` those that a reader could see."""
-
-    def __init__(self, page: pb.Page) -> None:
-        self.keys: list[bytes] = []
-        self.size = 0
-        self.rows: set[bytes] = set()
-        self.erased: list[pb.KeyRange] = []
-        self._page = page
-
-    async def gather(self, view: View, within: RowRange) -> None:
-        start, end = keys.key_span(within)
-        iterator, page = view.iterator, self._page
-        row_end, counted, work = b"", False, 0
-        iterator.seek(start)
-        while iterator.valid() and (key := iterator.key()) < end:
-            fullness = max(len(self.keys) / _DELETE_PAGE_KEYS, self.size / _DELETE_PAGE_BYTES)
-            if key >= row_end:
-                if fullness >= 1:
-                    page.resume_after = page.last_row
-                    return
-                page.last_row = keys.row_of(key)
-                self.rows.add(page.last_row)
-                row_end, counted = keys.past(keys.row_prefix(page.last_row)), False
-            size = len(key) + len(iterator.value())
-            if (family_id := keys.family_of(key)) != TOKEN_FAMILY.id:
-                if fullness >= 2:
-                    self.erased.append(pb.KeyRange(start=key, end=row_end))
-                    page.rows += not counted and await row_matches(view, page.last_row, v2.RowFilter())
-                    page.resume_after = page.last_row
-                    return
-                self.keys.append(key)
-                self.size += size
-                family = view.schema.by_id.get(family_id)
-                if not counted and family and not family.rule.hides(0, keys.timestamp_of(key), view.now_us):
-                    page.rows += 1
-                    counted = True
-            if (work := work + 1 + size // 2000) >= _SLICE:
-                work = 0
-                await asyncio.sleep(0)
-            iterator.next()
+    return Resolved(pb.Reply(response=response), outcome, draft.edits[0], {row}, False, draft.erased, draft.has_labels)

@@ -10,8 +10,8 @@ from tabletdb.tabletserver.read._scan import Scanner
 from tabletdb.tabletserver.read.filters import tree
 from tabletdb.tabletserver.read.filters.tree import Node
 
-# Family id, family name, qualifier, timestamp, value.
-Cell = tuple[int, bytes, bytes, int, bytes]
+# Family id, family name, qualifier, timestamp, value, visibility.
+Cell = tuple[int, bytes, bytes, int, bytes, bytes]
 # Label (empty for none), whether the value is stripped, and how many. Sorted, which is also their order in the row.
 Copies = list[tuple[bytes, bool, int]]
 Step = Callable[[Cell, Copies], Copies]

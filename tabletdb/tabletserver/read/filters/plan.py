@@ -10,7 +10,7 @@ from tabletdb.protocol.limits import MAX_FILTER_BYTES, check_size
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import Schema
 from tabletdb.storage.keys import column_part
-from tabletdb.tabletserver.read._scan import Program
+from tabletdb.tabletserver.read._program import Program
 from tabletdb.tabletserver.read.filters import tree
 from tabletdb.tabletserver.read.filters.selection import (
     Selection,

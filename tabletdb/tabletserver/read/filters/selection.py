@@ -31,7 +31,14 @@ Selection = list[Segment]
 
 
 def everything(schema: Schema) -> Selection:
-    return of_columns(Columns(frozenset(schema.by_id)))
+    if schema.subset is None:
+        return of_columns(Columns(frozenset(schema.by_id)))
+    return [
+        segment
+        for family in schema.by_id.values()
+        for start, end in schema.subset.qualifiers[family.name]
+        for segment in of_columns(Columns(frozenset([family.id]), start, end or None))
+    ]
 
 
 def of_columns(columns: Columns) -> Selection:

@@ -4,10 +4,13 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 
 from tabletdb.protocol._wire cimport (
-    DELIMITED, VARINT, Buffer, Field, Span, buffer_bytes, put_byte, put_span, put_varint, read_field, reserve,
-    span_bytes, span_of, span_size, spans_equal,
+    DELIMITED, VARINT, VISIBILITY_FIELD, Buffer, Field, Span, buffer_bytes, put_byte, put_span, put_varint, read_field,
+    reserve, span_bytes, span_of, span_size, spans_equal,
 )
-from tabletdb.storage.keys cimport FAMILY_BYTES, PLAIN, TIMESTAMP_BYTES, name_size, put_family, put_name, put_timestamp
+from tabletdb.storage.keys cimport (
+    FAMILY_BYTES, PLAIN, SERVER_TIME, TIMESTAMP_BYTES, name_size, put_family, put_name, put_timestamp, put_visibility,
+    visibility_size,
+)
 
 from tabletdb.protocol import limits
 
@@ -22,6 +25,7 @@ cdef enum:
     ENTRY_MUTATION = 2 << 3 | DELIMITED
     MUTATION_SET_CELL = 1 << 3 | DELIMITED
     MUTATION_TIMESTAMP_ORIGIN = 7 << 3 | VARINT
+    MUTATION_VISIBILITY = VISIBILITY_FIELD << 3 | DELIMITED
     CELL_FAMILY = 1 << 3 | DELIMITED
     CELL_QUALIFIER = 2 << 3 | DELIMITED
     CELL_TIMESTAMP = 3 << 3 | VARINT
@@ -34,16 +38,18 @@ cdef struct Cell:
     Span family
     Span qualifier
     Span value
+    Span visibility
     int64_t timestamp
 
 
 def encode_sets(
     bytes request not None, dict family_ids not None, int64_t granularity, int64_t server_timestamp, doubtful
 ):
-    """(edits, rows, entry count, last server timestamp used or 0), or None if the request needs the general path.
+    """(edits, rows, entry count, visibilities, last server timestamp used or 0), or None if it needs the general path.
 
     That is so for anything but valid SetCells in the plain families that `family_ids` gives by encoded name, and for
-    a timestamp in the range `doubtful` that a client may have rounded.
+    a timestamp in the range `doubtful` that a client may have rounded. The caller must check the visibilities.
+    A `server_timestamp` of -1 stays in the keys, as a bulk load's files have it.
     """
     cdef _Encoder encoder = _Encoder()
     encoder.family_ids = family_ids
@@ -61,22 +67,24 @@ def encode_sets(
                 entries += 1
     except ValueError:
         return None
-    return (buffer_bytes(&encoder.edits), encoder.rows, entries, encoder.last_used) if entries else None
+    if entries:
+        return buffer_bytes(&encoder.edits), encoder.rows, entries, encoder.visibilities, encoder.last_used
 
 
 cdef class _Encoder:
     cdef Buffer edits
     cdef Buffer row_prefix
     cdef set rows
+    cdef list visibilities
     cdef dict family_ids
     cdef int64_t granularity
     cdef int64_t server_timestamp, last_used, doubtful_start, doubtful_stop
     cdef size_t mutations
-    cdef Span family
+    cdef Span family, visibility
     cdef uint32_t family_id
 
     def __cinit__(self):
-        self.rows = set()
+        self.rows, self.visibilities = set(), []
 
     def __dealloc__(self):
         free(self.edits.data)
@@ -95,7 +103,7 @@ cdef class _Encoder:
         if not 0 < span_size(row) <= MAX_ROW_KEY:
             return False
         self.rows.add(span_bytes(row))
-        if len(self.rows) == rows_before and self.granularity == 1:
+        if len(self.rows) == rows_before and self.granularity == 1 and self.server_timestamp != SERVER_TIME:
             self.server_timestamp += 1  # Two puts to a column never share a server timestamp.
         self.row_prefix.size = 0
         reserve(&self.row_prefix, name_size(row))
@@ -111,11 +119,14 @@ cdef class _Encoder:
         cdef Field field
         cdef Span set_cell = Span(NULL, NULL)
         cdef uint64_t origin = 0
+        cell.visibility = Span(NULL, NULL)
         while read_field(&mutation, &field):
             if field.tag == MUTATION_SET_CELL and set_cell.at == NULL:
                 set_cell = field.span
             elif field.tag == MUTATION_TIMESTAMP_ORIGIN:
                 origin = field.integer
+            elif field.tag == MUTATION_VISIBILITY:
+                cell.visibility = field.span
             else:
                 return False
         cell.family = cell.qualifier = cell.value = Span(NULL, NULL)
@@ -129,7 +140,7 @@ cdef class _Encoder:
                 cell.timestamp = <int64_t>field.integer
             elif field.tag == CELL_VALUE:
                 cell.value = field.span
-        if cell.timestamp == -1:
+        if cell.timestamp == SERVER_TIME:
             cell.timestamp = self.last_used = self.server_timestamp
         elif cell.timestamp < 0:
             return False
@@ -150,12 +161,18 @@ cdef class _Encoder:
             self.family_id = self.family_ids.get(span_bytes(cell.family), 0)
             if not self.family_id:
                 return False
+        if span_size(cell.visibility):
+            key_size += visibility_size(cell.visibility)
+            if not spans_equal(cell.visibility, self.visibility):
+                self.visibility = cell.visibility
+                self.visibilities.append(span_bytes(cell.visibility))
         reserve(edits, key_size + span_size(cell.value) + 21)
         put_varint(edits, key_size)
         put_span(edits, Span(self.row_prefix.data, self.row_prefix.data + self.row_prefix.size))
         put_family(edits, self.family_id)
         put_name(edits, cell.qualifier)
         put_timestamp(edits, cell.timestamp)
+        put_visibility(edits, cell.visibility)
         put_varint(edits, span_size(cell.value) + 2)
         put_byte(edits, PLAIN)
         put_span(edits, cell.value)
