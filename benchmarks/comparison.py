@@ -1,5 +1,6 @@
 """Run the same workloads on several systems, taking turns."""
 
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
@@ -66,3 +67,17 @@ def measure(server, take_sample):
         "p99_ms": sample.percentile_ms(99),
         "server_cpu_us": server_seconds / sample.units * 1e6,
     }
+
+
+def time_with_server(server, work, settle_seconds=5):
+    """As `measure`, for one long piece of work."""
+    cpu_before, started = server.cpu_seconds(), time.perf_counter()
+    work()
+    seconds = time.perf_counter() - started
+    server.settle(settle_seconds)
+    return {"seconds": seconds, "per_second": 1 / seconds, "cpu": server.cpu_seconds() - cpu_before}
+
+
+def expect(found, expected):
+    if found != expected:
+        raise RuntimeError(f"wrong answer: {str(found)[:200]}")

@@ -11,13 +11,11 @@ def load(db, once, copies):
     parts = [once[name].cast(pa.string()) for name in flights.KEY.split(",")]
     table = db.create_table(f"x{copies}", "f", splits=[str(copies // 2)] if copies > 1 else ["0#EV"])
     cells = once.rename_columns([f"f:{name}" for name in once.column_names])
-    cells = cells.append_column("key", pc.binary_join_element_wise(*parts, "#")).sort_by("key")
-    with table.batch() as batch:
-        # Lower and upper copies take turns, which keeps both servers busy.
-        for rows in cells.to_batches(5000):
-            for copy in range(copies):
-                keys = pc.binary_join_element_wise(str(copy), rows["key"], "#")
-                batch.put_arrow(rows.drop_columns("key").append_column("key", keys))
+    keys = pc.binary_join_element_wise(*parts, "#")
+    with table.begin_load() as load:
+        for copy in range(copies):
+            load.put_arrow(cells.append_column("key", pc.binary_join_element_wise(str(copy), keys, "#")))
+    db.compact(table.name)
     return table
 
 

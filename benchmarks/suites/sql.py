@@ -9,7 +9,7 @@ import pyarrow.csv
 
 import tabletdb
 from benchmarks import flights as loaded
-from benchmarks.comparison import Figures, in_turns
+from benchmarks.comparison import Figures, expect, in_turns, time_with_server
 from benchmarks.options import progress
 from benchmarks.processes import Usage, repeating
 from benchmarks.report import Report, Table, Target
@@ -83,23 +83,16 @@ def _measure(figures, size, name, way, server):
     usage = Usage(*server.pids("tabletserver"))
     workers = Usage(*usage.pids[1:])
     with repeating(workers.private_bytes, 0.05) as memory:
-        cpu_before, started = usage.cpu_seconds(), time.perf_counter()
-        way()
-        seconds, cpu = time.perf_counter() - started, usage.cpu_seconds() - cpu_before
-    figures.add(size, name, seconds=seconds, cpu=cpu, worker_mb=max(memory) / 1e6)
-
-
-def _expect(found, expected):
-    if found != expected:
-        raise RuntimeError(f"wrong answer: {str(found)[:200]}")
+        measures = time_with_server(usage, way)
+    figures.add(size, name, **measures, worker_mb=max(memory) / 1e6)
 
 
 def _group_bys(db, table, totals):
     schema = pa.schema({"f:dest": pa.string(), "f:arr_delay": pa.int64()})
     rows, query = sum(count for count, _ in totals.values()), GROUP_BY.format(table.name)
     return {
-        SCAN_TWO: lambda: _expect(len(table.scan(columns=schema.names).to_arrow(schema=schema)), rows),
-        SQL_GROUPS: lambda: _expect({dest: (count, delay or 0) for dest, count, delay in db.sql(query)}, totals),
+        SCAN_TWO: lambda: expect(len(table.scan(columns=schema.names).to_arrow(schema=schema)), rows),
+        SQL_GROUPS: lambda: expect({dest: (count, delay or 0) for dest, count, delay in db.sql(query)}, totals),
     }
 
 
@@ -107,11 +100,11 @@ def _counts(db, table, expected):
     to_hawaii = filters.where(filters.columns("f:dest") & filters.value_equals("HNL"))
     query = f"SELECT COUNT(*) FROM {table.name} WHERE f['dest'] = 'HNL'"
     return {
-        SCAN_ONE: lambda: _expect(
+        SCAN_ONE: lambda: expect(
             table.scan(columns=["f:dest"]).to_arrow()["f:dest"].to_pylist().count(b"HNL"), expected
         ),
-        SQL_COUNT: lambda: _expect(list(db.sql(query)), [(expected,)]),
-        FILTER_COUNT: lambda: _expect(table.count(filter=to_hawaii), expected),
+        SQL_COUNT: lambda: expect(list(db.sql(query)), [(expected,)]),
+        FILTER_COUNT: lambda: expect(table.count(filter=to_hawaii), expected),
     }
 
 
@@ -141,6 +134,6 @@ def _lookups(channel, table):
         )
 
     def all_of(read):
-        return lambda: _expect(sum(key in read(key) for key in islice(cycle(keys), LOOKUPS)), LOOKUPS)
+        return lambda: expect(sum(key in read(key) for key in islice(cycle(keys), LOOKUPS)), LOOKUPS)
 
     return {GET: all_of(get), LOOKUP: all_of(lookup)}
