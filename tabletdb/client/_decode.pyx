@@ -103,16 +103,18 @@ cdef class PackedRow:
     cdef readonly tuple _values
     cdef readonly bytes _timestamps
     cdef readonly dict _labels
+    cdef readonly tuple _visibilities
 
     def __cinit__(self):
         self.shape, self._values = no_columns, ()
 
-    def __init__(self, bytes key, columns, values, bytes timestamps, dict labels):
+    def __init__(self, bytes key, columns, values, bytes timestamps, dict labels, tuple visibilities=None):
         self.key, self.shape, self._values = key, shape_of(columns), tuple(values)
-        self._timestamps, self._labels = timestamps, labels
+        self._timestamps, self._labels, self._visibilities = timestamps, labels, visibilities
 
     def __reduce__(self):
-        return type(self), (self.key, self.shape.columns, self._values, self._timestamps, self._labels)
+        fields = self.key, self.shape.columns, self._values, self._timestamps, self._labels, self._visibilities
+        return type(self), fields
 
     @property
     def _columns(self):
@@ -136,7 +138,9 @@ def decode_rows(responses, row_class):
     cdef Cells cells = Cells(responses)
     cdef Names names = Names()
     cdef Buffer timestamps = Buffer(NULL, 0, 0)
-    cdef list rows = [], columns = [], values = []
+    cdef list rows = [], columns = [], values = [], visibilities = []
+    cdef Span raw_visibility = Span(NULL, NULL)
+    cdef str visibility = ""
     cdef dict labels = None
     cdef Shape shape = None
     cdef PackedRow row
@@ -147,6 +151,12 @@ def decode_rows(responses, row_class):
                 if labels is None:
                     labels = {}
                 labels[len(values)] = tuple(cells.labels)
+            if span_size(cells.visibility):
+                if not spans_equal(cells.visibility, raw_visibility):
+                    raw_visibility, visibility = cells.visibility, span_bytes(cells.visibility).decode()
+                while len(visibilities) < len(values):
+                    visibilities.append("")
+                visibilities.append(visibility)
             columns.append(names.at(cells).text)
             values.append(span_bytes(cells.value))
             append(&timestamps, &cells.timestamp, sizeof(int64_t))
@@ -159,6 +169,10 @@ def decode_rows(responses, row_class):
                 # Neither can be part of a cycle, and looking them over would take the collector half of a scan's time.
                 PyObject_GC_UnTrack(<PyObject*>row)
                 PyObject_GC_UnTrack(<PyObject*>row._values)
+                if visibilities:
+                    row._visibilities = tuple(visibilities)
+                    PyObject_GC_UnTrack(<PyObject*>row._visibilities)
+                    del visibilities[:]
                 rows.append(row)
                 del columns[:], values[:]
                 labels = None
@@ -235,28 +249,34 @@ def decode_wide(responses, wanted):
 
 
 def decode_cells(responses, size_t batch_bytes):
-    """Batches of: the cell count, the buffers of keys, families, qualifiers and values, and packed timestamps.
+    """Batches of: the cell count, the buffers of keys, families, qualifiers, values and visibilities, and packed
+    timestamps. A cell without a visibility has a null, and a batch without any has None.
 
     A key is repeated for each of its cells, so one page may make several batches.
     """
     cdef Cells cells = Cells(responses)
-    cdef Binary keys, families, qualifiers, values, timestamps
+    cdef Binary keys, families, qualifiers, values, visibilities, timestamps
     cdef Py_ssize_t count
     while True:
-        keys, families, qualifiers, values, timestamps = Binary(), Binary(), Binary(), Binary(), Binary()
+        keys, families, qualifiers, values = Binary(), Binary(), Binary(), Binary()
+        visibilities, timestamps = Binary(), Binary()
         count = 0
-        while keys.data.size + qualifiers.data.size + values.data.size < batch_bytes and cells.step():
+        while keys.data.size + qualifiers.data.size + values.data.size + visibilities.data.size < batch_bytes:
+            if not cells.step():
+                break
             keys.set(count, cells.key)
             families.set(count, cells.family)
             qualifiers.set(count, cells.qualifier)
             values.set(count, cells.value)
+            if span_size(cells.visibility):
+                visibilities.set(count, cells.visibility)
             append(&timestamps.data, &cells.timestamp, sizeof(int64_t))
             count += 1
         if not count:
             return
         yield (
             count, keys.finish(count), families.finish(count), qualifiers.finish(count), values.finish(count),
-            buffer_bytes(&timestamps.data),
+            visibilities.finish(count) if visibilities.size else None, buffer_bytes(&timestamps.data),
         )
 
 

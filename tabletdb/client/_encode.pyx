@@ -6,8 +6,8 @@ from libc.stdlib cimport free
 from libc.string cimport memchr
 
 from tabletdb.protocol._wire cimport (
-    Buffer, Span, buffer_bytes, delimited_size, put_byte, put_delimited, put_span, put_varint, reserve, span_bytes,
-    span_of, span_size, spans_equal, varint_size,
+    DELIMITED, VISIBILITY_FIELD, Buffer, Span, buffer_bytes, delimited_size, put_byte, put_delimited, put_span,
+    put_varint, reserve, span_bytes, span_of, span_size, spans_equal, varint_size,
 )
 
 from tabletdb.protocol import limits
@@ -26,6 +26,7 @@ cdef enum:
     VALUE = 0x22
     TIMESTAMP_ORIGIN = 0x38
     USER_SPECIFIED = 1
+    VISIBILITY = VISIBILITY_FIELD << 3 | DELIMITED
 
 cdef size_t MAX_KEY = limits.MAX_ROW_KEY_BYTES
 cdef size_t MAX_QUALIFIER = limits.MAX_QUALIFIER_BYTES
@@ -85,6 +86,29 @@ def split_column(column):
     cdef Span family, qualifier
     split(span_of(name), &family, &qualifier)
     return span_bytes(family).decode(), span_bytes(qualifier)
+
+
+cdef inline size_t visibility_size(Span visibility) noexcept:
+    cdef size_t size = span_size(visibility)
+    return varint_size(VISIBILITY) + varint_size(size) + size if size else 0
+
+
+cdef inline void put_visibility(Buffer* buffer, Span visibility) noexcept:
+    if span_size(visibility):
+        put_varint(buffer, VISIBILITY)
+        put_varint(buffer, span_size(visibility))
+        put_span(buffer, visibility)
+
+
+def visibility_field(bytes visibility not None):
+    """What gives a serialized Mutation this visibility, when added to it."""
+    cdef Buffer field = Buffer(NULL, 0, 0)
+    try:
+        reserve(&field, visibility_size(span_of(visibility)))
+        put_visibility(&field, span_of(visibility))
+        return buffer_bytes(&field)
+    finally:
+        free(field.data)
 
 
 cdef class Column:
@@ -152,7 +176,7 @@ cdef class Encoder:
         free(self.request.data)
         free(self.row.data)
 
-    def put(self, key, columns, int64_t timestamp):
+    def put(self, key, columns, int64_t timestamp, bytes visibility not None=b""):
         cdef bytes row = as_bytes(key, "a row key"), name, data
         cdef Span family, qualifier
         check_key(span_of(row))
@@ -164,7 +188,7 @@ cdef class Encoder:
             split(span_of(name), &family, &qualifier)
             data = as_bytes(value, "a value")
             check_value(span_of(row), span_of(data))
-            self.set_cell(family, qualifier, timestamp, span_of(data))
+            self.set_cell(family, qualifier, timestamp, span_of(data), span_of(visibility))
         if not self.row_cells:
             raise InvalidArgument(f"no columns were given for row {brief(row)}")
         self.end_row(span_of(row))
@@ -179,14 +203,16 @@ cdef class Encoder:
             self.row_cells += 1
         self.end_row(span_of(key))
 
-    def put_wide(self, Column keys not None, list columns not None, int64_t timestamp, Py_ssize_t row):
+    def put_wide(
+        self, Column keys not None, list columns not None, int64_t timestamp, bytes visibility not None, Py_ssize_t row
+    ):
         """Encode from `row` until a request is full, and return the next row."""
         cdef Column column
         while row < keys.size and not self.full:
             self.start_row()
             for column in columns:
                 if column.has(row):
-                    self.set_cell(column.family, column.qualifier, timestamp, column.span(row))
+                    self.set_cell(column.family, column.qualifier, timestamp, column.span(row), span_of(visibility))
             if self.row_cells:
                 self.end_row(keys.span(row))
             row += 1
@@ -194,10 +220,10 @@ cdef class Encoder:
 
     def put_cells(
         self, Column keys not None, Column families not None, Column qualifiers not None, Column timestamps not None,
-        Column values not None, int64_t timestamp, Py_ssize_t row,
+        Column values not None, Column visibilities, int64_t timestamp, bytes visibility not None, Py_ssize_t row,
     ):
         """As `put_wide`. Neighbouring cells of one row go in one entry, up to a request's size."""
-        cdef Span key
+        cdef Span key, expression
         cdef int64_t time
         while row < keys.size and not self.full:
             key = keys.span(row)
@@ -208,7 +234,10 @@ cdef class Encoder:
             ):
                 if values.has(row):
                     time = timestamps.numbers[timestamps.first + row] if timestamps.has(row) else timestamp
-                    self.set_cell(families.span(row), qualifiers.span(row), time, values.span(row))
+                    expression = span_of(visibility)
+                    if visibilities is not None and span_size(visibilities.span(row)):
+                        expression = visibilities.span(row)
+                    self.set_cell(families.span(row), qualifiers.span(row), time, values.span(row), expression)
                 row += 1
             if self.row_cells:
                 self.end_row(key)
@@ -223,7 +252,7 @@ cdef class Encoder:
     cdef inline void start_row(self) noexcept:
         self.row.size = self.row_cells = 0
 
-    cdef int set_cell(self, Span family, Span qualifier, int64_t timestamp, Span value) except -1:
+    cdef int set_cell(self, Span family, Span qualifier, int64_t timestamp, Span value, Span visibility) except -1:
         cdef size_t size = (
             delimited_size(span_size(family)) + delimited_size(span_size(qualifier))
             + 1 + varint_size(<uint64_t>timestamp) + delimited_size(span_size(value))
@@ -232,9 +261,10 @@ cdef class Encoder:
             limits.check_size("the write to one row", self.row.size + size, MAX_REQUEST)
         # A server would otherwise take a whole millisecond for a clock's time, rounded down as Google's clients do.
         cdef size_t origin_size = 2 if timestamp > 0 and timestamp % 1000 == 0 else 0
-        reserve(&self.row, delimited_size(delimited_size(size) + origin_size))
+        cdef size_t mutation_size = delimited_size(size) + origin_size + visibility_size(visibility)
+        reserve(&self.row, delimited_size(mutation_size))
         put_byte(&self.row, MUTATION)
-        put_varint(&self.row, delimited_size(size) + origin_size)
+        put_varint(&self.row, mutation_size)
         put_byte(&self.row, SET_CELL)
         put_varint(&self.row, size)
         put_delimited(&self.row, FAMILY, family)
@@ -245,6 +275,7 @@ cdef class Encoder:
         if origin_size:
             put_byte(&self.row, TIMESTAMP_ORIGIN)
             put_byte(&self.row, USER_SPECIFIED)
+        put_visibility(&self.row, visibility)
         self.row_cells += 1
         return 0
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 from tabletdb.client._encode import Encoder
 from tabletdb.client.mutation import Mutation
 from tabletdb.client.session import Session
-from tabletdb.client.values import Columns, Text, Values, row_key, write_time
+from tabletdb.client.values import Columns, Text, Values, row_key, write_time, write_visibility
 from tabletdb.protocol.errors import FailedPrecondition, TabletDBError
 from tabletdb.protocol.limits import KIB, MIB
 from tabletdb.protocol.text import brief
@@ -61,15 +61,16 @@ class Batch:
         """How many row writes have been acknowledged."""
         return self._pipeline.written
 
-    async def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None) -> None:
-        if self._gather(key, columns, timestamp):
+    async def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None) -> None:
+        if self._gather(key, columns, timestamp, visibility):
             await self._send_full()
 
-    def _gather(self, key: Text, columns: Values, timestamp: datetime | None) -> bool:
+    def _gather(self, key: Text, columns: Values, timestamp: datetime | None, visibility: str | None) -> bool:
         """The part of `put` that never waits. If True, `_send_full` must follow."""
         if self._closed:
             raise _closed()
-        self._encoder.put(key, columns, self._timestamp if timestamp is None else write_time(timestamp))
+        time = self._timestamp if timestamp is None else write_time(timestamp)
+        self._encoder.put(key, columns, time, b"" if visibility is None else write_visibility(visibility))
         return bool(self._encoder.full)
 
     async def delete(
@@ -77,8 +78,8 @@ class Batch:
     ) -> None:
         await self.mutate(key, Mutation().delete(columns, since=since, until=until))
 
-    async def add(self, key: Text, column: Text, amount: int, *, timestamp: datetime) -> None:
-        await self.mutate(key, Mutation().add(column, amount, timestamp=timestamp))
+    async def add(self, key: Text, column: Text, amount: int, *, timestamp: datetime, visibility: str | None = None) -> None:
+        await self.mutate(key, Mutation().add(column, amount, timestamp=timestamp, visibility=visibility))
 
     async def mutate(self, key: Text, mutation: Mutation) -> None:
         if self._closed:
@@ -93,6 +94,7 @@ class Batch:
         layout: Literal["wide", "cells"] = "wide",
         counters: Columns = (),
         timestamp: datetime | None = None,
+        visibility: str | None = None,
     ) -> None:
         """Write a record batch, an Arrow table or stream, or a data frame. A null writes nothing.
 
@@ -102,7 +104,8 @@ class Batch:
 
         if self._closed:
             raise _closed()
-        for _ in encoding_steps(self._encoder, data, layout, counters, write_time(timestamp, self._timestamp)):
+        time = write_time(timestamp, self._timestamp)
+        for _ in encoding_steps(self._encoder, data, layout, counters, time, write_visibility(visibility)):
             await self._send_full()
 
     async def flush(self) -> None:

@@ -109,9 +109,9 @@ class Batch:
         """How many row writes have been acknowledged."""
         return self._inner.written
 
-    def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None) -> None:
+    def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None) -> None:
         with self._lock:
-            if self._inner._gather(key, columns, timestamp):
+            if self._inner._gather(key, columns, timestamp, visibility):
                 _finish(self._inner._send_full)
 
     delete = _in_turn(batch.Batch.delete)

@@ -31,10 +31,14 @@ class Family:
     max_age: timedelta | None = None
     # Makes it a family of counters that `add` combines.
     aggregate: Aggregate | None = None
+    # Its locality group, where "" is the table's default one. None leaves an existing family where it is.
+    group: str | None = field(default=None, kw_only=True)
 
     def to_message(self, name: str) -> pb.Family:
         check_family_name(name)
-        return pb.Family(name=name, gc_rule=self._gc_rule(), value_type=self._value_type())
+        if not isinstance(self.group, str | None):
+            raise InvalidArgument(f"the group of family {name!r} must be a str, not a {type(self.group).__name__}")
+        return pb.Family(name=name, gc_rule=self._gc_rule(), value_type=self._value_type(), group=self.group)
 
     def _gc_rule(self) -> bytes:
         rules = []
@@ -74,6 +78,7 @@ def family_messages(families: Families, default: Family) -> list[pb.Family]:
 
 @dataclass(frozen=True)
 class FamilyInfo(Family):
+    group: str = field(default="", kw_only=True)
     # In words, including the nested rules of Google's clients that the two numbers cannot express.
     rule: str = ""
     # The rule as stored, so that passing this back to the cluster loses no part of it.
@@ -86,13 +91,15 @@ class FamilyInfo(Family):
             max_versions=next((versions for versions, age_us in expiries if not age_us), None),
             max_age=next((timedelta(microseconds=age_us) for versions, age_us in expiries if not versions), None),
             aggregate=aggregate_of(family.value_type),
+            group=family.group,
             rule="delete if " + ", or ".join(map(_in_words, expiries)) if expiries else "keep all",
             _stored=family.gc_rule,
         )
 
     def with_limits(self, **limits: Unpack[Limits]) -> Self:
         """With `max_versions` or `max_age` changed, or lifted by None, wherever in the rule it is. The rest stays."""
-        return self.of(pb.Family(gc_rule=_with_limits(self._gc_rule(), limits), value_type=self._value_type()))
+        gc_rule = _with_limits(self._gc_rule(), limits)
+        return self.of(pb.Family(gc_rule=gc_rule, value_type=self._value_type(), group=self.group))
 
     def _gc_rule(self) -> bytes:
         """The stored rule, with whatever limit `dataclasses.replace` has changed since."""
@@ -105,11 +112,23 @@ class FamilyInfo(Family):
 
 
 def rule_changes(rules: Mapping[str, Family]) -> list[pb.FamilyChange]:
-    whole = {name for name in rules if isinstance(rules, Mapping) and isinstance(rules[name], FamilyInfo)}
-    return [
-        pb.FamilyChange(kind=pb.FamilyChange.SET_GC_RULE, family=family, keep_intersection=family.name not in whole)
-        for family in family_messages(rules, Family())
-    ]
+    """A Family that names a group and no limit keeps its rule, and one that names no group keeps its group."""
+    changes = []
+    for message in family_messages(rules, Family()):
+        family = rules[message.name] if isinstance(rules, Mapping) else Family()
+        is_whole = isinstance(family, FamilyInfo)
+        if is_whole or family.group is None or message.gc_rule:
+            kind = pb.FamilyChange.SET_GC_RULE
+            changes.append(pb.FamilyChange(kind=kind, family=message, keep_intersection=not is_whole))
+        if family.group is not None:
+            changes.append(pb.FamilyChange(kind=pb.FamilyChange.SET_GROUP, family=message))
+    return changes
+
+
+def group_changes(groups: Mapping[str, str | None]) -> list[pb.FamilyChange]:
+    if not isinstance(groups, Mapping):
+        raise InvalidArgument(f"groups must map each family to its group, not be a {type(groups).__name__}")
+    return rule_changes({name: Family(group="" if group is None else group) for name, group in groups.items()})
 
 
 @dataclass(frozen=True)
@@ -190,16 +209,20 @@ class TokenInfo:
     write: tuple[str, ...]
     admin: tuple[str, ...]
     created: datetime
+    labels: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, token: pb.Token, own_prefix: str) -> Self:
         read, write, admin = (
-            tuple(
-                f"{g.table.removeprefix(own_prefix)}:{g.family}".rstrip(":") for g in token.grants if g.right == right
-            )
+            tuple(_target(grant, own_prefix) for grant in token.grants if grant.right == right)
             for right in (pb.Grant.READ, pb.Grant.WRITE, pb.Grant.ADMIN)
         )
-        return cls(token.name, read, write, admin, from_micros(token.created_us))
+        return cls(token.name, read, write, admin, from_micros(token.created_us), tuple(token.labels))
+
+
+def _target(grant: pb.Grant, own_prefix: str) -> str:
+    view, family = grant.view and f"/{grant.view}", grant.family and f":{grant.family}"
+    return grant.table.removeprefix(own_prefix) + view + family
 
 
 def _with_limits(gc_rule: bytes, limits: Limits) -> bytes:

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from types import TracebackType
 from typing import Any, Self
 
-from tabletdb.client.catalog import Families, Family, TableInfo, TabletInfo, TokenInfo, family_messages, rule_changes
+from tabletdb.client.catalog import Families, Family, TableInfo, TabletInfo, TokenInfo, family_messages, group_changes, rule_changes
 from tabletdb.client.query import Result
 from tabletdb.client.query_values import query_request
 from tabletdb.client.session import Session
@@ -142,18 +142,20 @@ class Client:
         *,
         add: Families = (),
         rules: Mapping[str, Family] | None = None,
+        groups: Mapping[str, str | None] | None = None,
         drop: str | Iterable[str] = (),
         deletion_protection: bool | None = None,
     ) -> TableInfo:
         """Drop families with their cells, add families and replace families' rules: in that order, all or none.
 
+        `groups` moves each family to a locality group, or with "" or None to the default one.
         To change one limit and keep the rest of a rule, give `describe(table).families[name].with_limits(...)`.
         """
         kinds = (pb.FamilyChange.DROP, drop), (pb.FamilyChange.CREATE, add)
         changes = [
             pb.FamilyChange(kind=kind, family=f) for kind, given in kinds for f in family_messages(given, Family())
         ]
-        changes += rule_changes(rules or {})
+        changes += rule_changes(rules or {}) + group_changes(groups or {})
         name = self._table_name(table)
         request = pb.AlterTableRequest(table=name, changes=changes, deletion_protection=deletion_protection)
         altered = await self._admin("AlterTable", request)
@@ -247,15 +249,22 @@ class Client:
         read: str | Iterable[str] = (),
         write: str | Iterable[str] = (),
         admin: str | Iterable[str] = (),
+        labels: str | Iterable[str] = (),
     ) -> str:
-        """Grant rights on each "TABLE", "TABLE:FAMILY" or "*". The cluster never learns the secret that is returned."""
+        """Grant rights on each "TABLE", "TABLE:FAMILY", "TABLE/AUTHORIZED_VIEW" or "*".
+
+        The token sees the cells whose visibility `labels` satisfy. The cluster never learns the secret that is returned.
+        """
         secret = "tdb_" + secrets.token_urlsafe(32)
         grants = [
             self._grant(right, target)
             for right, targets in ((READ, read), (WRITE, write), (ADMIN, admin))
             for target in ([targets] if isinstance(targets, str) else targets)
         ]
-        token = pb.Token(name=name, sha256=digest_of(secret), grants=grants)
+        held = list(dict.fromkeys([labels] if isinstance(labels, str | bytes) else labels))
+        if not all(isinstance(label, str) for label in held):
+            raise InvalidArgument(f"each label must be a str: {held[:20]} has another type")
+        token = pb.Token(name=name, sha256=digest_of(secret), grants=grants, labels=held)
         check_token(token)
         await self._admin("CreateToken", token)
         return secret
@@ -272,7 +281,11 @@ class Client:
         # An empty family would grant the whole table.
         if colon:
             check_family_name(family)
-        return pb.Grant(right=right, table=table if table == EVERY_TABLE else self._table_name(table), family=family)
+        table, slash, view = table.partition("/")
+        if slash and (not view or "/" in view):
+            raise InvalidArgument(f'{target[:200]!r} is not of the form "TABLE/AUTHORIZED_VIEW"')
+        table = table if table == EVERY_TABLE else self._table_name(table)
+        return pb.Grant(right=right, table=table, family=family, view=view)
 
     async def _admin(self, method: str, request: Any, work_seconds: float = 0.0) -> Any:
         return await self._session.router.admin(method, request, self._session.timeout, work_seconds)

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Self
 
-from tabletdb.client._encode import Encoder, split_column
-from tabletdb.client.values import Columns, Text, Values, int64, parse_columns, time_range, to_micros, write_time
+from tabletdb.client._encode import Encoder, split_column, visibility_field
+from tabletdb.client.values import Columns, Text, Values, int64, parse_columns, time_range, to_micros, write_time, write_visibility
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument
 
@@ -15,8 +15,8 @@ class Mutation:
     def __init__(self) -> None:
         self.steps: list[Message] = []
 
-    def put(self, columns: Values, *, timestamp: datetime | None = None) -> Self:
-        request = v2.MutateRowsRequest.FromString(encode_put(b"(unnamed)", columns, timestamp))
+    def put(self, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None) -> Self:
+        request = v2.MutateRowsRequest.FromString(encode_put(b"(unnamed)", columns, timestamp, visibility))
         self.steps += request.entries[0].mutations
         return self
 
@@ -37,7 +37,7 @@ class Mutation:
                 self.steps.append(v2.Mutation(delete_from_column=column))
         return self
 
-    def add(self, column: Text, amount: int, *, timestamp: datetime) -> Self:
+    def add(self, column: Text, amount: int, *, timestamp: datetime, visibility: str | None = None) -> Self:
         """Fold `amount` into a cell of a sum, min or max family. Only amounts with one timestamp combine."""
         family, qualifier = split_column(column)
         step = v2.Mutation.AddToCell(
@@ -46,7 +46,9 @@ class Mutation:
             timestamp={"raw_timestamp_micros": to_micros(timestamp)},
             input={"int_value": int64(amount)},
         )
-        self.steps.append(v2.Mutation(add_to_cell=step))
+        mutation = v2.Mutation(add_to_cell=step)
+        mutation.MergeFromString(visibility_field(write_visibility(visibility)))
+        self.steps.append(mutation)
         return self
 
     def encode(self, encoder: Encoder, key: bytes) -> None:
@@ -55,8 +57,8 @@ class Mutation:
         encoder.add(key, [step.SerializeToString() for step in self.steps])
 
 
-def encode_put(key: bytes, columns: Values, timestamp: datetime | None) -> bytes:
+def encode_put(key: bytes, columns: Values, timestamp: datetime | None, visibility: str | None = None) -> bytes:
     encoder = Encoder(0)
-    encoder.put(key, columns, write_time(timestamp))
+    encoder.put(key, columns, write_time(timestamp), write_visibility(visibility))
     encoder.seal()
     return encoder.full[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tabletdb.client._decode import PackedRow, decode_rows
 from tabletdb.client.values import Text, from_micros
@@ -26,6 +26,31 @@ class Cell(NamedTuple):
     def timestamp(self) -> datetime:
         return from_micros(self.timestamp_us)
 
+    @property
+    def visibility(self) -> str:
+        """The expression that a token's labels must satisfy, or "". It is no item of the tuple."""
+        return ""
+
+
+class _CellWithVisibility(Cell):
+    _visibility = ""
+
+    @classmethod
+    def of(cls, cell: Cell, visibility: str) -> Self:
+        made = cls(*cell)
+        made._visibility = visibility
+        return made
+
+    @property
+    def visibility(self) -> str:
+        return self._visibility
+
+    def _replace(self, **changes: Any) -> Self:
+        return self.of(Cell(*self)._replace(**changes), self._visibility)
+
+    def __repr__(self) -> str:
+        return f"{repr(Cell(*self))[:-1]}, visibility={self._visibility!r})"
+
 
 class Row(PackedRow, Mapping[str, bytes]):
     """Maps "family:qualifier" to the newest value that was read. A name may be given as bytes too.
@@ -37,7 +62,7 @@ class Row(PackedRow, Mapping[str, bytes]):
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Row):
-            return self.key == other.key and self.cells() == other.cells()
+            return self.key == other.key and self.cells() == other.cells() and self._visibilities == other._visibilities
         return super().__eq__(other)
 
     def __repr__(self) -> str:
@@ -69,6 +94,9 @@ class Row(PackedRow, Mapping[str, bytes]):
         for index, column in enumerate(self._columns):
             family, _, qualifier = column.partition(":")
             cells.append(Cell(family, _raw(qualifier), timestamps[index], self._values[index], labels.get(index, ())))
+        for index, visibility in enumerate(self._visibilities or ()):
+            if visibility:
+                cells[index] = _CellWithVisibility.of(cells[index], visibility)
         return cells
 
 

@@ -40,6 +40,8 @@ class ArrowOptions(TypedDict, total=False):
     # Without a schema: string columns rather than binary.
     text: bool
     counters: Columns
+    # Adds that column to the cells layout.
+    visibility: bool
 
 
 class Selection:
@@ -151,11 +153,12 @@ class Scan:
         schema: Any = None,
         text: bool = False,
         counters: Columns = (),
+        visibility: bool = False,
     ) -> "Layout":
         """A stream `needs_schema` before its first row. Unless its columns are named, that takes a pass of its own."""
         from tabletdb.client.arrow.reads import Layout
 
-        chosen = Layout(TableName.parse(self._table).id, layout, schema, text, counters)
+        chosen = Layout(TableName.parse(self._table).id, layout, schema, text, counters, visibility)
         if layout == "wide" and self._selection.versions != 1:
             raise InvalidArgument('the wide layout holds one version of a column: use layout="cells"')
         await self._session.check_families(self._table, chosen.families)

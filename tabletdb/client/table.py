@@ -117,10 +117,10 @@ class Table:
         """How many rows `scan` would give."""
         return await self.scan(**options).count()
 
-    async def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None) -> None:
+    async def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None) -> None:
         """Write {"family:qualifier": value} to one row, all or none."""
         row = row_key(key)
-        await self._write(row, pb.Call.MUTATE_ROWS, encode_put(row, columns, timestamp))
+        await self._write(row, pb.Call.MUTATE_ROWS, encode_put(row, columns, timestamp, visibility))
 
     async def delete(
         self, key: Text, columns: Columns | None = None, *, since: datetime | None = None, until: datetime | None = None
@@ -128,9 +128,9 @@ class Table:
         """Delete the row, or these families and columns. `since` and `until` choose among a column's versions."""
         await self.mutate(key, Mutation().delete(columns, since=since, until=until))
 
-    async def add(self, key: Text, column: Text, amount: int, *, timestamp: datetime) -> None:
+    async def add(self, key: Text, column: Text, amount: int, *, timestamp: datetime, visibility: str | None = None) -> None:
         """Fold `amount` into a cell of a sum, min or max family. Only amounts with one timestamp combine."""
-        await self.mutate(key, Mutation().add(column, amount, timestamp=timestamp))
+        await self.mutate(key, Mutation().add(column, amount, timestamp=timestamp, visibility=visibility))
 
     async def mutate(self, key: Text, mutation: Mutation) -> None:
         row, encoder = row_key(key), Encoder(0)
@@ -149,11 +149,11 @@ class Table:
         return await self._modify(key, column, append_value=suffix)
 
     async def check_and_put(
-        self, key: Text, column: Text, expected: Text | None, columns: Values, *, timestamp: datetime | None = None
+        self, key: Text, column: Text, expected: Text | None, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None
     ) -> bool:
         """Put only if `column`'s newest value is `expected`, or it has none and `expected` is None. True if it did."""
         await self._session.check_families(self._full_name, [split_column(column)[0]])
-        put = Mutation().put(columns, timestamp=timestamp)
+        put = Mutation().put(columns, timestamp=timestamp, visibility=visibility)
         current = filters.columns(column) & filters.newest()
         if expected is None:
             return not await self.check_and_mutate(key, current, otherwise=put)
@@ -188,10 +188,11 @@ class Table:
         layout: Literal["wide", "cells"] = "wide",
         counters: Columns = (),
         timestamp: datetime | None = None,
+        visibility: str | None = None,
     ) -> None:
         """`Batch.put_arrow` in a batch of its own."""
         async with self.batch() as batch:
-            await batch.put_arrow(data, layout=layout, counters=counters, timestamp=timestamp)
+            await batch.put_arrow(data, layout=layout, counters=counters, timestamp=timestamp, visibility=visibility)
 
     async def delete_rows(
         self, *, prefix: Text | None = None, start: Text | None = None, stop: Text | None = None

@@ -10,6 +10,7 @@ from tabletdb.protocol.limits import check_row_key
 from tabletdb.protocol.names import check_family_name
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.text import brief
+from tabletdb.protocol.visibility import check_visibility
 
 # A str stands for its UTF-8.
 Text: TypeAlias = str | bytes
@@ -85,6 +86,16 @@ def to_micros(time: datetime, what: str = "timestamp") -> int:
 
 def write_time(timestamp: datetime | None, default: int = SERVER_TIME) -> int:
     return default if timestamp is None else to_micros(timestamp)
+
+
+def write_visibility(visibility: str | None) -> bytes:
+    if visibility is None:
+        return b""
+    if not isinstance(visibility, str):
+        raise InvalidArgument(f'visibility must be a str such as "staff&eu", not a {type(visibility).__name__}')
+    raw = as_bytes(visibility, "the visibility")
+    check_visibility(raw)
+    return raw
 
 
 def from_micros(micros: int) -> datetime:

@@ -6,7 +6,7 @@ from tabletdb.protocol._wire cimport Buffer, Span
 cdef class Cells:
     cdef tuple responses
     cdef Py_ssize_t next_response
-    cdef Span rest, key, family, qualifier, value
+    cdef Span rest, key, family, qualifier, value, visibility
     cdef Buffer pieces
     cdef int64_t timestamp
     cdef list labels

@@ -4,7 +4,9 @@
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
-from tabletdb.protocol._wire cimport Field, Span, append, read_field, span_bytes, span_of, span_size, spans_equal
+from tabletdb.protocol._wire cimport (
+    DELIMITED, VISIBILITY_FIELD, Field, Span, append, read_field, span_bytes, span_of, span_size, spans_equal,
+)
 
 cdef enum:
     CHUNK = 0x0A
@@ -17,6 +19,7 @@ cdef enum:
     VALUE_SIZE = 0x38
     RESET_ROW = 0x40
     COMMIT_ROW = 0x48
+    VISIBILITY = VISIBILITY_FIELD << 3 | DELIMITED
     WRAPPED = 0x0A
 
 
@@ -58,6 +61,7 @@ cdef class Cells:
             self.key = self.family = self.qualifier = Span(NULL, NULL)
         self.timestamp = self.pieces.size = 0
         self.labels = None
+        self.visibility = Span(NULL, NULL)
         self.ends_row = False
         while self.next_chunk(&chunk):
             self.value = Span(chunk.at, chunk.at)
@@ -77,6 +81,8 @@ cdef class Cells:
                     self.key = field.span
                 elif field.tag == COMMIT_ROW:
                     self.ends_row = field.integer != 0
+                elif field.tag == VISIBILITY:
+                    self.visibility = field.span
                 elif field.tag == VALUE_SIZE:
                     has_more = field.integer != 0
                 elif field.tag == LABEL:

@@ -15,6 +15,8 @@ from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.text import brief
 
 CELL_FIELDS = ("key", "family", "qualifier", "timestamp", "value")
+# One more, for those who ask for it.
+VISIBILITY = "visibility"
 _TIMESTAMP = pa.timestamp("us", "UTC")
 _CELL_BATCH_BYTES = 16 * MIB
 
@@ -48,8 +50,10 @@ class Counters:
 class Layout:
     """Turns pages into record batches. `schema` is None while the wide layout's columns are left to the data."""
 
-    def __init__(self, table: str, layout: str, schema: Any, text: bool, counters: Columns) -> None:
+    def __init__(self, table: str, layout: str, schema: Any, text: bool, counters: Columns, visibility: bool = False) -> None:
         check_layout(layout)
+        if visibility and layout == "wide":
+            raise InvalidArgument('the wide layout has no place for a visibility: use layout="cells"')
         self._table = table
         self._plain = pa.string() if text else pa.binary()
         self._counters = Counters(counters)
@@ -60,8 +64,11 @@ class Layout:
         if not self._is_wide:
             types = (self._plain, pa.string(), self._plain, _TIMESTAMP, self._plain)
             self.schema = self.schema or pa.schema(zip(CELL_FIELDS, types, strict=True))
-            if unknown := [name for name in self.schema.names if name not in CELL_FIELDS]:
-                raise InvalidArgument(f"the cells layout has no column {unknown[0]!r}: it has {', '.join(CELL_FIELDS)}")
+            if visibility and VISIBILITY not in self.schema.names:
+                self.schema = self.schema.append(pa.field(VISIBILITY, pa.string()))
+            known = (*CELL_FIELDS, VISIBILITY)
+            if unknown := [name for name in self.schema.names if name not in known]:
+                raise InvalidArgument(f"the cells layout has no column {unknown[0]!r}: it has {', '.join(known)}")
         elif self.schema is not None:
             self._wanted = {name.encode() for name in self.schema.names if name != "key"}
             self.families |= {split_column(name)[0] for name in self._wanted}
@@ -119,7 +126,7 @@ class Layout:
         yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     def _cells(self, responses: Sequence[bytes]) -> Iterator[Any]:
-        for count, *buffers, packed in decode_cells(responses, _CELL_BATCH_BYTES):
+        for count, *buffers, visibilities, packed in decode_cells(responses, _CELL_BATCH_BYTES):
             keys, families, qualifiers, values = (_binary(count, each) for each in buffers)
             timestamps = pa.Array.from_buffers(_TIMESTAMP, count, [None, pa.py_buffer(packed)])
             names = _CellNames(families, qualifiers)
@@ -129,6 +136,9 @@ class Layout:
                 numbers = self._decode(pc.if_else(is_counter, values, None), as_text, keys, names)
                 values = pc.if_else(is_counter, numbers.cast(pa.binary()), values)
             stored = {"key": keys, "family": families, "qualifier": qualifiers, "value": values}
+            if VISIBILITY in self.schema.names:
+                given = _binary(count, visibilities) if visibilities else pa.nulls(count, pa.binary())
+                stored[VISIBILITY] = given.fill_null(b"")
             arrays = [
                 timestamps.cast(field.type)
                 if field.name == "timestamp"

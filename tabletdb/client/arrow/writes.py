@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabletdb.client._encode import Column, Encoder, check_columns
-from tabletdb.client.arrow.reads import CELL_FIELDS, Counters, check_layout
+from tabletdb.client.arrow.reads import CELL_FIELDS, VISIBILITY, Counters, check_layout
 from tabletdb.client.values import Columns
 from tabletdb.protocol.errors import InvalidArgument
+from tabletdb.protocol.visibility import check_visibility
 
 
-def encoding_steps(encoder: Encoder, data: Any, layout: str, counters: Columns, timestamp: int) -> Iterator[None]:
+def encoding_steps(encoder: Encoder, data: Any, layout: str, counters: Columns, timestamp: int, visibility: bytes = b"") -> Iterator[None]:
     """Encode `data`, pausing whenever the encoder may hold a full request."""
     check_layout(layout)
     named = Counters(counters)
@@ -32,7 +33,7 @@ def encoding_steps(encoder: Encoder, data: Any, layout: str, counters: Columns, 
             encode = partial(encoder.put_cells, keys, *_cell_columns(batch, keys))
         row = 0
         while row < batch.num_rows:
-            row = encode(timestamp, row)
+            row = encode(timestamp, visibility, row)
             yield
 
 
@@ -59,18 +60,27 @@ def _wide_columns(batch: Any, keys: Column, counters: Counters) -> list[Column]:
     return columns
 
 
-def _cell_columns(batch: Any, keys: Column) -> tuple[Column, Column, Column, Column]:
+def _cell_columns(batch: Any, keys: Column) -> tuple[Column, Column, Column, Column, Column | None]:
     names = batch.schema.names
-    if {*names, "timestamp"} != set(CELL_FIELDS):
+    if {*names, "timestamp", VISIBILITY} != {*CELL_FIELDS, VISIBILITY}:
         raise InvalidArgument(
-            f"the cells layout has the columns key, family, qualifier, value and perhaps timestamp, not {names[:20]}"
+            f"the cells layout has the columns key, family, qualifier, value and perhaps timestamp and visibility, "
+            f"not {names[:20]}"
         )
     if batch["qualifier"].null_count:
         raise InvalidArgument("a qualifier is null: the empty one is ''")
     families, qualifiers, values = (Column(as_binary(batch[name], name)) for name in ("family", "qualifier", "value"))
     check_columns(keys, [values], families, qualifiers)
     timestamps = batch["timestamp"] if "timestamp" in names else pa.nulls(batch.num_rows)
-    return families, qualifiers, Column(_as_micros(timestamps)), values
+    visibilities = _visibilities(batch[VISIBILITY]) if VISIBILITY in names else None
+    return families, qualifiers, Column(_as_micros(timestamps)), values, visibilities
+
+
+def _visibilities(array: Any) -> Column:
+    expressions = as_binary(array, VISIBILITY)
+    for expression in expressions.unique().drop_null().to_pylist():
+        check_visibility(expression)
+    return Column(expressions)
 
 
 def as_binary(array: Any, name: str) -> Any:
