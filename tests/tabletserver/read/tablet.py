@@ -35,6 +35,7 @@ def schema_of(**families):
     for name, family in families.items():
         family_id, rule = family if isinstance(family, tuple) else (family, {})
         table.families.add(id=family_id, name=name, gc_rule=admin.GcRule(**rule).SerializeToString())
+        table.next_family_id = max(table.next_family_id, family_id + 1)
     return Schema(table)
 
 
