@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import InvalidArgument, NotServed, PermissionDenied, Unauthenticated
-from tabletdb.protocol.names import TableName, check_family_name
+from tabletdb.protocol.names import TableName, check_family_name, check_view_id
 from tabletdb.protocol.visibility import Labels, check_labels
 
 READ, WRITE, ADMIN = pb.Grant.READ, pb.Grant.WRITE, pb.Grant.ADMIN
@@ -23,15 +23,27 @@ _MAX_GRANTS = 1000
 class Rights:
     """A token's. Admin includes read and write; neither of those includes the other."""
 
-    def __init__(self, token: pb.Token, *, sees_all: bool = False) -> None:
+    def __init__(self, token: pb.Token, *, sees_all: bool = False, view: str = "") -> None:
+        """A grant on an authorized view counts only with that `view`, and then as one on its table."""
         self.token = token
         # None sees every cell. No grant does, not even admin.
         self.labels = None if sees_all else Labels(token.labels)
         self._families: dict[tuple[int, str], set[str]] = {}
         for grant in token.grants:
-            for right in (READ, WRITE, ADMIN) if grant.right == ADMIN else (grant.right,):
-                self._families.setdefault((right, grant.table), set()).add(grant.family)
+            if grant.view in ("", view):
+                for right in (READ, WRITE, ADMIN) if grant.right == ADMIN else (grant.right,):
+                    self._families.setdefault((right, grant.table), set()).add(grant.family)
         self.is_admin = WHOLE_TABLE in self._families.get((ADMIN, EVERY_TABLE), ())
+        self._views = {grant.view for grant in token.grants} - {"", view}
+        self._through: dict[str, Rights] = {}
+
+    def through(self, view: str) -> "Rights":
+        """For a call that the authorized view with this id confines."""
+        if view not in self._views:
+            return self
+        if view not in self._through:
+            self._through[view] = Rights(self.token, view=view)
+        return self._through[view]
 
     def families(self, right: "pb.Grant.Right", table: str) -> set[str]:
         return self._families.get((right, table), set()) | self._families.get((right, EVERY_TABLE), set())
@@ -138,3 +150,7 @@ def check_token(token: pb.Token) -> None:
             raise InvalidArgument("a grant names a table: its snapshots follow it, and METADATA needs admin on '*'")
         if grant.family:
             check_family_name(grant.family)
+        if grant.view:
+            check_view_id(grant.view)
+            if grant.right == ADMIN or grant.table == EVERY_TABLE:
+                raise InvalidArgument("a grant on an authorized view is read or write, and names the view's table")

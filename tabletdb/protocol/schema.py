@@ -10,10 +10,10 @@ from google.protobuf.message import DecodeError
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol._rule import Rule
 from tabletdb.protocol.bigtable import Message, admin
-from tabletdb.protocol.errors import InvalidArgument, NotFound, Unimplemented
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from tabletdb.protocol.limits import MAX_GC_RULE_BYTES, check_size
 from tabletdb.protocol.names import TableName
-from tabletdb.protocol.subset import Subset
+from tabletdb.protocol.subset import Subset, view_of
 
 Aggregate = Literal["sum", "min", "max"]
 
@@ -58,9 +58,18 @@ class Schema:
         self.table.CopyFrom(table)
         self.name = TableName.parse(table.name)
         self.granularity_us = 1000 if table.millisecond_timestamps else 1
-        families = [Family(f.id, f.name, expiries_of(f.gc_rule), aggregate_of(f.value_type), f.group) for f in table.families]
+        families = [
+            Family(f.id, f.name, expiries_of(f.gc_rule), aggregate_of(f.value_type), f.group) for f in table.families
+        ]
         self.by_name = {family.name: family for family in families}
         self.by_id = {family.id: family for family in families}
+        self._subsets: dict[str, Subset] = {}
+
+    def subset_of(self, view_id: str) -> Subset:
+        """The same object each time, so it too can key a cache."""
+        if view_id not in self._subsets:
+            self._subsets[view_id] = Subset(view_of(self.table, view_id))
+        return self._subsets[view_id]
 
     def family(self, name: str) -> Family:
         try:
@@ -72,6 +81,15 @@ class Schema:
 def metadata_table(name: str) -> pb.Table:
     """How METADATA appears to readers: one column, `record:`, for each row."""
     return pb.Table(name=name, version=1, families=[pb.Family(id=1, name="record")], next_family_id=2)
+
+
+def check_unprotected(table: pb.Table) -> None:
+    name = TableName.parse(table.name)
+    if table.deletion_protection:
+        raise FailedPrecondition(f"table {name.id} is protected against deletion")
+    for view in table.views:
+        if view.deletion_protection:
+            raise FailedPrecondition(f"authorized view {view.id} of table {name.id} is protected against deletion")
 
 
 def expiries_of(gc_rule: bytes) -> tuple[Expiry, ...]:

@@ -33,9 +33,9 @@ class _Part:
     places: Sequence[int] = ()
 
 
-async def write_rows(router: Router, table: str, request: bytes, timeout: float) -> list[Failure]:
+async def write_rows(router: Router, table: str, request: bytes, timeout: float, view: str = "") -> list[Failure]:
     """Apply a serialized MutateRowsRequest. An error is raised only if it befell every entry's call."""
-    write = _BatchWrite(router, table)
+    write = _BatchWrite(router, table, view)
     try:
         async with write.tasks:
             await write.deliver(_Part(request, Attempts.at_write(router.clock, timeout), range(len(request))))
@@ -50,7 +50,7 @@ async def write_rows(router: Router, table: str, request: bytes, timeout: float)
 
 
 class _BatchWrite:
-    def __init__(self, router: Router, table: str) -> None:
+    def __init__(self, router: Router, table: str, view: str) -> None:
         self.tasks = asyncio.TaskGroup()
         self.ids: list[pb.WriteId] = []
         self.was_answered = False
@@ -58,6 +58,7 @@ class _BatchWrite:
         self.failed: list[tuple[_Part, TabletDBError]] = []
         self._router = router
         self._table = table
+        self._view = view
 
     async def deliver(self, part: _Part, *, has_failed: bool = False) -> None:
         router, attempts = self._router, part.attempts
@@ -103,7 +104,8 @@ class _BatchWrite:
         if part.write is None:
             part.write, part.places = self._router.write_ids.begin(pb.WriteId()), range(len(part.entries))
             self.ids.append(part.write)
-        return aimed(pb.Call(method=pb.Call.MUTATE_ROWS, request=part.request, write=part.write), part.tablet, seconds)
+        call = pb.Call(method=pb.Call.MUTATE_ROWS, request=part.request, write=part.write, view=self._view)
+        return aimed(call, part.tablet, seconds)
 
     def _retry(self, part: _Part, tablets: TabletMap, error: TabletDBError) -> None:
         assert part.tablet

@@ -30,7 +30,10 @@ _READ_ONLY_ADMIN = ("Get", "List", "Verify", "Read", "Status", "Find")
 
 
 class Router:
-    """`table` is always a full name. Routers on different networks may share a locator and write ids."""
+    """`table` is always a full name, and `view` the id of one of its authorized views.
+
+    Routers on different networks may share a locator and write ids.
+    """
 
     def __init__(
         self, network: Network, locator: Locator, write_ids: WriteIds, clock: Clock, *, blocks: bool = False
@@ -55,12 +58,13 @@ class Router:
         return await self.route(table, row, Attempts(self.clock, timeout), attempt)
 
     async def write_row(
-        self, table: str, row: bytes, method: "pb.Call.Method", request: bytes, timeout: float
+        self, table: str, row: bytes, method: "pb.Call.Method", request: bytes, timeout: float, view: str = ""
     ) -> pb.Reply:
         """Raises the failure of a MutateRowsRequest's one entry, too."""
         # A lone writer would wait for nobody.
         gathering = self._gathering if self._row_writes else None
-        write = RowWrite(method, request, Attempts.at_write(self.clock, timeout), self.write_ids, self._send, gathering)
+        attempts = Attempts.at_write(self.clock, timeout)
+        write = RowWrite(method, view, request, attempts, self.write_ids, self._send, gathering)
         del request  # It may be large.
         try:
             self._row_writes += 1
@@ -99,9 +103,9 @@ class Router:
             rest = rest.intersect(RowRange(edge)) if edge else None
         return deleted
 
-    async def sample(self, table: str, rows: RowRange, pieces: int, timeout: float) -> pb.Samples:
+    async def sample(self, table: str, rows: RowRange, pieces: int, timeout: float, view: str = "") -> pb.Samples:
         request = pb.SampleRequest(range=pb.KeyRange(start=rows.start, end=rows.end), pieces=pieces)
-        call = pb.Call(method=pb.Call.SAMPLE, request=request.SerializeToString())
+        call = pb.Call(method=pb.Call.SAMPLE, request=request.SerializeToString(), view=view)
         reply = await self.route(table, rows.start, Attempts(self.clock, timeout), partial(self._send, call))
         return pb.Samples.FromString(reply.response)
 

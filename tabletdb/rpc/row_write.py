@@ -35,8 +35,8 @@ class _Group:
     answered: asyncio.Event
     outcome: pb.Reply | TabletDBError
 
-    def __init__(self, method: "pb.Call.Method", seconds: float) -> None:
-        self.call = pb.Call(method=method)
+    def __init__(self, method: "pb.Call.Method", view: str, seconds: float) -> None:
+        self.call = pb.Call(method=method, view=view)
         self.requests: list[bytes] = []
         self.room, self.seconds, self.present = _GROUP_BYTES, seconds, 0
 
@@ -44,11 +44,12 @@ class _Group:
 class RowWrite:
     """`finish` must follow. `gathering` is None where a write cannot wait for others."""
 
-    __slots__ = ("_gathering", "_group", "_ids", "_method", "_place", "_request", "_send", "attempts")
+    __slots__ = ("_gathering", "_group", "_ids", "_method", "_place", "_request", "_send", "_view", "attempts")
 
     def __init__(
         self,
         method: "pb.Call.Method",
+        view: str,
         request: bytes,
         attempts: Attempts,
         ids: WriteIds,
@@ -58,13 +59,13 @@ class RowWrite:
         self._method, self._request, self._ids, self._send = method, request, ids, send
         self._gathering = gathering if method == pb.Call.MUTATE_ROWS else None
         self._group: _Group | None = None
-        self._place = 0
+        self._view, self._place = view, 0
         self.attempts = attempts
 
     async def attempt(self, tablet: Tablet, seconds: float, is_lost: IsLost) -> pb.Reply:
         if (group := self._group) is None:
-            # A group has one set of rights, and much the same deadline.
-            key = tablet, caller.get(), round(seconds)
+            # A group has one set of rights, one view, and much the same deadline.
+            key = tablet, caller.get(), self._view, round(seconds)
             group = self._join(key, seconds)
             try:
                 reply = await (self._follow(group) if self._place else self._lead(group, key, tablet, is_lost))
@@ -79,7 +80,7 @@ class RowWrite:
                 return reply
         call = group.call
         if group.requests:
-            call = pb.Call(method=self._method, request=group.requests[self._place], write=call.write)
+            call = pb.Call(method=self._method, view=self._view, request=group.requests[self._place], write=call.write)
             call.write.entries = (1 << self._place).to_bytes(self._place // 8 + 1, "little")
         return await self._send(call, tablet, seconds, is_lost)
 
@@ -92,7 +93,7 @@ class RowWrite:
     def _join(self, key: Hashable, seconds: float) -> _Group:
         group = self._gathering.get(key) if self._gathering else None
         if group is None or group.room < len(self._request):
-            group = _Group(self._method, seconds)
+            group = _Group(self._method, self._view, seconds)
         self._group, self._place, group.present = group, len(group.requests), group.present + 1
         group.room, group.seconds = group.room - len(self._request), min(group.seconds, seconds)
         group.requests.append(self._request)

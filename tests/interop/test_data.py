@@ -226,7 +226,8 @@ def test_refusals_name_their_cause_and_change_nothing(filled):
         (read(filter=F(family_name_regex_filter="absent")), Code.NOT_FOUND, "absent"),
         (read(table_name=f"{filled.instance}/tables/absent"), Code.NOT_FOUND, "absent"),
         (read(table_name="t"), invalid, "table_name"),
-        (read(table_name="", authorized_view_name="v"), Code.UNIMPLEMENTED, "views"),
+        (read(table_name="", authorized_view_name="v"), Code.INVALID_ARGUMENT, "authorized_view_name"),
+        (read(table_name="", materialized_view_name="v"), Code.UNIMPLEMENTED, "materialized views"),
     ]:
         with refused(code, text):
             filled.data(method, **fields)

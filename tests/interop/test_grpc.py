@@ -40,7 +40,6 @@ def test_a_read_ends_with_no_empty_message(api):
     [
         (INSTANCES, "CreateMaterializedView", "materialized views"),
         (DATA, "ReadChangeStream", "change streams"),
-        (TABLES, "CreateAuthorizedView", "authorized views"),
         (TABLES, "GetIamPolicy", "IAM"),
         ("other.Service", "Method", "'Method' of 'other.Service'"),
     ],

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, MutableSequence
 from itertools import pairwise
 
+from tabletdb.master.metadata.authorized_views import change_view
 from tabletdb.master.metadata.catalog import Catalog, Change
 from tabletdb.master.metadata.transitions import note
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -11,7 +12,7 @@ from tabletdb.protocol.bigtable import admin
 from tabletdb.protocol.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, ResourceExhausted
 from tabletdb.protocol.limits import MAX_FAMILIES, MAX_GROUPS, MAX_SPLITS, MAX_TABLES_PER_INSTANCE, check_row_key
 from tabletdb.protocol.names import TableName, check_family_name
-from tabletdb.protocol.schema import Schema, aggregate_of, expiries_of
+from tabletdb.protocol.schema import Schema, aggregate_of, check_unprotected, expiries_of
 
 _REQUESTS_REMEMBERED = 32
 
@@ -61,6 +62,8 @@ def alter(catalog: Catalog, request: pb.AlterTableRequest) -> Change:
         if not value:
             del table.annotations[key]
     table.version += 1
+    if request.HasField("view_change"):
+        change_view(table, request.view_change)
     _remember(table.request_ids, request.request_id)
     return Change([table])
 
@@ -69,8 +72,7 @@ def drop(catalog: Catalog, request: pb.DropTableRequest) -> Change:
     if request.request_id and request.request_id in catalog.cluster.drop_request_ids:
         return Change()
     table = writable_table(catalog, request.table)
-    if table.deletion_protection:
-        raise FailedPrecondition(f"table {TableName.parse(table.name).id} is protected against deletion")
+    check_unprotected(table)
     cluster = copy.copy(catalog.cluster)
     _remember(cluster.drop_request_ids, request.request_id)
     return Change([cluster], [table, *catalog.tablets_of(table.id)])

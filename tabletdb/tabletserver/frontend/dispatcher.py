@@ -13,7 +13,7 @@ from tabletdb.protocol.schema import parse
 from tabletdb.rpc.methods import METHODS, unknown_method
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend.admission import Admission
-from tabletdb.tabletserver.frontend.rights import Rule
+from tabletdb.tabletserver.frontend.rights import Rule, refuse_views
 
 _Function = TypeVar("_Function", bound=Callable[..., Awaitable[Any]])
 
@@ -93,6 +93,7 @@ class Dispatcher:
             call.request = b"" if path in _OUR_PATHS else data
             if not rights.is_admin:
                 method.rule(rights, request)
+                refuse_views(request)
             caller.set(rights)
             answering = method.function(request, call)
             del data, request  # So that a method can let go of a large one.

@@ -3,10 +3,7 @@
 A method's `Rule` comes first. Then a call on a tablet passes `permit_call`, and a call to the master `handle_for`.
 """
 
-import copy
-import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Awaitable, Callable, Iterable
 from operator import attrgetter
 from typing import Any
 
@@ -14,8 +11,11 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import ADMIN, READ, WHOLE_TABLE, WRITE, Rights, governing_table
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument, NotFound, PermissionDenied
-from tabletdb.protocol.names import TableName
+from tabletdb.protocol.limits import MAX_FILTER_BYTES, check_size
+from tabletdb.protocol.names import TableName, ViewName
 from tabletdb.protocol.schema import Schema, parse
+from tabletdb.protocol.subset import Subset
+from tabletdb.tabletserver.frontend.named_columns import families_in, named_in
 from tabletdb.tabletserver.tablets.scope import Scope, with_only
 
 Handle = Callable[[str, Any, float], Awaitable[Any]]
@@ -49,8 +49,39 @@ def admin_of_new_table(rights: Rights, request: Message) -> None:
     _require_some(rights, f"{request.parent}/tables/{request.table_id}", ADMIN)
 
 
-reader = on_table("table_name", READ)
-writer = on_table("table_name", WRITE)
+def admin_of_views(field: str) -> Rule:
+    """Of all of the table that the field names, or whose authorized view it names."""
+    name_of = attrgetter(field)
+
+    def rule(rights: Rights, request: Message) -> None:
+        table = name_of(request).partition("/authorizedViews/")[0]
+        _require_some(rights, table, ADMIN)
+        rights.require(ADMIN, table)
+
+    return rule
+
+
+def _on_rows(right: "pb.Grant.Right") -> Rule:
+    def rule(rights: Rights, request: Message) -> None:
+        if request.authorized_view_name and not request.table_name:
+            view = ViewName.parse(request.authorized_view_name)
+            if not rights.through(view.id).families(right, view.table):
+                needed, table = pb.Grant.Right.Name(right).lower(), TableName.parse(view.table)
+                raise rights.denial(f"{needed} on table {table.id}, or on its authorized view {view.id}")
+        else:
+            _require_some(rights, request.table_name, right)
+
+    return rule
+
+
+reader, writer = _on_rows(READ), _on_rows(WRITE)
+
+
+def refuse_views(request: Message) -> None:
+    """Our own calls name tablets, so their answers would tell a view's holder how the rest of its table is divided."""
+    calls = request.calls if isinstance(request, pb.Calls) else [request] if isinstance(request, pb.Call) else []
+    if any(call.view for call in calls):
+        raise PermissionDenied("an authorized view is reached only through Google's API")
 
 
 def _require_some(rights: Rights, table: str, right: "pb.Grant.Right | None") -> None:
@@ -66,7 +97,20 @@ def _require_some(rights: Rights, table: str, right: "pb.Grant.Right | None") ->
 
 def permit_call(rights: Rights, schema: Schema, call: pb.Call) -> Scope:
     """Refuse the call, or say what it may reach."""
-    return Scope(None if rights.is_admin else _readable_families(rights, schema, call), rights.labels)
+    view = call.view
+    families = None if rights.is_admin else _readable_families(rights.through(view), schema, call)
+    return Scope(families, rights.labels, _subset_for(schema, call) if view else None)
+
+
+def _subset_for(schema: Schema, call: pb.Call) -> Subset:
+    subset = schema.subset_of(call.view)
+    if call.method == pb.Call.CHECK_AND_MUTATE_ROW:
+        # A condition that could not see what it tests would fail wrongly.
+        request = parse(v2.CheckAndMutateRowRequest, call.request, "the CheckAndMutateRowRequest")
+        check_size("predicate_filter", request.predicate_filter.ByteSize(), MAX_FILTER_BYTES)
+        for named in set(named_in(request.predicate_filter)):
+            subset.require_some(*named)
+    return subset
 
 
 def _readable_families(rights: Rights, schema: Schema, call: pb.Call) -> frozenset[str] | None:
@@ -79,7 +123,7 @@ def _readable_families(rights: Rights, schema: Schema, call: pb.Call) -> frozens
     writes: Iterable[str] = ()
     rights.require_some(table, READ if call.method in (pb.Call.READ_ROWS, pb.Call.SAMPLE) else WRITE)
     if call.method == pb.Call.READ_ROWS:
-        reads = _named_in(parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest").filter)
+        reads = families_in(parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest").filter)
     elif call.method == pb.Call.MUTATE_ROWS and WHOLE_TABLE not in writable:
         entries = parse(v2.MutateRowsRequest, call.request, "the MutateRowsRequest").entries
         writes = {_changed_by(mutation) for entry in entries for mutation in entry.mutations}
@@ -87,7 +131,7 @@ def _readable_families(rights: Rights, schema: Schema, call: pb.Call) -> frozens
         request = parse(v2.CheckAndMutateRowRequest, call.request, "the CheckAndMutateRowRequest")
         writes = {_changed_by(mutation) for mutation in (*request.true_mutations, *request.false_mutations)}
         # A condition that could not see what it guards would hold or fail wrongly.
-        reads = {*writes, *_named_in(request.predicate_filter)}
+        reads = {*writes, *families_in(request.predicate_filter)}
     elif call.method == pb.Call.READ_MODIFY_WRITE_ROW:
         rules = parse(v2.ReadModifyWriteRowRequest, call.request, "the ReadModifyWriteRowRequest").rules
         reads = writes = {rule.family_name for rule in rules}
@@ -104,7 +148,7 @@ def readable_part(rights: Rights, table: pb.Table) -> pb.Table:
     """With only the families that the caller may read, which must be some."""
     _require_some(rights, governing_table(table), READ)
     readable = rights.families(READ, governing_table(table))
-    return table if WHOLE_TABLE in readable else with_only(table, readable)
+    return _with_only(table, readable)
 
 
 async def handle_for(rights: Rights, handle: Handle, method: str, request: Any, timeout: float) -> Any:
@@ -168,25 +212,15 @@ async def _governing(handle: Handle, name: str, timeout: float) -> str:
 
 
 def _seen(rights: Rights, table: pb.Table) -> pb.Table:
-    known = rights.known_families(governing_table(table))
-    return table if WHOLE_TABLE in known else with_only(table, known)
+    name = governing_table(table)
+    return table if WHOLE_TABLE in rights.families(ADMIN, name) else _with_only(table, rights.known_families(name))
+
+
+def _with_only(table: pb.Table, families: set[str]) -> pb.Table:
+    """And without its authorized views."""
+    return with_only(table, {family.name for family in table.families} if WHOLE_TABLE in families else families)
 
 
 def _changed_by(mutation: Message) -> str:
     kind = mutation.WhichOneof("mutation")
     return WHOLE_TABLE if kind in (None, "delete_from_row") else str(getattr(mutation, kind).family_name)
-
-
-def _named_in(row_filter: Message) -> Iterator[str]:
-    """The families that a filter names outright. A pattern simply matches no hidden family."""
-    kind = row_filter.WhichOneof("filter")
-    if kind == "column_range_filter":
-        yield row_filter.column_range_filter.family_name
-    elif kind == "family_name_regex_filter" and re.fullmatch(r"[-\w]+", row_filter.family_name_regex_filter):
-        yield row_filter.family_name_regex_filter
-    elif kind in ("chain", "interleave"):
-        for member in getattr(row_filter, kind).filters:
-            yield from _named_in(member)
-    elif kind == "condition":
-        for _, member in row_filter.condition.ListFields():
-            yield from _named_in(member)

@@ -2,6 +2,7 @@
 
 from tabletdb.rpc.router import Router
 from tabletdb.tabletserver.frontend.admission import Admission
+from tabletdb.tabletserver.frontend.bigtable.authorized_views import AuthorizedViews
 from tabletdb.tabletserver.frontend.bigtable.backups import Backups
 from tabletdb.tabletserver.frontend.bigtable.data import Data
 from tabletdb.tabletserver.frontend.bigtable.discovery import discovery_services
@@ -22,10 +23,13 @@ def google_services(server: TabletServer, router: Router, queries: Queries, limi
     instances = Instances(ask_master, records, operations, clock)
     tables = Tables(router, ask_master, instances, operations, clock)
     backups = Backups(ask_master, instances, operations, clock)
+    authorized = AuthorizedViews(ask_master, operations, clock)
     views = LogicalViews(queries.views, operations, clock)
     services = {
         "google.bigtable.v2.Bigtable": methods_of(Data(router, admission)) + methods_of(Sql(queries, clock)),
-        "google.bigtable.admin.v2.BigtableTableAdmin": methods_of(tables) + methods_of(backups),
+        "google.bigtable.admin.v2.BigtableTableAdmin": methods_of(tables)
+        + methods_of(backups)
+        + methods_of(authorized),
         "google.bigtable.admin.v2.BigtableInstanceAdmin": methods_of(instances) + methods_of(views),
         "google.longrunning.Operations": methods_of(operations),
     }

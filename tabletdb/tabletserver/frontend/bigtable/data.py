@@ -1,5 +1,6 @@
 """The service google.bigtable.v2.Bigtable."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache
 
@@ -7,14 +8,15 @@ from google.protobuf.duration_pb2 import Duration
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
-from tabletdb.protocol.errors import InvalidArgument, TabletDBError, Unimplemented
+from tabletdb.protocol.errors import InvalidArgument, NotFound, TabletDBError, Unimplemented
 from tabletdb.protocol.limits import check_mutation_count, check_row_key
-from tabletdb.protocol.names import TableName
-from tabletdb.protocol.ranges import RowRange
+from tabletdb.protocol.names import TableName, ViewName
+from tabletdb.protocol.ranges import RowRange, intersection
+from tabletdb.protocol.subset import Subset, view_of
 from tabletdb.protocol.text import brief
 from tabletdb.rpc.batch_write import write_rows
 from tabletdb.rpc.framing import status_message
-from tabletdb.rpc.keyspace import ranges_of
+from tabletdb.rpc.keyspace import asked_for, ranges_of, row_set_of
 from tabletdb.rpc.methods import Page
 from tabletdb.rpc.router import Router
 from tabletdb.rpc.scan import RowScan
@@ -38,18 +40,27 @@ class Data:
     @rpc(v2.ReadRowsRequest, v2.ReadRowsResponse, rights.reader, streams=True)
     async def read_rows(self, request: Message, call: ServerCall) -> list[bytes]:
         stats = _ReadStats(self._router) if request.request_stats_view == _FULL_STATS else None
-        table, keys = _table_of(request), request.rows.row_keys
+        (table, view), keys = _target_of(request), request.rows.row_keys
         # Google's Python data client needs the key repeated inside a value, and the other clients refuse that.
         repeat_key = b"-data" in call.headers.get(b"x-goog-api-client", b"")
         if len(keys) == 1 and not request.rows.row_ranges:
-            read = pb.Call(request=call.request, repeat_key_inside_values=repeat_key)
+            read = pb.Call(request=call.request, repeat_key_inside_values=repeat_key, view=view)
             page = await self._router.read_row(table, keys[0], read, call.timeout)
             responses = self._responses_of(page, call, stats, had_room=False)
         else:
-            scan = RowScan(self._router, table, request, call.timeout, pb.Call(repeat_key_inside_values=repeat_key))
-            with closing(scan):
+            if view:
+                await self._confine(request.rows, ViewName(table, view), call.timeout)
+            options = pb.Call(repeat_key_inside_values=repeat_key, view=view)
+            with closing(scan := RowScan(self._router, table, request, call.timeout, options)):
                 responses = await self._send_all_but_last(scan, call, stats)
         return [*responses, stats.response().SerializeToString()] if stats else responses
+
+    async def _confine(self, rows: Message, view: ViewName, timeout: float) -> None:
+        """Spare a scan with an open end the tablets outside its view. It is the tablets that enforce the view."""
+        if (ranges := ranges_of(rows)) and not (ranges[0].start and ranges[-1].end):
+            table = (await self._router.locate(view.table, timeout, limit=1)).table
+            if inside := intersection(ranges, Subset(view_of(table, view.id)).rows):
+                rows.CopyFrom(row_set_of(inside))
 
     async def _send_all_but_last(self, scan: RowScan, call: ServerCall, stats: "_ReadStats | None") -> list[bytes]:
         responses: list[bytes] = []
@@ -80,19 +91,21 @@ class Data:
 
     @rpc(v2.SampleRowKeysRequest, v2.SampleRowKeysResponse, rights.reader, streams=True)
     async def sample_row_keys(self, request: Message, call: ServerCall) -> Message:
-        table, bounds = _table_of(request), request.row_range
+        (table, view), bounds = _target_of(request), request.row_range
         # At most one range.
-        wanted = ranges_of(v2.RowSet(row_ranges=[bounds]))
+        wanted = asked = ranges_of(v2.RowSet(row_ranges=[bounds]))
         last_key = bounds.end_key_closed or bounds.end_key_open
+        found = await self._router.locate(table, call.timeout)
+        if view:
+            wanted = intersection(asked, Subset(view_of(found.table, view)).rows)
+            if wanted and wanted[-1].end != asked[-1].end:
+                last_key = wanted[-1].end
         offset = 0
-        for tablet in (await self._router.locate(table, call.timeout)).tablets:
-            held = RowRange(tablet.start, tablet.end)
-            if wanted and (rows := held.intersect(wanted[0])):
-                part = tablet if rows == held else await self._router.sample(table, rows, 1, call.timeout)
-                offset += part.bytes
-                if rows.end not in (wanted[0].end, last_key):
-                    sample = v2.SampleRowKeysResponse(row_key=rows.end, offset_bytes=offset)
-                    await call.send([sample.SerializeToString()])
+        for tablet, rows in _parts(found.tablets, wanted):
+            is_whole = rows == (tablet.start, tablet.end)
+            offset += (tablet if is_whole else await self._router.sample(table, rows, 1, call.timeout, view)).bytes
+            if rows.end not in (wanted[-1].end, last_key):
+                await call.send([v2.SampleRowKeysResponse(row_key=rows.end, offset_bytes=offset).SerializeToString()])
         return v2.SampleRowKeysResponse(row_key=last_key, offset_bytes=offset)
 
     @rpc(v2.MutateRowRequest, v2.MutateRowResponse, rights.writer)
@@ -101,16 +114,16 @@ class Data:
         entry = batch.entries.add(row_key=request.row_key, mutations=request.mutations)
         if request.HasField("idempotency"):
             entry.idempotency.CopyFrom(request.idempotency)
-        table, row, call.request = _table_of(request), request.row_key, b""
+        (table, view), row, call.request = _target_of(request), request.row_key, b""
         del request, entry  # Each copy of a large value counts.
-        writing = self._router.write_row(table, row, pb.Call.MUTATE_ROWS, batch.SerializeToString(), call.timeout)
+        writing = self._router.write_row(table, row, pb.Call.MUTATE_ROWS, batch.SerializeToString(), call.timeout, view)
         del batch
         await writing
         return b""
 
     @rpc(v2.MutateRowsRequest, v2.MutateRowsResponse, rights.writer, streams=True)
     async def mutate_rows(self, request: Message, call: ServerCall) -> bytes:
-        table, count, mutations = _table_of(request), len(request.entries), 0
+        (table, view), count, mutations = _target_of(request), len(request.entries), 0
         # No one tablet sees the whole request.
         check_mutation_count(count, "entries")
         for entry in request.entries:
@@ -119,7 +132,7 @@ class Data:
                 raise InvalidArgument(f"No mutations provided for row {brief(entry.row_key)}")
             mutations += entry_mutations
         check_mutation_count(mutations)
-        writing, call.request = write_rows(self._router, table, call.request, call.timeout), b""
+        writing, call.request = write_rows(self._router, table, call.request, call.timeout, view), b""
         request = entry = None  # Each copy of a large value counts.
         errors = dict(await writing)
         response = b""
@@ -144,8 +157,8 @@ class Data:
         return b""
 
     async def _write_row(self, method: "pb.Call.Method", request: Message, call: ServerCall) -> bytes:
-        table, row = _table_of(request), request.row_key
-        return (await self._router.write_row(table, row, method, call.request, call.timeout)).response
+        (table, view), row = _target_of(request), request.row_key
+        return (await self._router.write_row(table, row, method, call.request, call.timeout, view)).response
 
 
 class _ReadStats:
@@ -167,17 +180,32 @@ class _ReadStats:
         return v2.ReadRowsResponse(request_stats={"full_read_stats_view": view})
 
 
-def _table_of(request: Message) -> str:
-    if request.table_name:
-        return _checked(request.table_name)
-    if request.authorized_view_name or getattr(request, "materialized_view_name", ""):
-        raise Unimplemented("authorized and materialized views are not supported: give a table_name")
+def _parts(tablets: Sequence[pb.Location], ranges: list[RowRange]) -> Iterator[tuple[pb.Location, RowRange]]:
+    """Each range, cut at the tablets' bounds."""
+    for rows in ranges:
+        for tablet in asked_for(tablets, pb.LocateRequest(key=rows.start)):
+            if b"" < rows.end <= tablet.start:
+                break
+            if part := rows.intersect(RowRange(tablet.start, tablet.end)):
+                yield tablet, part
+
+
+def _target_of(request: Message) -> ViewName:
+    if request.table_name or request.authorized_view_name:
+        return _checked(request.table_name, request.authorized_view_name)
+    if getattr(request, "materialized_view_name", ""):
+        raise Unimplemented("materialized views are not supported: give a table_name")
     raise InvalidArgument("table_name is missing")
 
 
 @lru_cache(maxsize=1024)
-def _checked(table_name: str) -> str:
-    return str(TableName.parse(table_name))
+def _checked(table_name: str, view_name: str) -> ViewName:
+    if table_name and view_name:
+        raise InvalidArgument("give table_name or authorized_view_name, not both")
+    name = ViewName.parse(view_name) if view_name else ViewName(str(TableName.parse(table_name)))
+    if view_name and TableName.parse(name.table).is_metadata:
+        raise NotFound("METADATA has no authorized views")
+    return name
 
 
 @lru_cache(maxsize=256)

@@ -14,6 +14,7 @@ from tabletdb.protocol.bigtable import Message, admin
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 from tabletdb.protocol.names import TableName
+from tabletdb.protocol.schema import check_unprotected
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend import rights
 from tabletdb.tabletserver.frontend.bigtable.fields import (
@@ -103,8 +104,7 @@ class Instances:
         for table in tables:
             if TableName.parse(table.name).is_snapshot:
                 raise FailedPrecondition(f"the instance has a backup, {id_of(table.name)}: delete that first")
-            if table.deletion_protection:
-                raise FailedPrecondition(f"the instance's table {id_of(table.name)} is protected against deletion")
+            check_unprotected(table)
         for view in await self._records.under(admin.LogicalView, f"{instance.name}/", call.timeout):
             if view.deletion_protection:
                 raise FailedPrecondition(f"the instance's view {id_of(view.name)} is protected against deletion")
