@@ -64,6 +64,7 @@ class GarbageCollector:
         self._store = store
         self._clock = clock
         self._superseded: set[str] = set()
+        self._closed_loads: set[str] = set()
         self._swept_at = -math.inf
         self._swept_root = 0
         self._trimmed: dict[str, _LogNeed] = {}
@@ -79,9 +80,12 @@ class GarbageCollector:
             await asyncio.sleep(max(1, len(self._catalog.tablets) / 5000))
 
     async def collect(self) -> None:
-        if superseded := sorted(self._superseded):
-            await self._delete_unneeded(superseded)
-            self._superseded.difference_update(superseded)
+        for load in sorted(self._closed_loads):
+            origin = layout.load_origin(load)
+            paths = await self._list(layout.tablet_directory(origin.tablet))
+            self._superseded.update(path for path in paths if path.startswith(origin.prefix))
+            self._closed_loads.remove(load)
+        await self._collect_superseded()
         await self._collect_logs()
         sweep_is_due = self._clock.monotonic() - self._swept_at > _SWEEP_SECONDS
         if (root_number := self._metadata.root_number) != self._swept_root or sweep_is_due:
@@ -96,6 +100,16 @@ class GarbageCollector:
             await self._delete_unneeded(sorted(set(paths).difference(unissued)))
             await self._fence_unknown_logs()
             self._swept_at = self._clock.monotonic()
+
+    async def _collect_superseded(self) -> None:
+        # Taken out first: a file that tablets share may be let go by the last of them meanwhile.
+        superseded, self._superseded = self._superseded, set()
+        try:
+            if superseded:
+                await self._delete_unneeded(sorted(superseded))
+        except OSError:
+            self._superseded |= superseded
+            raise
 
     async def _note_unissued(self, paths: list[str]) -> None:
         """In METADATA, because they will look like garbage once it has issued the same ids.
@@ -119,11 +133,15 @@ class GarbageCollector:
             new = self._catalog.tablets.get(old.id)
             if not new or new.checkpoint.number != old.checkpoint.number:
                 self._superseded.update(file.path for file in files_named_by(old))
+        self._closed_loads.update(load.id for load in change.delete if isinstance(load, pb.LoadRecord))
+        self._closed_loads.update(load.id for load in change.put if isinstance(load, pb.LoadRecord) and load.commit_digest)
 
     async def _delete_unneeded(self, paths: list[str]) -> None:
         tablets = self._catalog.tablets | {METADATA_TABLET: self._metadata.root.metadata}
         # All of one moment, since other tasks run between the slices.
         next_id, importing = self._catalog.cluster.next_id, set(self.importing)
+        loads = self._catalog.loads.values()
+        importing.update(layout.load_origin(load.id).tablet for load in loads if not load.commit_digest)
         unnamed = set(paths)
         async for some in in_slices(list(tablets.values())):
             unnamed.difference_update(file.path for tablet in some for file in files_named_by(tablet))

@@ -10,6 +10,7 @@ from tabletdb.lock.service import LockService
 from tabletdb.master.admin import views
 from tabletdb.master.admin.admin import Admin
 from tabletdb.master.admin.backups import Backups
+from tabletdb.master.admin.loads import Loads
 from tabletdb.master.assignment import capacity
 from tabletdb.master.assignment.manager import AssignmentManager
 from tabletdb.master.assignment.operations import Operations
@@ -55,7 +56,8 @@ class Master:
         operations = Operations(self.metadata, self.registry)
         self._assignments = AssignmentManager(self.metadata, self.registry, operations, clock, settings)
         backups = Backups(self.metadata, operations, self.collector, clock)
-        self._admin = Admin(self.metadata, self.registry, operations, self._assignments, backups, store, clock)
+        self._loads = loads = Loads(self.metadata, self.registry, operations, settings)
+        self._admin = Admin(self.metadata, self.registry, operations, self._assignments, backups, loads, store, clock)
         self._permit = permit
         self._locks = locks
         self._clock = clock
@@ -84,7 +86,7 @@ class Master:
         if method == "Find":
             return await self._find(request)
         name = re.sub("(?<=[a-z])(?=[A-Z])", "_", method).lower()
-        handler = getattr(self._admin, name, None) or getattr(self, f"_{name}")
+        handler = getattr(self._admin, name, None) or getattr(self._loads, name, None) or getattr(self, f"_{name}")
         try:
             async with asyncio.timeout(timeout):
                 # Unless the permit is still there, a successor may know better than any answer of ours.
@@ -106,6 +108,7 @@ class Master:
             self.registry.record_log_reach(),
             self._assignments.run(),
             self.collector.run(),
+            self._loads.run(),
             record_clock(self.metadata, self._clock),
         )
 

@@ -64,3 +64,13 @@ class FileOrigin(NamedTuple):
             return cls(int(tablet), int(epoch), server, int(checkpoint))
         except ValueError:
             return None
+
+
+def load_id(number: int, nonce: str) -> str:
+    return f"{number}-{nonce}"
+
+
+def load_origin(load: str) -> FileOrigin:
+    """A bulk load's number comes from the tablets' sequence, so what protects their files protects its own."""
+    number, _, nonce = load.partition("-")
+    return FileOrigin(int(number), 0, f"load{nonce}", 0)

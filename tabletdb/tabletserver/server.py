@@ -1,6 +1,7 @@
 """One start of a tablet server, with no sockets of its own: it follows assignments and answers requests."""
 
 import asyncio
+import contextlib
 import copy
 import os
 import uuid
@@ -17,12 +18,13 @@ from tabletdb.protocol.errors import (
     InvalidArgument,
     NotServed,
     TabletDBError,
+    Unavailable,
 )
 from tabletdb.protocol.limits import MAX_MUTATIONS, MIB
 from tabletdb.protocol.names import METADATA_TABLET
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.steady_clock import SteadyClock
-from tabletdb.protocol.tasks import Signal, gather_all, run_together
+from tabletdb.protocol.tasks import Signal, gather_all, run_together, to_the_end
 from tabletdb.rpc.methods import METHODS, Network, Page
 from tabletdb.sql.workers import Workers
 from tabletdb.storage.fencing import Permit
@@ -80,6 +82,7 @@ class TabletServer:
         self._cluster = cluster
         self._permit = permit
         self._store = store
+        self._work = cache / "work"
         self._clock = clock = SteadyClock(clock)
         log = CommitLog(store, permit, settings.segment_bytes, settings.quick_sync_seconds)
         loader = Loader(store, log, cache, clock)
@@ -149,6 +152,24 @@ class TabletServer:
     def read_page(self, read: TabletRead) -> Awaitable[Page]:
         """With the rights of `access.caller`."""
         return measures.timed("ReadRows", self._read_page(read))
+
+    async def store_load_file(self, data: bytes, path: str) -> pb.StoredFile:
+        local = self._work / uuid.uuid4().hex
+
+        async def store() -> pb.StoredFile:
+            try:
+                self._work.mkdir(parents=True, exist_ok=True)
+                await asyncio.to_thread(local.write_bytes, data)
+                return await self._host.loader.files.store(local, path)
+            except OSError as error:
+                raise Unavailable(f"{self.address} could not store the load's file: {error!r}") from None
+            finally:
+                with contextlib.suppress(OSError):
+                    await asyncio.to_thread(local.unlink)
+
+        self._backpressure.admit(len(data))
+        # A thread cannot be cancelled, and would leave its file behind.
+        return await to_the_end(store())
 
     async def _answer(self, call: pb.Call) -> pb.Reply:
         try:

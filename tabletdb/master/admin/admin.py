@@ -7,11 +7,13 @@ import uuid
 from tabletdb.master.admin import views
 from tabletdb.master.admin.audit import audit
 from tabletdb.master.admin.backups import Backups
+from tabletdb.master.admin.loads import Loads
 from tabletdb.master.assignment import capacity
 from tabletdb.master.assignment.manager import AssignmentManager
 from tabletdb.master.assignment.operations import Operations, Task
 from tabletdb.master.metadata import tables
 from tabletdb.master.metadata.catalog import Catalog, Change, is_loaded
+from tabletdb.master.metadata.loads import attaching, with_loads_dropped
 from tabletdb.master.metadata.metadata import Metadata
 from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -48,6 +50,7 @@ class Admin:
         operations: Operations,
         assignments: AssignmentManager,
         backups: Backups,
+        loads: Loads,
         store: Store,
         clock: Clock,
     ) -> None:
@@ -58,6 +61,7 @@ class Admin:
         self._operations = operations
         self._assignments = assignments
         self._backups = backups
+        self._loads = loads
         self._clock = clock
 
     async def create_table(self, request: pb.CreateTableRequest) -> pb.Table:
@@ -77,7 +81,7 @@ class Admin:
         return await self._when_served(request.table, despite_damage=True)
 
     async def drop_table(self, request: pb.DropTableRequest) -> pb.Empty:
-        change = await self._metadata.update(lambda catalog: tables.drop(catalog, request))
+        change = await self._metadata.update(lambda catalog: with_loads_dropped(catalog, tables.drop(catalog, request)))
         owners = {record.owner for record in change.delete if isinstance(record, pb.Tablet)}
         await self._registry.until_informed(owners if change else None)
         return pb.Empty()
@@ -95,9 +99,13 @@ class Admin:
                 contents = tables.contents_of(catalog, request.table, started_us, now_us := self._clock.now_us())
                 if contents.table.id != source.id:
                     raise FailedPrecondition(f"{TableName.parse(request.table).id} was dropped meanwhile")
+                if any(attaching(catalog, source.id)):
+                    raise NotServed("the checkpoints hold only a part of a bulk load")
                 return tables.clone(catalog, contents, request, now_us)
 
-            await self._operations.add_table(decide)
+            with self._loads.commits_held(source.id):
+                await self._loads.until_attached(source.id)
+                await self._operations.add_table(decide)
         return await self._when_served(request.name)
 
     async def backup(self, request: pb.BackupRequest) -> pb.BackupResponse:
@@ -283,7 +291,7 @@ class Admin:
 
     async def list_tokens(self, _: pb.Empty) -> pb.Tokens:
         tokens = (token for _, token in sorted(self._catalog.tokens.items()))
-        return pb.Tokens(tokens=[pb.Token(name=t.name, grants=t.grants, created_us=t.created_us) for t in tokens])
+        return pb.Tokens(tokens=[pb.Token(name=t.name, grants=t.grants, labels=t.labels, created_us=t.created_us) for t in tokens])
 
     async def revoke_token(self, request: pb.RevokeTokenRequest) -> pb.Empty:
         def decide(catalog: Catalog) -> Change:

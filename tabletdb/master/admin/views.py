@@ -71,9 +71,9 @@ def server_info(catalog: Catalog, heartbeat: Heartbeat) -> pb.ServerInfo:
 
 
 def metadata_rows(catalog: Catalog) -> pb.Resources:
-    """Tokens are left out, and so are the resources that are only kept for others."""
+    """Tokens are left out, and so are uploaded files and the resources that are only kept for others."""
     records: list[Record] = [catalog.cluster, *catalog.servers.values(), *catalog.tables.values()]
-    records += catalog.tablets.values()
+    records += [*catalog.tablets.values(), *catalog.loads.values()]
     rows = sorted((row_key(record).decode(), _as_json(record)) for record in records)
     return pb.Resources(resources=[pb.Resource(name=name, value=value) for name, value in rows])
 

@@ -132,6 +132,8 @@ class Operations:
             raise NotServed(f"tablet {lower.id} has been dropped")
         version = self._catalog.tables[lower.table].version
         await gather_all(*(self.ask_owner(half, Task.AWAIT_SERVING, version) for half in (lower, upper)))
+        if not self._catalog.attaching.keys().isdisjoint((lower.id, upper.id)):
+            raise NotServed(f"tablet {lower.id} or {upper.id} is attaching a bulk load")
         plan = partial(
             pb.Plan, kind=pb.Plan.MERGE, target=lower.owner, cause=cause, reason=reason, schema_version=version
         )

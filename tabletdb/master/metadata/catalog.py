@@ -8,7 +8,7 @@ from tabletdb.protocol.errors import NotFound
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.ranges import RowRange
 
-Record = pb.ClusterRecord | pb.Table | pb.Tablet | pb.Server | pb.Resource | pb.Token
+Record = pb.ClusterRecord | pb.Table | pb.Tablet | pb.Server | pb.Resource | pb.Token | pb.LoadRecord | pb.LoadUpload
 
 _KINDS: dict[bytes, type[Record]] = {
     b"cluster": pb.ClusterRecord,
@@ -17,6 +17,8 @@ _KINDS: dict[bytes, type[Record]] = {
     b"server": pb.Server,
     b"resource": pb.Resource,
     b"token": pb.Token,
+    b"load": pb.LoadRecord,
+    b"upload": pb.LoadUpload,
 }
 
 
@@ -42,6 +44,11 @@ class Catalog:
         self.servers: dict[str, pb.Server] = {}
         self.resources: dict[str, pb.Resource] = {}
         self.tokens: dict[str, pb.Token] = {}
+        self.loads: dict[str, pb.LoadRecord] = {}
+        # By load and name.
+        self.uploads: dict[str, dict[str, pb.LoadUpload]] = {}
+        # The tablets that have `load_files`.
+        self.attaching: dict[int, pb.Tablet] = {}
         self._by_table: defaultdict[int, dict[int, pb.Tablet]] = defaultdict(dict)
         self._by_owner: defaultdict[str, dict[int, pb.Tablet]] = defaultdict(dict)
         self._counts: Counter[tuple[int, str]] = Counter()
@@ -97,6 +104,12 @@ class Catalog:
                 del self.resources[record.name]
             elif isinstance(record, pb.Token):
                 del self.tokens[record.name]
+            elif isinstance(record, pb.LoadRecord):
+                del self.loads[record.id]
+            elif isinstance(record, pb.LoadUpload):
+                del self.uploads[record.load][record.name]
+                if not self.uploads[record.load]:
+                    del self.uploads[record.load]
         for record in change.put:
             self.add(record)
         return replaced
@@ -108,6 +121,8 @@ class Catalog:
             self._counts[record.table, record.owner] += 1
             if record.table in self.snapshots:
                 self._snapshot_counts[record.owner] += 1
+            if record.load_files:
+                self.attaching[record.id] = record
         elif isinstance(record, pb.Table):
             self.tables[record.id] = self.tables_by_name[record.name] = record
             if TableName.parse(record.name).is_snapshot:
@@ -118,11 +133,16 @@ class Catalog:
             self.resources[record.name] = record
         elif isinstance(record, pb.Token):
             self.tokens[record.name] = record
+        elif isinstance(record, pb.LoadRecord):
+            self.loads[record.id] = record
+        elif isinstance(record, pb.LoadUpload):
+            self.uploads.setdefault(record.load, {})[record.name] = record
         else:
             self.cluster = record
 
     def _remove_tablet(self, tablet_id: int) -> pb.Tablet:
         tablet = self.tablets.pop(tablet_id)
+        self.attaching.pop(tablet_id, None)
         del self._by_table[tablet.table][tablet_id], self._by_owner[tablet.owner][tablet_id]
         if not self._by_table[tablet.table]:
             del self._by_table[tablet.table]
@@ -147,6 +167,10 @@ def row_key(record: Record) -> bytes:
         return f"resource/{record.name}".encode()
     if isinstance(record, pb.Token):
         return f"token/{record.name}".encode()
+    if isinstance(record, pb.LoadRecord):
+        return f"load/{record.id}".encode()
+    if isinstance(record, pb.LoadUpload):
+        return f"upload/{record.load}/{record.name}".encode()
     return b"cluster"
 
 

@@ -7,11 +7,12 @@ Invariant: an epoch ends only by its owner's word or by fencing that owner, so a
 """
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from tabletdb.master.metadata.catalog import Catalog, Change, is_loaded
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import NotServed
+from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.text import brief
 
 _EVENTS_KEPT = 12
@@ -63,6 +64,8 @@ def plan(catalog: Catalog, plans: Iterable[tuple[pb.Tablet, pb.Plan]]) -> Change
         tablet = copy.copy(catalog.tablets.get(seen.id))
         if not tablet or not tablet.owner or tablet.epoch != seen.epoch or tablet.HasField("plan"):
             raise NotServed(f"tablet {seen.id} has changed")
+        if wanted.kind == pb.Plan.MERGE and tablet.load_files:
+            raise NotServed(f"tablet {seen.id} is attaching a bulk load")
         tablet.plan.CopyFrom(wanted)
         tablet.plan.SetInParent()
         change.put.append(tablet)
@@ -101,6 +104,9 @@ class Commits:
         if tablet_commit.kind != pb.TabletCommit.LOADED and not is_loaded(tablet):
             return False
         tablet.checkpoint.CopyFrom(tablet_commit.checkpoint)
+        if attached := set(tablet.checkpoint.attached):
+            tablet.checkpoint.ClearField("attached")
+            _keep_load_files(tablet, lambda each: each.file.path not in attached)
         tablet.log.CopyFrom(pb.LogPointer(server=self._server, epoch=tablet.epoch, segment=tablet_commit.segment))
         tablet.ClearField("merge_source")
         if tablet.salvage:
@@ -145,6 +151,8 @@ class Commits:
         lower, upper = self._successor(parent), self._successor(parent)
         lower.end = upper.start = wanted.split_key
         upper.start_cause = wanted.cause
+        _keep_overlapping_load_files(lower)
+        _keep_overlapping_load_files(upper)
         self._hand(lower, self._server)
         self._hand(upper, wanted.target)
 
@@ -154,6 +162,9 @@ class Commits:
         if not partner or partner.owner or partner.plan.merge_partner != tablet.id:
             return
         if self._catalog.tables[tablet.table].version != wanted.schema_version:
+            return
+        # How far each half has come in a file is kept in its own checkpoint, and a merged tablet starts a new one.
+        if tablet.load_files or partner.load_files:
             return
         lower, upper = sorted([tablet, partner], key=lambda half: half.start)
         if wanted.cause != pb.Tablet.USER and upper.start_cause == pb.Tablet.USER:
@@ -189,6 +200,17 @@ class Commits:
 def is_later(proposed: pb.Checkpoint, committed: pb.Checkpoint) -> bool:
     """A delayed copy of an old proposal must not replace a newer one, whose log and older files may be gone."""
     return proposed.number > committed.number
+
+
+def _keep_overlapping_load_files(tablet: pb.Tablet) -> None:
+    bounds = RowRange(tablet.start, tablet.end)
+    _keep_load_files(tablet, lambda each: bounds.intersect(RowRange(each.rows.start, each.rows.end)))
+
+
+def _keep_load_files(tablet: pb.Tablet, is_kept: Callable[[pb.LoadFile], object]) -> None:
+    kept = list(filter(is_kept, tablet.load_files))
+    tablet.ClearField("load_files")
+    tablet.load_files.extend(kept)
 
 
 def _give(tablet: pb.Tablet, server: str) -> None:

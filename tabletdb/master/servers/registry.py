@@ -238,6 +238,11 @@ class ServerRegistry:
                 heartbeat.close()
                 self._update_peers()
                 self.reported.notify()
+        # An owner hears what it has attached only to let go of the files, so that waits for its next heartbeat.
+        for old in replaced:
+            new, heartbeat = self._catalog.tablets.get(old.id), self.heartbeats.get(old.owner)
+            if new and heartbeat and len(new.load_files) < len(old.load_files):
+                heartbeat.wanted_version = self._version
         for server in sorted(affected):
             if heartbeat := self.heartbeats.get(server):
                 heartbeat.outdate(self._version)
@@ -250,7 +255,7 @@ class ServerRegistry:
         if not isinstance(record, pb.Tablet):
             return set()
         old, new = before.get(record.id), self._catalog.tablets.get(record.id)
-        if old and new and _orders(old) == _orders(new):
+        if old and new and _orders(old) == _orders(new) and len(new.load_files) <= len(old.load_files):
             return set()
         return {tablet.owner for tablet in (old, new) if tablet}
 

@@ -11,6 +11,7 @@ from tabletdb.rpc.methods import METHODS, time_to_answer
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend.admission import Admission
 from tabletdb.tabletserver.frontend.dispatcher import Method, Service, methods_of
+from tabletdb.tabletserver.frontend.native_loads import NativeLoads
 from tabletdb.tabletserver.frontend.native_sql import NativeSql
 from tabletdb.tabletserver.frontend.rights import any_token
 from tabletdb.tabletserver.query.queries import Queries
@@ -22,7 +23,7 @@ _AHEAD_SECONDS = 0.05
 
 def native_services(server: TabletServer, queries: Queries, limit_bytes: int) -> list[Service]:
     sql = pb.DESCRIPTOR.services_by_name["Sql"].full_name
-    services = [Service(sql, methods_of(NativeSql(queries)), Admission(limit_bytes))]
+    services = [Service(sql, methods_of(NativeSql(queries)), Admission(limit_bytes)), *_loads(server, limit_bytes)]
     for name in ("Data", "Admin", "Control"):
         adapter, service = _Native(server, Admission(limit_bytes)), pb.DESCRIPTOR.services_by_name[name]
         methods = []
@@ -33,6 +34,16 @@ def native_services(server: TabletServer, queries: Queries, limit_bytes: int) ->
             methods.append(Method(method.name, request, response, any_token, method.server_streaming, function))
         services.append(Service(service.full_name, methods, adapter.admission))
     return services
+
+
+def _loads(server: TabletServer, limit_bytes: int) -> list[Service]:
+    """Uploads have a budget of their own, so that they hold up no renewal, and no long commit holds them up."""
+    name, adapter = pb.DESCRIPTOR.services_by_name["Loads"].full_name, _Native(server, Admission(limit_bytes))
+    methods = methods_of(NativeLoads(server, adapter.ask_master))
+    return [
+        Service(name, [method for method in methods if method.request is pb.UploadRequest], Admission(limit_bytes)),
+        Service(name, [method for method in methods if method.request is not pb.UploadRequest], adapter.admission),
+    ]
 
 
 class _Native:
