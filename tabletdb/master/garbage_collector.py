@@ -134,7 +134,9 @@ class GarbageCollector:
             if not new or new.checkpoint.number != old.checkpoint.number:
                 self._superseded.update(file.path for file in files_named_by(old))
         self._closed_loads.update(load.id for load in change.delete if isinstance(load, pb.LoadRecord))
-        self._closed_loads.update(load.id for load in change.put if isinstance(load, pb.LoadRecord) and load.commit_digest)
+        self._closed_loads.update(
+            load.id for load in change.put if isinstance(load, pb.LoadRecord) and load.commit_digest
+        )
 
     async def _delete_unneeded(self, paths: list[str]) -> None:
         tablets = self._catalog.tablets | {METADATA_TABLET: self._metadata.root.metadata}

@@ -56,7 +56,7 @@ class Master:
         operations = Operations(self.metadata, self.registry)
         self._assignments = AssignmentManager(self.metadata, self.registry, operations, clock, settings)
         backups = Backups(self.metadata, operations, self.collector, clock)
-        self._loads = loads = Loads(self.metadata, self.registry, operations, settings)
+        self._loads = loads = Loads(self.metadata, self.registry, operations)
         self._admin = Admin(self.metadata, self.registry, operations, self._assignments, backups, loads, store, clock)
         self._permit = permit
         self._locks = locks

@@ -11,5 +11,3 @@ class Settings:
     segment_bytes: int = MIB
     # How long neighbours that were split for their size must have been tiny before they are merged.
     merge_after_seconds: float = 30.0
-    # How long an open bulk load lasts without a call.
-    load_lease_seconds: float = 60.0

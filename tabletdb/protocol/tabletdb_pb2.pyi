@@ -331,16 +331,18 @@ class ViewRequest(_message.Message):
     def __init__(self, view: _Optional[_Union[View, _Mapping]] = ..., replace: _Optional[bool] = ..., resent: _Optional[bool] = ...) -> None: ...
 
 class LoadRequest(_message.Message):
-    __slots__ = ("table", "load", "files", "replace")
+    __slots__ = ("table", "load", "files", "replace", "lease_seconds")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     REPLACE_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     table: str
     load: str
     files: _containers.RepeatedScalarFieldContainer[str]
     replace: bool
-    def __init__(self, table: _Optional[str] = ..., load: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., replace: _Optional[bool] = ...) -> None: ...
+    lease_seconds: float
+    def __init__(self, table: _Optional[str] = ..., load: _Optional[str] = ..., files: _Optional[_Iterable[str]] = ..., replace: _Optional[bool] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
 
 class Load(_message.Message):
     __slots__ = ("id", "lease_seconds")
@@ -369,6 +371,20 @@ class LoadFileName(_message.Message):
     NAME_FIELD_NUMBER: _ClassVar[int]
     name: str
     def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class LoadCall(_message.Message):
+    __slots__ = ("request", "owner", "nonce", "upload", "labels")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    NONCE_FIELD_NUMBER: _ClassVar[int]
+    UPLOAD_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    request: LoadRequest
+    owner: str
+    nonce: str
+    upload: LoadUpload
+    labels: LabelSet
+    def __init__(self, request: _Optional[_Union[LoadRequest, _Mapping]] = ..., owner: _Optional[str] = ..., nonce: _Optional[str] = ..., upload: _Optional[_Union[LoadUpload, _Mapping]] = ..., labels: _Optional[_Union[LabelSet, _Mapping]] = ...) -> None: ...
 
 class TableRequest(_message.Message):
     __slots__ = ("table",)
@@ -711,6 +727,32 @@ class LoadFile(_message.Message):
     clears: bool
     cleared_by: LabelSet
     def __init__(self, file: _Optional[_Union[StoredFile, _Mapping]] = ..., rows: _Optional[_Union[KeyRange, _Mapping]] = ..., has_labels: _Optional[bool] = ..., clears: _Optional[bool] = ..., cleared_by: _Optional[_Union[LabelSet, _Mapping]] = ...) -> None: ...
+
+class LoadRecord(_message.Message):
+    __slots__ = ("id", "table", "owner", "commit_digest", "lease_seconds")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    table: int
+    owner: str
+    commit_digest: bytes
+    lease_seconds: float
+    def __init__(self, id: _Optional[str] = ..., table: _Optional[int] = ..., owner: _Optional[str] = ..., commit_digest: _Optional[bytes] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+
+class LoadUpload(_message.Message):
+    __slots__ = ("load", "name", "file", "family_ids")
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    FAMILY_IDS_FIELD_NUMBER: _ClassVar[int]
+    load: str
+    name: str
+    file: LoadFile
+    family_ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, load: _Optional[str] = ..., name: _Optional[str] = ..., file: _Optional[_Union[LoadFile, _Mapping]] = ..., family_ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Tail(_message.Message):
     __slots__ = ("records",)

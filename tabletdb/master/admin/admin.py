@@ -291,7 +291,9 @@ class Admin:
 
     async def list_tokens(self, _: pb.Empty) -> pb.Tokens:
         tokens = (token for _, token in sorted(self._catalog.tokens.items()))
-        return pb.Tokens(tokens=[pb.Token(name=t.name, grants=t.grants, labels=t.labels, created_us=t.created_us) for t in tokens])
+        return pb.Tokens(
+            tokens=[pb.Token(name=t.name, grants=t.grants, labels=t.labels, created_us=t.created_us) for t in tokens]
+        )
 
     async def revoke_token(self, request: pb.RevokeTokenRequest) -> pb.Empty:
         def decide(catalog: Catalog) -> Change:

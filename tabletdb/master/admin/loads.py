@@ -11,7 +11,6 @@ from tabletdb.master.metadata import loads
 from tabletdb.master.metadata.catalog import Catalog, Change
 from tabletdb.master.metadata.metadata import Metadata
 from tabletdb.master.servers.registry import ServerRegistry
-from tabletdb.master.settings import Settings
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged, FailedPrecondition, NotFound, NotServed, Unavailable
 from tabletdb.protocol.limits import MAX_RESEND_SECONDS
@@ -20,21 +19,18 @@ from tabletdb.protocol.tasks import Signal, run_together
 # A finished load is remembered so that its commit can be resent.
 _REMEMBER_SECONDS = 1.5 * MAX_RESEND_SECONDS
 _MOST_REMEMBERED = 10_000
-_WATCH_SECONDS = 0.25
+_TICK_SECONDS = 0.5
 _logger = logging.getLogger(__name__)
 
 
 class Loads:
     """One method for each of the Master service's calls on loads. A tablet server has checked the caller's rights."""
 
-    def __init__(
-        self, metadata: Metadata, registry: ServerRegistry, operations: Operations, settings: Settings
-    ) -> None:
+    def __init__(self, metadata: Metadata, registry: ServerRegistry, operations: Operations) -> None:
         self._metadata = metadata
         self._catalog = metadata.catalog
         self._registry = registry
         self._operations = operations
-        self._lease_seconds = settings.load_lease_seconds
         # By load. Counted, not timed, so that a pause of our own ends no lease; and a new master starts from 0.
         self._idle_seconds: dict[str, float] = {}
         # By table, how many snapshots hold back its commits.
@@ -63,7 +59,7 @@ class Loads:
     async def apply_load(self, call: pb.LoadCall) -> pb.Empty:
         self._renew(load := loads.find(self._catalog, call))
         while self._holds[load.table] and not load.commit_digest:
-            await self._released.wait(self._lease_seconds / 4)
+            await self._released.wait(load.lease_seconds / 4)
             self._renew(load := loads.find(self._catalog, call))
         await self._metadata.update(lambda catalog: loads.commit(catalog, call))
         try:
@@ -86,7 +82,7 @@ class Loads:
 
         async def until_one_is_stopped() -> None:
             while True:
-                await asyncio.sleep(_WATCH_SECONDS)
+                await asyncio.sleep(_TICK_SECONDS)
                 for tablet in list(loads.attaching(self._catalog, table, load)):
                     if (report := self._registry.report_of(tablet)) and report.error:
                         with contextlib.suppress(NotServed, Unavailable):
@@ -107,10 +103,10 @@ class Loads:
 
     async def run(self) -> None:
         """Ends the loads whose leases have run out, and forgets those that finished long ago."""
-        tick = min(self._lease_seconds / 10, 1)
         while True:
-            await asyncio.sleep(tick)
-            self._idle_seconds = {load: self._idle_seconds.get(load, 0) + tick for load in self._catalog.loads}
+            await asyncio.sleep(_TICK_SECONDS)
+            idle = self._idle_seconds
+            self._idle_seconds = {load: idle.get(load, 0) + _TICK_SECONDS for load in self._catalog.loads}
             if self._ending(self._catalog):
                 for record in (await self._metadata.update(self._ending)).delete:
                     if isinstance(record, pb.LoadRecord) and not record.commit_digest:
@@ -120,9 +116,9 @@ class Loads:
         def idle(load: pb.LoadRecord) -> float:
             return self._idle_seconds.get(load.id, 0)
 
-        ending = [
-            load for load in catalog.loads.values() if not load.commit_digest and idle(load) > self._lease_seconds
-        ]
+        open_loads = (load for load in catalog.loads.values() if not load.commit_digest)
+        # The first tick after a renewal counts in full, however soon it comes.
+        ending = [load for load in open_loads if idle(load) >= load.lease_seconds + _TICK_SECONDS]
         committed = sorted((load for load in catalog.loads.values() if load.commit_digest), key=idle)
         for rank, load in enumerate(committed):
             is_old = rank >= _MOST_REMEMBERED or idle(load) > _REMEMBER_SECONDS
@@ -134,4 +130,4 @@ class Loads:
 
     def _renew(self, load: pb.LoadRecord) -> pb.Load:
         self._idle_seconds[load.id] = 0
-        return pb.Load(id=load.id, lease_seconds=self._lease_seconds)
+        return pb.Load(id=load.id, lease_seconds=load.lease_seconds)

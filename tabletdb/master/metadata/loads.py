@@ -20,6 +20,8 @@ from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.names import TableName
 from tabletdb.storage.layout import load_id, load_origin
 
+DEFAULT_LEASE_SECONDS = 60.0
+MAX_LEASE_SECONDS = 7 * 24 * 3600
 MAX_OPEN_LOADS = 1_000
 MAX_FILES_PER_LOAD = 50_000
 MAX_UPLOADED_FILES = 200_000
@@ -31,12 +33,17 @@ def begin(catalog: Catalog, call: pb.LoadCall) -> Change:
     table = writable_table(catalog, call.request.table)
     if TableName.parse(table.name).is_snapshot:
         raise FailedPrecondition("a snapshot is read-only: restore it to a table")
+    if not 0 < (lease_seconds := call.request.lease_seconds or DEFAULT_LEASE_SECONDS) <= MAX_LEASE_SECONDS:
+        raise InvalidArgument(
+            f"a load's lease is {lease_seconds:g} seconds; it must be above 0, and the limit is 7 days"
+        )
     if begun_by(catalog, call):
         return Change()
     if sum(not load.commit_digest for load in catalog.loads.values()) >= MAX_OPEN_LOADS:
         raise ResourceExhausted(f"the cluster has reached the limit of {MAX_OPEN_LOADS:,} open loads")
     cluster, ids = reserve_ids(catalog, 1)
-    return Change([cluster, pb.LoadRecord(id=load_id(ids[0], call.nonce), table=table.id, owner=call.owner)])
+    load = pb.LoadRecord(id=load_id(ids[0], call.nonce), table=table.id, owner=call.owner, lease_seconds=lease_seconds)
+    return Change([cluster, load])
 
 
 def begun_by(catalog: Catalog, call: pb.LoadCall) -> pb.LoadRecord | None:
