@@ -14,11 +14,6 @@ FIRST, END = key_span(RowRange())
 
 @cython.final
 cdef class _Cursor:
-    cdef object raw, step, read_key, read_value
-    cdef bytes group
-    # Without the group's prefix; None outside the group.
-    cdef bytes key
-
     def __cinit__(self, raw, bytes group):
         self.raw, self.group = raw, group
         self.step, self.read_key, self.read_value = raw.next, raw.key, raw.value
@@ -56,19 +51,10 @@ cdef class _Cursor:
 
 @cython.final
 cdef class GroupsIterator:
-    cdef object snapshot, layout
-    cdef dict cursors
-    cdef tuple groups
-    # Those of `groups`, once there has been a seek.
-    cdef list active
-    cdef _Cursor current
-    # The other cursors stand before the current key, not after it.
-    cdef bint is_backward
-
     def __cinit__(self, snapshot, layout):
         self.snapshot, self.layout, self.groups, self.cursors = snapshot, layout, layout.groups, {}
 
-    def select(self, families, others):
+    cpdef bint select(self, families, others) except -1:
         groups = self.layout.groups if families is None else self.layout.groups_to_read(families, others)
         if groups == self.groups:
             return False
@@ -83,7 +69,7 @@ cdef class GroupsIterator:
             raise IndexError("the iterator is past an end")
         return self.current.key
 
-    def value(self):
+    cpdef bytes value(self):
         if self.current is None:
             raise IndexError("the iterator is past an end")
         return self.current.read_value()
@@ -98,7 +84,8 @@ cdef class GroupsIterator:
         self.place(END)
         self.step_back()
 
-    def next(self):
+    # Gives the new key, or None.
+    cpdef bytes next(self):
         cdef _Cursor cursor
         cdef bytes key
         if self.current is None:
@@ -112,6 +99,7 @@ cdef class GroupsIterator:
                 cursor.step()
                 cursor.load()
         self.choose(-1)
+        return None if self.current is None else self.current.key
 
     def prev(self):
         if self.current is None:

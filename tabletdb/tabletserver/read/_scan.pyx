@@ -13,11 +13,11 @@ from tabletdb.storage.keys cimport (
     END_BYTES, FAMILY_BYTES, PLAIN, TIMESTAMP_BYTES, column_prefix_in, move_past, move_to_next_row, name_in,
     put_timestamp, row_prefix_in, timestamp_after, visibility_after,
 )
+from tabletdb.storage.leveldb._merge cimport GroupsIterator
 from tabletdb.tabletserver.read._program cimport Program, Segment, ValueTest
 from tabletdb.tabletserver.read._page cimport PageWriter
 
 from tabletdb.storage.keys import damaged
-from tabletdb.storage.leveldb._merge import GroupsIterator
 
 
 cdef enum:
@@ -26,6 +26,7 @@ cdef enum:
     # What a seek or a regular expression costs, in steps; so also how far to step before seeking instead.
     SEEK_STEPS = 8
     REMEMBERED_COLUMNS = 512
+    REMEMBERED_VISIBILITIES = 16
 
 cdef enum Outcome:
     FOUND = 1
@@ -45,14 +46,13 @@ cdef inline Span head_of(Span key, Span prefix) noexcept:
 @cython.final
 cdef class Scanner:
     cdef object iterator, is_valid, step, read_key, read_value
-    # Of an iterator over locality groups, else None; and the program whose groups it has been told to read.
-    cdef object select_groups
+    # The iterator if it is one over locality groups, and the program whose groups it has been told to read.
+    cdef GroupsIterator groups
     cdef Program selected_for
     cdef object labels
     cdef bint has_labels
-    # The last visibility met, and whether the reader may see it.
-    cdef bytes judged
-    cdef bint may_see
+    # The latest visibilities met, each with whether the reader may see it.
+    cdef list verdicts
     # The row is read under `program`, which is `main` or one that it leads to.
     cdef Program main, program
     cdef tuple row_tests
@@ -88,8 +88,8 @@ cdef class Scanner:
 
     def __cinit__(self, view, Program program not None, tuple row_tests not None, list spans not None, bint reverse):
         self.iterator = iterator = view.iterator
-        self.select_groups = iterator.select if type(iterator) is GroupsIterator else None
-        self.labels, self.has_labels, self.judged, self.may_see = view.labels, view.has_labels, b"", True
+        self.groups = iterator if type(iterator) is GroupsIterator else None
+        self.labels, self.has_labels, self.verdicts = view.labels, view.has_labels, []
         self.is_valid, self.step = iterator.valid, iterator.next
         self.read_key, self.read_value = iterator.key, iterator.value
         self.main, self.row_tests, self.reverse, self.now = program, row_tests, reverse, view.now_us
@@ -103,8 +103,8 @@ cdef class Scanner:
         free(self.scratch.data)
 
     def close(self):
-        if self.select_groups is not None:
-            self.select_groups(None, None)
+        if self.groups is not None:
+            self.groups.select(None, None)
 
     def refresh(self):
         self.steps_left = SLICE_STEPS
@@ -178,9 +178,9 @@ cdef class Scanner:
         return False
 
     cdef inline int select(self, Program program) except -1:
-        if self.select_groups is not None and program is not self.selected_for:
+        if self.groups is not None and program is not self.selected_for:
             self.selected_for = program
-            if self.select_groups(program.families, program.families_otherwise if program is self.main else None):
+            if self.groups.select(program.families, program.families_otherwise if program is self.main else None):
                 self.placed = False
         return 0
 
@@ -313,17 +313,26 @@ cdef class Scanner:
 
     # False if the reader may not see the cell.
     cdef bint enter_visibility(self) except -1:
-        if not spans_equal(self.visibility, span_of(self.judged)):
-            self.judged = span_bytes(self.visibility)
-            self.may_see = self.labels is None or self.labels.satisfy(self.judged)
-        if self.may_see and self.judged is not self.counted:
-            if self.counted is not None and self.segment.rule.versions_that_count:
-                if self.other_versions is None:
-                    self.other_versions = {}
-                self.other_versions[self.counted] = self.newer_versions
-                self.newer_versions = self.other_versions.get(self.judged, 0)
-            self.counted = self.judged
-        return self.may_see
+        cdef tuple verdict
+        cdef bytes visibility
+        for verdict in self.verdicts:
+            if spans_equal(self.visibility, span_of(<bytes>verdict[0])):
+                break
+        else:
+            visibility = span_bytes(self.visibility)
+            verdict = visibility, self.labels is None or self.labels.satisfy(visibility)
+            self.verdicts[REMEMBERED_VISIBILITIES - 1:] = ()
+            self.verdicts.insert(0, verdict)
+        if not verdict[1]:
+            return False
+        visibility = <bytes>verdict[0]
+        if self.counted is not None and visibility is not self.counted and self.segment.rule.versions_that_count:
+            if self.other_versions is None:
+                self.other_versions = {}
+            self.other_versions[self.counted] = self.newer_versions
+            self.newer_versions = self.other_versions.get(visibility, 0)
+        self.counted = visibility
+        return True
 
     cdef bint value_passes(self) except -1:
         self.load_value()
@@ -370,7 +379,7 @@ cdef class Scanner:
         return verdict
 
     cdef inline int load_value(self) except -1:
-        self.stored_value = self.read_value()
+        self.stored_value = self.read_value() if self.groups is None else self.groups.value()
         self.value = span_of(self.stored_value)
         if self.value.at == self.value.end or self.value.at[0] != PLAIN:
             raise damaged(self.key)
@@ -407,8 +416,11 @@ cdef class Scanner:
         return self.load_key()
 
     cdef inline int advance(self) except -1:
-        self.step()
         self.steps_left -= 1
+        if self.groups is not None:
+            self.key = self.groups.next()
+            return 0
+        self.step()
         return self.load_key()
 
     cdef inline int load_key(self) except -1:
