@@ -24,7 +24,7 @@ GROUP_BY = """
     FROM {} GROUP BY dest
 """
 SCAN, QUERY, GET, WHOLE = "Scan of 2 columns", "Group-by in SQL", f"{GETS:,} gets of whole rows", "Scan of whole rows"
-GROUPED, PLAIN = "grouped", "plain"
+GROUPED, PLAIN, NARROW = "grouped", "plain", "narrow"
 
 
 def run(options):
@@ -42,7 +42,12 @@ def run(options):
             db.compact(name)
             ways[name] = _ways(db, table, keys.to_pylist(), loaded.totals(data, 1))
             ways[name][QUERY]()
+        narrow = db.create_table("narrow", "small")
+        narrow.load(cells.select([f"small:{name}" for name in FAMILIES["small"]]).append_column("key", keys))
+        db.compact(narrow.name)
+        scan_narrow = _ways(db, narrow, keys.to_pylist(), {})[SCAN]
         for number in range(options.rounds):
+            figures.add(SCAN, NARROW, **time_with_server(Usage(*server.pids("tabletserver")), scan_narrow))
             for work in (SCAN, QUERY, GET, WHOLE):
                 for name in in_turns(ways, number):
                     figures.add(work, name, **time_with_server(Usage(*server.pids("tabletserver")), ways[name][work]))
@@ -57,7 +62,12 @@ def run(options):
         for work in (SCAN, QUERY, GET, WHOLE)
     ]
     columns = ["Work", "No groups, s", "Three groups, s", "No groups: server CPU, s", "Three groups: server CPU, s"]
-    return Report([Table(f"{len(data):,} rows", columns, lines)], targets, rounds=dict(figures.rounds))
+    bound = [["A table of those 2 columns alone", figures.median(SCAN, NARROW, "seconds"), figures.ratio(SCAN, NARROW, PLAIN)]]
+    tables = [
+        Table(f"{len(data):,} rows", columns, lines),
+        Table("The most that a group could gain", ["Scan of", "s", "Times as fast as no groups"], bound),
+    ]
+    return Report(tables, targets, rounds=dict(figures.rounds))
 
 
 def _ways(db, table, keys, totals):

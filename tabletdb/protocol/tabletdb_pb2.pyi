@@ -1010,8 +1010,8 @@ class TabletState(_message.Message):
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
-        value: int
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     FILES_FIELD_NUMBER: _ClassVar[int]
     LAST_LEVELDB_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     LAST_TIMESTAMP_US_FIELD_NUMBER: _ClassVar[int]
@@ -1027,8 +1027,8 @@ class TabletState(_message.Message):
     clients: _containers.RepeatedCompositeFieldContainer[ClientWrites]
     layout: GroupLayout
     has_labels: bool
-    attached: _containers.ScalarMap[str, int]
-    def __init__(self, files: _Optional[_Iterable[_Union[LevelFile, _Mapping]]] = ..., last_leveldb_sequence: _Optional[int] = ..., last_timestamp_us: _Optional[int] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., clients: _Optional[_Iterable[_Union[ClientWrites, _Mapping]]] = ..., layout: _Optional[_Union[GroupLayout, _Mapping]] = ..., has_labels: _Optional[bool] = ..., attached: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    attached: _containers.ScalarMap[str, bytes]
+    def __init__(self, files: _Optional[_Iterable[_Union[LevelFile, _Mapping]]] = ..., last_leveldb_sequence: _Optional[int] = ..., last_timestamp_us: _Optional[int] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., clients: _Optional[_Iterable[_Union[ClientWrites, _Mapping]]] = ..., layout: _Optional[_Union[GroupLayout, _Mapping]] = ..., has_labels: _Optional[bool] = ..., attached: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
 class GroupLayout(_message.Message):
     __slots__ = ("families", "is_indexed")
@@ -1051,18 +1051,18 @@ class GroupLayout(_message.Message):
     def __init__(self, families: _Optional[_Mapping[int, GroupLayout.Groups]] = ..., is_indexed: _Optional[bool] = ...) -> None: ...
 
 class LoadSlice(_message.Message):
-    __slots__ = ("file", "start", "end", "timestamp_us", "is_last")
+    __slots__ = ("file", "start", "end", "timestamp_us", "resume_at")
     FILE_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
     TIMESTAMP_US_FIELD_NUMBER: _ClassVar[int]
-    IS_LAST_FIELD_NUMBER: _ClassVar[int]
+    RESUME_AT_FIELD_NUMBER: _ClassVar[int]
     file: StoredFile
     start: int
     end: int
     timestamp_us: int
-    is_last: bool
-    def __init__(self, file: _Optional[_Union[StoredFile, _Mapping]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., timestamp_us: _Optional[int] = ..., is_last: _Optional[bool] = ...) -> None: ...
+    resume_at: bytes
+    def __init__(self, file: _Optional[_Union[StoredFile, _Mapping]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., timestamp_us: _Optional[int] = ..., resume_at: _Optional[bytes] = ...) -> None: ...
 
 class RecordHead(_message.Message):
     __slots__ = ("timestamp_us", "write", "outcome", "table", "erased", "erased_by", "has_labels", "load")

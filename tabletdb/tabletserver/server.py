@@ -91,7 +91,7 @@ class TabletServer:
         self._host = Host(log, loader, self.master, clock, settings, slots, asyncio.Lock(), small_calls)
         self._backpressure = Backpressure(store, self._host, self.lifecycles)
         self._calls = TabletCalls(permit, self._backpressure, clock, small_calls)
-        self._loads = BulkLoads(self._host, self._backpressure, self._calls)
+        self._loads = BulkLoads(self._host, self._backpressure)
         self._locator = Locator(address, self.master, self.network, clock)
         self._reporter = Reporter(clock)
         self._version = self._peers_version = (0, 0)

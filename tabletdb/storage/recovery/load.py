@@ -157,7 +157,7 @@ class Loader:
     async def _with_edits(self, body: bytes, record: pb.Tablet) -> bytes:
         """A bulk load's record only names them."""
         part = head_of(body).load
-        if part.start == part.end or not (local := await self._fetch(part.file, record)):
+        if not part.end or not (local := await self._fetch(part.file, record)):
             return body
         with local.open("rb") as file:
             return body + stamp(os.pread(file.fileno(), part.end - part.start, part.start), part.timestamp_us)[0]

@@ -119,7 +119,7 @@ class Checkpointer:
                 clients = data.ledger.save(data.clock.monotonic())
                 state = pb.TabletState(table=data.schema.table, clients=clients, attached=data.attached)
                 state.layout.CopyFrom(data.copy.layout.save())
-                checkpoint.attached.extend(path for path, offset in data.attached.items() if offset == ATTACHED)
+                checkpoint.attached.extend(path for path, row in data.attached.items() if row == ATTACHED)
                 await data.copy.flush()
                 live = self._link_new_tables(staging)
             state.files.extend(live)

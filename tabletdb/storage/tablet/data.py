@@ -17,8 +17,8 @@ from tabletdb.storage.tablet.ledger import Ledger
 
 # A larger one is applied beside the event loop.
 LARGE_RECORD_BYTES = 128 * KIB
-# In the place of an offset in a bulk load's file: the tablet has all that it needs of it.
-ATTACHED = -1
+# In the place of a row to go on from: the tablet has all that it needs of a bulk load's file.
+ATTACHED = b""
 
 
 @dataclass
@@ -32,8 +32,8 @@ class TabletData:
     last_timestamp_us: int = 0
     # Set before the first cell with a visibility is applied.
     has_labels: bool = False
-    # By path, how far each file of a bulk load has been applied.
-    attached: dict[str, int] = field(default_factory=dict)
+    # By path, the row from which each file of a bulk load has yet to be applied.
+    attached: dict[str, bytes] = field(default_factory=dict)
     ledger: Ledger = field(default_factory=Ledger)
     # The working copy's table files that the store already has, by number.
     stored: dict[int, pb.StoredFile] = field(default_factory=dict)
@@ -72,7 +72,7 @@ class TabletData:
         if head.HasField("table"):
             self.schema = Schema(head.table)
         if head.HasField("load"):
-            self.attached[head.load.file.path] = ATTACHED if head.load.is_last else head.load.end
+            self.attached[head.load.file.path] = head.load.resume_at
 
 
 def record_body(head: pb.RecordHead, edits: bytes) -> bytes:

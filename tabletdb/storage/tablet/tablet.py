@@ -184,7 +184,7 @@ class Tablet:
         self._pending.append(pending)
         self.pending_bytes += len(body)
         self._latest_by_write[write] = pending
-        logged = record_body(head, b"") if head.HasField("load") else body
+        logged = record_body(head, b"") if head.load.end else body
         self._log.append(Record(self.id, self.epoch, self._submitted, logged), self._on_durable)
         return pending
 

@@ -7,6 +7,8 @@ writes, and recovered like them. METADATA names each file until a checkpoint hol
 import asyncio
 import logging
 import mmap
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 
 from tabletdb.protocol import measures
@@ -21,7 +23,8 @@ from tabletdb.storage.tablet.data import ATTACHED
 from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import BulkThrottle
-from tabletdb.tabletserver.tablets.calls import TabletCalls
+from tabletdb.tabletserver.write.resolvers import Write, delete_range
+from tabletdb.protocol.ranges import RowRange
 from tabletdb.tabletserver.tablets.lifecycle import Host, TabletLifecycle
 from tabletdb.tabletserver.tablets.scope import Scope
 
@@ -30,14 +33,14 @@ _TABLETS_AT_ONCE = 3
 _SLICE_BYTES = 512 * KIB
 _AHEAD_BYTES = 4 * MIB
 _PATIENCE_SECONDS = 60.0
+_FIRST_ROW = successor(b"")
 _logger = logging.getLogger(__name__)
 
 
 class BulkLoads:
-    def __init__(self, host: Host, backpressure: Backpressure, calls: TabletCalls) -> None:
+    def __init__(self, host: Host, backpressure: Backpressure) -> None:
         self._host = host
         self._backpressure = backpressure
-        self._calls = calls
         self._throttle = BulkThrottle(host.clock, host.small_calls)
         self._slots = asyncio.Semaphore(_TABLETS_AT_ONCE)
 
@@ -81,49 +84,57 @@ class BulkLoads:
         await lifecycle.checkpoint_now(keep_tail=False)
 
     async def _clear(self, lifecycle: TabletLifecycle, tablet: Tablet, order: pb.LoadFile) -> None:
+        """Each page's record also says where the next begins, so no row is cleared twice."""
         scope = Scope(labels=Labels(order.cleared_by.labels) if order.HasField("cleared_by") else None)
-        rows = pb.KeyRange()
-        while True:
-            call = pb.Call(method=pb.Call.DELETE_RANGE, request=rows.SerializeToString())
-            if not (passed := (await self._calls.carry_out(lifecycle, call, scope)).page.resume_after):
-                break
-            rows.start = successor(passed)
+        row = tablet.data.attached.get(order.file.path, _FIRST_ROW)
+        while row != ATTACHED:
+            async with self._turn(lifecycle, tablet, 0):
+                rows = pb.KeyRange(start=row).SerializeToString()
+                resolved = await delete_range(Write(tablet, pb.Call(), rows, None, scope, False))
+                row = successor(passed) if (passed := resolved.reply.page.resume_after) else ATTACHED
+                head = pb.RecordHead(load=pb.LoadSlice(file=order.file, resume_at=row))
+                resolved.describe_in(head, scope)
+                tablet.submit(head, resolved.edits, resolved.rows)
             await self._throttle.give_way()
-        await self._submit(lifecycle, tablet, order, pb.LoadSlice(file=order.file, is_last=True), b"")
 
     async def _attach(self, lifecycle: TabletLifecycle, tablet: Tablet, load_file: pb.LoadFile) -> None:
-        file, span = load_file.file, key_span(tablet.bounds)
+        file = load_file.file
+        row = max(tablet.data.attached.get(file.path, _FIRST_ROW), tablet.bounds.start)
+        span, end, is_last = key_span(RowRange(row, tablet.bounds.end)), 0, False
+        with await self._mapped(file) as data:
+            while not is_last:
+                start, end, is_last = next_slice(data, end, *span, _SLICE_BYTES)
+                if start < end or is_last:
+                    async with self._turn(lifecycle, tablet, end - start):
+                        part = pb.LoadSlice(file=file, start=start, end=end)
+                        part.timestamp_us = tablet.timestamps.above_all(tablet.data.schema.granularity_us)
+                        edits, rows = stamp(data[start:end], part.timestamp_us)
+                        part.resume_at = ATTACHED if is_last else successor(max(rows))
+                        tablet.submit(pb.RecordHead(load=part, has_labels=load_file.has_labels), edits, rows, blind=True)
+                    measures.totals.written_rows += len(rows)
+                    measures.totals.written_bytes += len(edits)
+                await self._throttle.give_way(1 + 4 * (end - start) / _SLICE_BYTES)
+
+    async def _mapped(self, file: pb.StoredFile) -> mmap.mmap:
         try:
             with (await self._host.loader.files.fetch(file)).open("rb") as local:
-                data = mmap.mmap(local.fileno(), 0, access=mmap.ACCESS_READ)
+                return mmap.mmap(local.fileno(), 0, access=mmap.ACCESS_READ)
         except TabletDBError:
             raise
         except OSError as error:
             raise NotServed(f"could not fetch {file.path}: {error}") from None
-        with data:
-            end, is_last = tablet.data.attached.get(file.path, 0), False
-            while not is_last:
-                start, end, is_last = next_slice(data, end, *span, _SLICE_BYTES)
-                if start < end or is_last:
-                    part = pb.LoadSlice(file=file, start=start, end=end, is_last=is_last)
-                    await self._submit(lifecycle, tablet, load_file, part, data[start:end])
-                await self._throttle.give_way(1 + 4 * (end - start) / _SLICE_BYTES)
 
-    async def _submit(
-        self, lifecycle: TabletLifecycle, tablet: Tablet, load_file: pb.LoadFile, part: pb.LoadSlice, cells: bytes
-    ) -> None:
+    @asynccontextmanager
+    async def _turn(self, lifecycle: TabletLifecycle, tablet: Tablet, size: int) -> AsyncIterator[None]:
+        """To submit a record with this much in it, under the same limits as any write."""
         deadline = self._host.clock.monotonic() + _PATIENCE_SECONDS
         if tablet.pending_bytes > _AHEAD_BYTES:
             await tablet.settle()
         async with tablet.write_lock:
-            while lifecycle.serving and self._backpressure.must_wait(lifecycle, tablet, len(cells)):
+            while lifecycle.serving and self._backpressure.must_wait(lifecycle, tablet, size):
                 await self._backpressure.await_room(lifecycle, tablet, deadline)
             if not lifecycle.serving:
                 raise NotServed("the tablet is no longer served here")
-            self._backpressure.admit(len(cells))
-            part.timestamp_us = tablet.timestamps.above_all(tablet.data.schema.granularity_us)
-            edits, rows = stamp(cells, part.timestamp_us)
-            tablet.submit(pb.RecordHead(load=part, has_labels=load_file.has_labels), edits, rows, blind=True)
-        lifecycle.written_at = self._host.clock.monotonic()
-        measures.totals.written_rows += len(rows)
-        measures.totals.written_bytes += len(cells)
+            self._backpressure.admit(size)
+            lifecycle.written_at = self._host.clock.monotonic()
+            yield

@@ -129,12 +129,7 @@ class TabletCalls:
                 await asyncio.sleep(_GIVING_WAY_SECONDS)
             self._backpressure.admit(len(resolved.edits))
             head = pb.RecordHead(write=write, outcome=resolved.outcome) if write.client else pb.RecordHead()
-            if resolved.has_labels:
-                head.has_labels = True
-            if resolved.erased:
-                head.erased.extend(resolved.erased)
-                if labels := request.scope.labels:
-                    head.erased_by.CopyFrom(pb.LabelSet(labels=sorted(labels.held)))
+            resolved.describe_in(head, request.scope)
             pending = tablet.submit(head, resolved.edits, resolved.rows, blind=resolved.blind)
         measures.totals.written_rows += len(resolved.rows)
         measures.totals.written_bytes += len(resolved.edits)

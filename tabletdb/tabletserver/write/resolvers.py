@@ -69,6 +69,14 @@ class Resolved(NamedTuple):
     erased: Sequence[pb.KeyRange] = ()
     has_labels: bool = False
 
+    def describe_in(self, head: pb.RecordHead, scope: Scope) -> None:
+        if self.has_labels:
+            head.has_labels = True
+        if self.erased:
+            head.erased.extend(self.erased)
+            if scope.labels:
+                head.erased_by.CopyFrom(pb.LabelSet(labels=sorted(scope.labels.held)))
+
 
 async def mutate_rows(write: Write) -> Resolved:
     tablet, call, serialized, earlier, scope, _ = write
