@@ -154,13 +154,16 @@ class TabletServer:
         return measures.timed("ReadRows", self._read_page(read))
 
     async def store_load_file(self, data: bytes, path: str) -> pb.StoredFile:
-        local = self._work / uuid.uuid4().hex
+        local, files = self._work / uuid.uuid4().hex, self._host.loader.files
 
         async def store() -> pb.StoredFile:
             try:
                 self._work.mkdir(parents=True, exist_ok=True)
                 await asyncio.to_thread(local.write_bytes, data)
-                return await self._host.loader.files.store(local, path)
+                stored = await files.store(local, path)
+                # It has no checksums inside, so it must be verified afresh when it is attached.
+                await files.evict([await files.fetch(stored)])
+                return stored
             except OSError as error:
                 raise Unavailable(f"{self.address} could not store the load's file: {error!r}") from None
             finally:

@@ -192,19 +192,21 @@ def test_a_snapshot_waits_until_a_committed_load_is_whole(cluster, db, table, ta
     awake, sleeper = cluster.servers
     db.move(table_id, b"", awake.address)
     db.move(table_id, b"m", sleeper.address)
-    name = load.upload(file_of(ROWS))
+    # Enough that the checkpoint for the snapshot comes before the last is attached.
+    rows = [b"a", *(b"t%03d" % number for number in range(100))]
+    names = [load.upload(file_of([row], bytes(100_000))) for row in rows]
     with ThreadPoolExecutor() as threads:
         sleeper.pause()
         try:
             with pytest.raises(DeadlineExceeded):
-                load.commit(name, timeout=0.5)
+                load.commit(*names, timeout=0.5)
             wait_until(lambda: table.get(b"a"))
             snapshot = load.table.replace("/tables/", "/snapshots/")
             cloning = threads.submit(load.call, "CloneTable", table=load.table, name=snapshot)
         finally:
             sleeper.resume()
         cloning.result()
-    assert list(values(db.snapshot(table_id))) == ROWS
+    assert list(values(db.snapshot(table_id))) == rows
 
 
 def test_tablets_split_move_and_merge_while_loads_are_attached(cluster, db, channel, table, table_id):
@@ -227,13 +229,10 @@ def test_tablets_split_move_and_merge_while_loads_are_attached(cluster, db, chan
 
 
 def test_a_damaged_file_stops_only_the_tablets_that_need_it_until_they_are_repaired(cluster, db, table, table_id, load):
-    # Not the server that takes the uploads, which has the files in its cache.
-    other = cluster.servers[1]
-    db.move(table_id, b"m", other.address)
     names = [load.upload(file_of(rows)) for rows in ([b"a"], [b"t"], [b"z"])]
     [damaged] = (path for path in files_of(cluster, load) if path.name.endswith(names[1]))
-    damaged.unlink()
-    with pytest.raises(Damaged, match=f"is committed, but cannot finish while tablet .*{damaged.name} is missing"):
+    damaged.write_bytes(damaged.read_bytes().replace(b"loaded", b"LOADED"))
+    with pytest.raises(Damaged, match=f"is committed, but cannot finish while tablet .*{damaged.name} is damaged"):
         load.commit(*names)
     assert table.get(b"a")
     db.repair(table_id, b"t")

@@ -3,7 +3,6 @@
 import grpc
 from crc32c import crc32c
 
-from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import error_from
 from tabletdb.rpc.methods import METHODS
 from tabletdb.storage import keys
@@ -24,7 +23,7 @@ class RawLoad:
         self.id = self.call("BeginLoad", table=self.table, lease_seconds=lease_seconds).id
         self.table_id = self.call("GetTable", table=self.table).id
 
-    def call(self, name, timeout=60, **fields):
+    def call(self, name, timeout=60, /, **fields):
         method = METHODS[name]
         request = method.request(**fields).SerializeToString()
         try:
@@ -36,7 +35,7 @@ class RawLoad:
         fields = {"table": self.table, "load": self.id, "table_id": self.table_id, "crc32c": crc32c(data)} | fields
         return self.call("UploadLoadFile", data=data, **fields).name
 
-    def renew(self) -> pb.Load:
+    def renew(self):
         return self.call("RenewLoad", table=self.table, load=self.id)
 
     def commit(self, *files, replace=False, timeout=60):
