@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tabletdb.client import filters
     from tabletdb.client.batch import BatchError
     from tabletdb.client.blocking import ArrowStream, Batch, Client, Result, Scan, Table, connect
+    from tabletdb.client.blocking_load import Load, LoadPart
     from tabletdb.client.catalog import Family, FamilyInfo, TableInfo, TabletInfo, TokenInfo
     from tabletdb.client.filters import Filter
     from tabletdb.client.mutation import Mutation
@@ -47,6 +48,8 @@ __all__ = [
     "FamilyInfo",
     "Filter",
     "InvalidArgument",
+    "Load",
+    "LoadPart",
     "Mutation",
     "NotFound",
     "OutcomeUnknown",
@@ -76,6 +79,7 @@ _MODULES = {"aio": "tabletdb.aio", "filters": "tabletdb.client.filters"}
 _HOMES = {
     "client.batch": ("BatchError",),
     "client.blocking": ("ArrowStream", "Batch", "Client", "Result", "Scan", "Table", "connect"),
+    "client.blocking_load": ("Load", "LoadPart"),
     "client.query_values": ("Record",),
     "client.catalog": ("Family", "FamilyInfo", "TableInfo", "TabletInfo", "TokenInfo"),
     "client.filters": ("Filter",),

@@ -15,7 +15,13 @@ class PackedRow:
     # Up to the last cell that has one.
     _visibilities: tuple[str, ...] | None
     def __init__(
-        self, key: bytes, columns: Iterable[str], values: Iterable[bytes], timestamps: bytes, labels: _Labels, visibilities: tuple[str, ...] | None = None
+        self,
+        key: bytes,
+        columns: Iterable[str],
+        values: Iterable[bytes],
+        timestamps: bytes,
+        labels: _Labels,
+        visibilities: tuple[str, ...] | None = None,
     ) -> None: ...
     def __getitem__(self, column: str | bytes) -> bytes: ...
     def __iter__(self) -> Iterator[str]: ...

@@ -61,7 +61,9 @@ class Batch:
         """How many row writes have been acknowledged."""
         return self._pipeline.written
 
-    async def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None) -> None:
+    async def put(
+        self, key: Text, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None
+    ) -> None:
         if self._gather(key, columns, timestamp, visibility):
             await self._send_full()
 
@@ -78,7 +80,9 @@ class Batch:
     ) -> None:
         await self.mutate(key, Mutation().delete(columns, since=since, until=until))
 
-    async def add(self, key: Text, column: Text, amount: int, *, timestamp: datetime, visibility: str | None = None) -> None:
+    async def add(
+        self, key: Text, column: Text, amount: int, *, timestamp: datetime, visibility: str | None = None
+    ) -> None:
         await self.mutate(key, Mutation().add(column, amount, timestamp=timestamp, visibility=visibility))
 
     async def mutate(self, key: Text, mutation: Mutation) -> None:

@@ -3,16 +3,17 @@
 import contextlib
 import functools
 import itertools
-import operator
 import os
 import threading
-import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, Unpack
 
 from tabletdb.client import batch, database, query, scan, table
+from tabletdb.client.blocking_load import Load, LoadPart
+from tabletdb.client.driver import Owner, blocking, finish, in_turn
+from tabletdb.client.load import WriterOptions
 from tabletdb.client.query_values import Record
 from tabletdb.client.row import Row, rows_of
 from tabletdb.client.session import BlockingSession
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from tabletdb.client.arrow.reads import Layout
 
 P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def connect(
@@ -47,43 +47,8 @@ def connect(
     session = BlockingSession(
         database.parse_addresses(address), timeout, chosen_credentials(credentials, token, ca, insecure)
     )
-    inner = _finish(database.Client(session, project, instance).open)
-    return Client(inner, _Owner(session))
-
-
-class _Owner:
-    """Closes the session once no client, table, scan or batch refers to it."""
-
-    def __init__(self, session: BlockingSession) -> None:
-        weakref.finalize(self, session.close_soon)
-
-
-def _finish(method: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    # Made and started with no bytecode between, where Ctrl-C could strand it and set off a warning.
-    made = map(operator.call, [functools.partial(method, *args, **kwargs)])
-    try:
-        next(map(operator.methodcaller("send", None), made))
-    except StopIteration as finished:
-        result: T = finished.value
-        return result
-    raise RuntimeError("a blocking call tried to suspend")
-
-
-def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
-    @functools.wraps(method)
-    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return _finish(method, self._inner, *args, **kwargs)
-
-    return call
-
-
-def _in_turn(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
-    @functools.wraps(method)
-    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with self._lock:
-            return _finish(method, self._inner, *args, **kwargs)
-
-    return call
+    inner = finish(database.Client(session, project, instance).open)
+    return Client(inner, Owner(session))
 
 
 def _giving_table(
@@ -91,7 +56,7 @@ def _giving_table(
 ) -> Callable[Concatenate[Any, P], "Table"]:
     @functools.wraps(method, assigned=("__name__", "__doc__"))
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> "Table":
-        return Table(_finish(method, self._inner, *args, **kwargs), self._owner)
+        return Table(finish(method, self._inner, *args, **kwargs), self._owner)
 
     return call
 
@@ -99,7 +64,7 @@ def _giving_table(
 class Batch:
     __doc__ = batch.Batch.__doc__
 
-    def __init__(self, inner: batch.Batch, owner: _Owner) -> None:
+    def __init__(self, inner: batch.Batch, owner: Owner) -> None:
         self._inner = inner
         self._owner = owner
         self._lock = threading.Lock()
@@ -109,19 +74,21 @@ class Batch:
         """How many row writes have been acknowledged."""
         return self._inner.written
 
-    def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None) -> None:
+    def put(
+        self, key: Text, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None
+    ) -> None:
         with self._lock:
             if self._inner._gather(key, columns, timestamp, visibility):
-                _finish(self._inner._send_full)
+                finish(self._inner._send_full)
 
-    delete = _in_turn(batch.Batch.delete)
-    add = _in_turn(batch.Batch.add)
-    mutate = _in_turn(batch.Batch.mutate)
-    put_arrow = _in_turn(batch.Batch.put_arrow)
-    flush = _in_turn(batch.Batch.flush)
-    close = _in_turn(batch.Batch.close)
-    abandon = _in_turn(batch.Batch.abandon)
-    __exit__ = _in_turn(batch.Batch.__aexit__)
+    delete = in_turn(batch.Batch.delete)
+    add = in_turn(batch.Batch.add)
+    mutate = in_turn(batch.Batch.mutate)
+    put_arrow = in_turn(batch.Batch.put_arrow)
+    flush = in_turn(batch.Batch.flush)
+    close = in_turn(batch.Batch.close)
+    abandon = in_turn(batch.Batch.abandon)
+    __exit__ = in_turn(batch.Batch.__aexit__)
 
     def __enter__(self) -> Self:
         return self
@@ -130,14 +97,14 @@ class Batch:
 class Scan:
     __doc__ = scan.Scan.__doc__
 
-    def __init__(self, inner: scan.Scan, owner: _Owner) -> None:
+    def __init__(self, inner: scan.Scan, owner: Owner) -> None:
         self._inner = inner
         self._owner = owner
         self._stream = ArrowStream(inner, owner, {})
 
-    count = _blocking(scan.Scan.count)
-    to_arrow = _blocking(scan.Scan.to_arrow)
-    to_pandas = _blocking(scan.Scan.to_pandas)
+    count = blocking(scan.Scan.count)
+    to_arrow = blocking(scan.Scan.to_arrow)
+    to_pandas = blocking(scan.Scan.to_pandas)
 
     def __iter__(self) -> Iterator[Row]:
         return itertools.chain.from_iterable(rows_of(page.responses) for page in _pages(self._inner, self._owner))
@@ -157,7 +124,7 @@ class Scan:
 class ArrowStream:
     """Record batches of one schema. It can be read many times, and scans anew for each."""
 
-    def __init__(self, inner: scan.Scan, owner: _Owner, options: scan.ArrowOptions) -> None:
+    def __init__(self, inner: scan.Scan, owner: Owner, options: scan.ArrowOptions) -> None:
         self._inner = inner
         self._owner = owner
         self._options = options
@@ -185,25 +152,25 @@ class ArrowStream:
 
     def _fixed_layout(self) -> "Layout":
         if self._layout is None:
-            self._layout = _finish(self._inner.layout, True, **self._options)
+            self._layout = finish(self._inner.layout, True, **self._options)
         return self._layout
 
 
-def _pages(inner: scan.Scan, _keep_open: _Owner) -> Iterator[Page]:
-    pages = _finish(inner.pages)
-    while (page := _finish(pages.next)) is not None:
+def _pages(inner: scan.Scan, _keep_open: Owner) -> Iterator[Page]:
+    pages = finish(inner.pages)
+    while (page := finish(pages.next)) is not None:
         yield page
 
 
 class Result:
     __doc__ = query.Result.__doc__
 
-    def __init__(self, inner: query.Result, owner: _Owner) -> None:
+    def __init__(self, inner: query.Result, owner: Owner) -> None:
         self._inner = inner
         self._owner = owner
 
-    to_arrow = _blocking(query.Result.to_arrow)
-    to_pandas = _blocking(query.Result.to_pandas)
+    to_arrow = blocking(query.Result.to_arrow)
+    to_pandas = blocking(query.Result.to_pandas)
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -228,15 +195,15 @@ class Result:
         return self
 
     def _batches(self) -> Iterator[bytes]:
-        with contextlib.closing(_finish(self._inner.stream)) as stream:
-            while (batch := _finish(stream.next)) is not None:
+        with contextlib.closing(finish(self._inner.stream)) as stream:
+            while (batch := finish(stream.next)) is not None:
                 yield batch
 
 
 class Table:
     """Safe to share between threads."""
 
-    def __init__(self, inner: table.Table, owner: _Owner) -> None:
+    def __init__(self, inner: table.Table, owner: Owner) -> None:
         self._inner = inner
         self._owner = owner
         self.name = inner.name
@@ -244,22 +211,23 @@ class Table:
     def __repr__(self) -> str:
         return repr(self._inner)
 
-    get = _blocking(table.Table.get)
-    get_many = _blocking(table.Table.get_many)
-    count = _blocking(table.Table.count)
-    put = _blocking(table.Table.put)
-    put_arrow = _blocking(table.Table.put_arrow)
-    delete = _blocking(table.Table.delete)
-    add = _blocking(table.Table.add)
-    mutate = _blocking(table.Table.mutate)
-    increment = _blocking(table.Table.increment)
-    append = _blocking(table.Table.append)
-    check_and_put = _blocking(table.Table.check_and_put)
-    check_and_mutate = _blocking(table.Table.check_and_mutate)
-    delete_rows = _blocking(table.Table.delete_rows)
-    truncate = _blocking(table.Table.truncate)
-    locations = _blocking(table.Table.locations)
-    sample = _blocking(table.Table.sample)
+    get = blocking(table.Table.get)
+    get_many = blocking(table.Table.get_many)
+    count = blocking(table.Table.count)
+    put = blocking(table.Table.put)
+    put_arrow = blocking(table.Table.put_arrow)
+    load = blocking(table.Table.load)
+    delete = blocking(table.Table.delete)
+    add = blocking(table.Table.add)
+    mutate = blocking(table.Table.mutate)
+    increment = blocking(table.Table.increment)
+    append = blocking(table.Table.append)
+    check_and_put = blocking(table.Table.check_and_put)
+    check_and_mutate = blocking(table.Table.check_and_mutate)
+    delete_rows = blocking(table.Table.delete_rows)
+    truncate = blocking(table.Table.truncate)
+    locations = blocking(table.Table.locations)
+    sample = blocking(table.Table.sample)
 
     def scan(self, **options: Unpack[table.ScanOptions]) -> Scan:
         """Rows in key order, from `start` up to but not including `stop`. Those bounds mean the same in reverse."""
@@ -269,50 +237,64 @@ class Table:
         """For many writes. `timestamp` stands in for the server's time in each put."""
         return Batch(self._inner.batch(timestamp=timestamp), self._owner)
 
+    def begin_load(
+        self, *, replace: bool = False, lease: timedelta | None = None, **options: Unpack[WriterOptions]
+    ) -> Load:
+        """With `replace` its commit first deletes the table's cells. It is given up if not renewed for `lease`."""
+        return Load(self._inner.begin_load(replace=replace, lease=lease, **options), self._owner)
+
+    def resume_load(self, load_id: str, *, replace: bool = False, **options: Unpack[WriterOptions]) -> Load:
+        """A load that was begun elsewhere, to commit or abort. Only the files that are added here count."""
+        return Load(self._inner.resume_load(load_id, replace=replace, **options), self._owner)
+
+    def load_part(self, load_id: str, **options: Unpack[WriterOptions]) -> LoadPart:
+        """For writing some of a load's cells in another process."""
+        return LoadPart(self._inner.load_part(load_id, **options), self._owner)
+
 
 class Client:
     """Safe to share between threads. Calls that change something return once the change is complete."""
 
-    def __init__(self, inner: database.Client, owner: _Owner) -> None:
+    def __init__(self, inner: database.Client, owner: Owner) -> None:
         self._inner = inner
         self._owner = owner
         self.project = inner.project
         self.instance = inner.instance
 
     create_table = _giving_table(database.Client.create_table)
-    tables = _blocking(database.Client.tables)
-    describe_tables = _blocking(database.Client.describe_tables)
-    describe = _blocking(database.Client.describe)
-    alter_table = _blocking(database.Client.alter_table)
-    drop_table = _blocking(database.Client.drop_table)
-    tablets = _blocking(database.Client.tablets)
-    servers = _blocking(database.Client.servers)
-    split = _blocking(database.Client.split)
-    merge = _blocking(database.Client.merge)
-    move = _blocking(database.Client.move)
-    repair = _blocking(database.Client.repair)
-    compact = _blocking(database.Client.compact)
-    balance = _blocking(database.Client.balance)
-    drain = _blocking(database.Client.drain)
-    undrain = _blocking(database.Client.undrain)
-    verify = _blocking(database.Client.verify)
-    create_snapshot = _blocking(database.Client.create_snapshot)
-    snapshots = _blocking(database.Client.snapshots)
-    delete_snapshot = _blocking(database.Client.delete_snapshot)
+    tables = blocking(database.Client.tables)
+    describe_tables = blocking(database.Client.describe_tables)
+    describe = blocking(database.Client.describe)
+    alter_table = blocking(database.Client.alter_table)
+    drop_table = blocking(database.Client.drop_table)
+    tablets = blocking(database.Client.tablets)
+    servers = blocking(database.Client.servers)
+    split = blocking(database.Client.split)
+    merge = blocking(database.Client.merge)
+    move = blocking(database.Client.move)
+    repair = blocking(database.Client.repair)
+    compact = blocking(database.Client.compact)
+    balance = blocking(database.Client.balance)
+    drain = blocking(database.Client.drain)
+    undrain = blocking(database.Client.undrain)
+    verify = blocking(database.Client.verify)
+    create_snapshot = blocking(database.Client.create_snapshot)
+    snapshots = blocking(database.Client.snapshots)
+    delete_snapshot = blocking(database.Client.delete_snapshot)
     restore_snapshot = _giving_table(database.Client.restore_snapshot)
-    backup = _blocking(database.Client.backup)
+    backup = blocking(database.Client.backup)
     restore_backup = _giving_table(database.Client.restore_backup)
-    create_token = _blocking(database.Client.create_token)
-    tokens = _blocking(database.Client.tokens)
-    revoke_token = _blocking(database.Client.revoke_token)
-    create_view = _blocking(database.Client.create_view)
-    views = _blocking(database.Client.views)
-    drop_view = _blocking(database.Client.drop_view)
-    close = _blocking(database.Client.close)
+    create_token = blocking(database.Client.create_token)
+    tokens = blocking(database.Client.tokens)
+    revoke_token = blocking(database.Client.revoke_token)
+    create_view = blocking(database.Client.create_view)
+    views = blocking(database.Client.views)
+    drop_view = blocking(database.Client.drop_view)
+    close = blocking(database.Client.close)
 
     def sql(self, query: str, /, **parameters: Any) -> Result:
         """A query in GoogleSQL, with the values of its @names. Iterate over the result, or convert it."""
-        return Result(_finish(self._inner.sql(query, **parameters).open), self._owner)
+        return Result(finish(self._inner.sql(query, **parameters).open), self._owner)
 
     def table(self, name: str) -> Table:
         """A handle, made without asking the cluster. "METADATA" shows the master's records."""

@@ -8,7 +8,16 @@ from datetime import datetime, timedelta
 from types import TracebackType
 from typing import Any, Self
 
-from tabletdb.client.catalog import Families, Family, TableInfo, TabletInfo, TokenInfo, family_messages, group_changes, rule_changes
+from tabletdb.client.catalog import (
+    Families,
+    Family,
+    TableInfo,
+    TabletInfo,
+    TokenInfo,
+    family_messages,
+    group_changes,
+    rule_changes,
+)
 from tabletdb.client.query import Result
 from tabletdb.client.query_values import query_request
 from tabletdb.client.session import Session

@@ -4,7 +4,17 @@ from datetime import datetime
 from typing import Self
 
 from tabletdb.client._encode import Encoder, split_column, visibility_field
-from tabletdb.client.values import Columns, Text, Values, int64, parse_columns, time_range, to_micros, write_time, write_visibility
+from tabletdb.client.values import (
+    Columns,
+    Text,
+    Values,
+    int64,
+    parse_columns,
+    time_range,
+    to_micros,
+    write_time,
+    write_visibility,
+)
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument
 

@@ -7,7 +7,7 @@ BlockingSession they block there instead, and so run to their end on the caller'
 import asyncio
 import os
 import threading
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -47,6 +47,14 @@ class Session:
         """Run `work` on the loop of `loop_router`."""
         return await work
 
+    async def off_loop(self, work: Callable[[], T]) -> T:
+        """Run slow `work` without stalling an event loop. It has ended even when the caller is cancelled."""
+        running = asyncio.get_running_loop().run_in_executor(None, work)
+        try:
+            return await asyncio.shield(running)
+        finally:
+            await asyncio.wait([running])
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start `work` in the background, from that loop. Nobody need wait for it."""
         task = asyncio.create_task(work)
@@ -77,7 +85,7 @@ class Session:
 
 
 class BlockingSession(Session):
-    """Only its batches, which go on while their caller does something else, use the process's background loop."""
+    """Only its batches and loads, which go on while their caller does something else, use the process's background loop."""
 
     def __init__(self, addresses: Sequence[str], timeout: float, credentials: Credentials) -> None:
         super().__init__(addresses, timeout, AioNetwork(credentials))
@@ -97,6 +105,9 @@ class BlockingSession(Session):
             return future.result()
         finally:
             future.cancel()
+
+    async def off_loop(self, work: Callable[[], T]) -> T:
+        return work()
 
     async def close(self) -> None:
         self.close_soon()

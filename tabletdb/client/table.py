@@ -1,13 +1,14 @@
 """Reads and writes of one table, for asyncio. `blocking` offers the same without it."""
 
 from collections.abc import Awaitable, Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple, Unpack
 
 from tabletdb.client import filters
 from tabletdb.client._encode import Encoder, as_bytes, split_column
 from tabletdb.client.batch import Batch
 from tabletdb.client.filters import Filter
+from tabletdb.client.load import DEFAULT_MEMORY, Load, LoadPart, WriterOptions
 from tabletdb.client.mutation import Mutation, encode_put
 from tabletdb.client.query_values import query_request
 from tabletdb.client.row import Row, rows_of
@@ -117,7 +118,9 @@ class Table:
         """How many rows `scan` would give."""
         return await self.scan(**options).count()
 
-    async def put(self, key: Text, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None) -> None:
+    async def put(
+        self, key: Text, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None
+    ) -> None:
         """Write {"family:qualifier": value} to one row, all or none."""
         row = row_key(key)
         await self._write(row, pb.Call.MUTATE_ROWS, encode_put(row, columns, timestamp, visibility))
@@ -128,7 +131,9 @@ class Table:
         """Delete the row, or these families and columns. `since` and `until` choose among a column's versions."""
         await self.mutate(key, Mutation().delete(columns, since=since, until=until))
 
-    async def add(self, key: Text, column: Text, amount: int, *, timestamp: datetime, visibility: str | None = None) -> None:
+    async def add(
+        self, key: Text, column: Text, amount: int, *, timestamp: datetime, visibility: str | None = None
+    ) -> None:
         """Fold `amount` into a cell of a sum, min or max family. Only amounts with one timestamp combine."""
         await self.mutate(key, Mutation().add(column, amount, timestamp=timestamp, visibility=visibility))
 
@@ -149,7 +154,14 @@ class Table:
         return await self._modify(key, column, append_value=suffix)
 
     async def check_and_put(
-        self, key: Text, column: Text, expected: Text | None, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None
+        self,
+        key: Text,
+        column: Text,
+        expected: Text | None,
+        columns: Values,
+        *,
+        timestamp: datetime | None = None,
+        visibility: str | None = None,
     ) -> bool:
         """Put only if `column`'s newest value is `expected`, or it has none and `expected` is None. True if it did."""
         await self._session.check_families(self._full_name, [split_column(column)[0]])
@@ -193,6 +205,36 @@ class Table:
         """`Batch.put_arrow` in a batch of its own."""
         async with self.batch() as batch:
             await batch.put_arrow(data, layout=layout, counters=counters, timestamp=timestamp, visibility=visibility)
+
+    async def load(
+        self,
+        data: Any,
+        *,
+        layout: Literal["wide", "cells"] = "wide",
+        counters: Columns = (),
+        timestamp: datetime | None = None,
+        visibility: str | None = None,
+        replace: bool = False,
+        memory: int = DEFAULT_MEMORY,
+    ) -> int:
+        """As `put_arrow`, but all or nothing, and faster for much data. Returns the number of rows."""
+        async with self.begin_load(replace=replace, memory=memory) as load:
+            await load.put_arrow(data, layout=layout, counters=counters, timestamp=timestamp, visibility=visibility)
+        return load.rows
+
+    def begin_load(
+        self, *, replace: bool = False, lease: timedelta | None = None, **options: Unpack[WriterOptions]
+    ) -> Load:
+        """With `replace` its commit first deletes the table's cells. It is given up if not renewed for `lease`."""
+        return Load(self._session, self._full_name, None, replace, lease, **options)
+
+    def resume_load(self, load_id: str, *, replace: bool = False, **options: Unpack[WriterOptions]) -> Load:
+        """A load that was begun elsewhere, to commit or abort. Only the files that are added here count."""
+        return Load(self._session, self._full_name, load_id or "", replace, None, **options)
+
+    def load_part(self, load_id: str, **options: Unpack[WriterOptions]) -> LoadPart:
+        """For writing some of a load's cells in another process."""
+        return LoadPart(self._session, self._full_name, load_id, **options)
 
     async def delete_rows(
         self, *, prefix: Text | None = None, start: Text | None = None, stop: Text | None = None

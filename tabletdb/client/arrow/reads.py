@@ -50,7 +50,9 @@ class Counters:
 class Layout:
     """Turns pages into record batches. `schema` is None while the wide layout's columns are left to the data."""
 
-    def __init__(self, table: str, layout: str, schema: Any, text: bool, counters: Columns, visibility: bool = False) -> None:
+    def __init__(
+        self, table: str, layout: str, schema: Any, text: bool, counters: Columns, visibility: bool = False
+    ) -> None:
         check_layout(layout)
         if visibility and layout == "wide":
             raise InvalidArgument('the wide layout has no place for a visibility: use layout="cells"')

@@ -14,7 +14,9 @@ from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.visibility import check_visibility
 
 
-def encoding_steps(encoder: Encoder, data: Any, layout: str, counters: Columns, timestamp: int, visibility: bytes = b"") -> Iterator[None]:
+def encoding_steps(
+    encoder: Encoder, data: Any, layout: str, counters: Columns, timestamp: int, visibility: bytes = b""
+) -> Iterator[None]:
     """Encode `data`, pausing whenever the encoder may hold a full request."""
     check_layout(layout)
     named = Counters(counters)

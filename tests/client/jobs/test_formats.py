@@ -187,7 +187,7 @@ def test_a_repeated_task_adds_no_versions_but_another_job_does(server, db, table
 def test_a_table_that_counts_milliseconds(server, db, table_id):
     name = f"projects/local/instances/local/tables/{table_id}"
     wanted = pb.Table(name=name, families=[pb.Family(name="f")], millisecond_timestamps=True)
-    tabletdb.client.blocking._finish(db._inner._admin, "CreateTable", pb.CreateTableRequest(table=wanted))
+    tabletdb.client.blocking.finish(db._inner._admin, "CreateTable", pb.CreateTableRequest(table=wanted))
     with TableOutputFormat(server.address, table_id, timestamp=EARLY + timedelta(microseconds=1999)).writer() as out:
         out.put("a", {"f:q": "1"})
     assert db.table(table_id).get("a").versions("f:q") == [(EARLY + timedelta(milliseconds=1), b"1")]
