@@ -262,7 +262,7 @@ class Client:
     ) -> str:
         """Grant rights on each "TABLE", "TABLE:FAMILY", "TABLE/AUTHORIZED_VIEW" or "*".
 
-        The token sees the cells whose visibility `labels` satisfy. The cluster never learns the secret that is returned.
+        It sees the cells whose visibility `labels` satisfy. The cluster never learns the secret that is returned.
         """
         secret = "tdb_" + secrets.token_urlsafe(32)
         grants = [

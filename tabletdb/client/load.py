@@ -243,7 +243,7 @@ class LoadPart(Writer):
 class Load(Writer):
     """Leaving its `with` block commits it. If the block raises, it is aborted, and the table gets none of it."""
 
-    _outcome: Literal["open", "committing", "committed", "aborted", "detached"] = "open"
+    _outcome: Literal["open", "committing", "in doubt", "committed", "aborted", "detached"] = "open"
 
     def __init__(
         self,
@@ -276,7 +276,7 @@ class Load(Writer):
         """Return once the whole load can be read. After OutcomeUnknown it may be called again."""
         if self._outcome == "committed":
             return
-        if self._outcome != "committing":
+        if self._outcome not in ("committing", "in doubt"):
             await self._upload_last()
             self._outcome = "committing"
         self._check_usable()
@@ -284,6 +284,9 @@ class Load(Writer):
         try:
             await commit(self._session.router, request, self._session.timeout)
             self._outcome = "committed"
+        except OutcomeUnknown:
+            self._outcome = "in doubt"
+            raise
         finally:
             await self._close_in_turn("the load is closed")
 
@@ -300,15 +303,11 @@ class Load(Writer):
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        is_in_doubt = False
         try:
             if error is None and self._outcome == "open":
                 await self.commit()
-        except OutcomeUnknown:
-            is_in_doubt = True
-            raise
         finally:
-            if self._outcome in ("open", "committing") and not is_in_doubt:
+            if self._outcome in ("open", "committing"):
                 with contextlib.suppress(TabletDBError):
                     await self._abort(min(self._session.timeout, _ABORT_SECONDS))
 
@@ -324,7 +323,7 @@ class Load(Writer):
     async def _abort(self, timeout: float) -> None:
         if self._outcome == "committed":
             raise FailedPrecondition("the load has been committed, and cannot be aborted")
-        if self._outcome != "committing":
+        if self._outcome == "open":
             self._outcome = "aborted"
         await self._close_in_turn("the load is aborted")
         self._check_usable()

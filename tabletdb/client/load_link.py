@@ -77,6 +77,7 @@ class LoadLink:
                 await self.router.network.sleep(0.1)
             except TabletDBError as error:
                 self.lost = error
-                return None
+                return
             else:
-                return await self.keep_alive(renewed.lease_seconds)
+                await self.keep_alive(renewed.lease_seconds)
+                return

@@ -85,7 +85,7 @@ class Session:
 
 
 class BlockingSession(Session):
-    """Only its batches and loads, which go on while their caller does something else, use the process's background loop."""
+    """Only its batches and loads, which go on while their caller is busy, use the process's background loop."""
 
     def __init__(self, addresses: Sequence[str], timeout: float, credentials: Credentials) -> None:
         super().__init__(addresses, timeout, AioNetwork(credentials))

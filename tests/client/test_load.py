@@ -6,12 +6,17 @@ import multiprocessing
 import random
 import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
 
 import tabletdb
-from tabletdb import FailedPrecondition, Family, InvalidArgument, NotFound
+from tabletdb import DeadlineExceeded, FailedPrecondition, Family, InvalidArgument, NotFound, OutcomeUnknown
+from tabletdb.client.load_cells import CellMaker
+from tabletdb.client.mutation import encode_put
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.rpc.load import commit
 
 NOON = datetime(2020, 1, 1, 12, tzinfo=UTC)
 SMALL = 64 << 10
@@ -105,6 +110,27 @@ def test_a_put_that_is_refused_at_once_spoils_nothing_and_a_new_family_is_found(
         db.alter_table(table.name, add="new")
         load.put("r", {"new:": "v"})
     assert table.get("r") == {"new:": b"v"}
+
+
+def test_a_timestamp_finer_than_the_table_counts_is_named():
+    name = "projects/p/instances/i/tables/t"
+    cells = CellMaker(pb.Table(name=name, families=[{"id": 1, "name": "f"}], millisecond_timestamps=True))
+    request = encode_put(b"r", {"f:": "v"}, NOON + timedelta(microseconds=1))
+    assert cells.edits(encode_put(b"r", {"f:": "v"}, NOON)) and cells.edits(request) is None
+    assert "row 'r': table t counts whole milliseconds" in str(cells.refusal(request))
+
+
+def test_a_commit_whose_server_dies_after_long_work_is_resent_and_stays_in_doubt():
+    failures, now = [(600, OutcomeUnknown("it hung up")), (30, DeadlineExceeded("nobody listens"))], [0]
+
+    async def admin(*_):
+        seconds, error = failures.pop(0)
+        now[0] += seconds
+        raise error
+
+    router = SimpleNamespace(admin=admin, clock=SimpleNamespace(monotonic=lambda: now[0]))
+    with pytest.raises(OutcomeUnknown, match=r"committed again.*nobody listens"):
+        asyncio.run(commit(router, pb.LoadRequest(load="id"), 30))
 
 
 def test_a_table_made_again_gets_nothing(db, table):
