@@ -62,7 +62,13 @@ def run(options):
         for work in (SCAN, QUERY, GET, WHOLE)
     ]
     columns = ["Work", "No groups, s", "Three groups, s", "No groups: server CPU, s", "Three groups: server CPU, s"]
-    bound = [["A table of those 2 columns alone", figures.median(SCAN, NARROW, "seconds"), figures.ratio(SCAN, NARROW, PLAIN)]]
+    bound = [
+        [
+            "A table of those 2 columns alone",
+            figures.median(SCAN, NARROW, "seconds"),
+            figures.ratio(SCAN, NARROW, PLAIN),
+        ]
+    ]
     tables = [
         Table(f"{len(data):,} rows", columns, lines),
         Table("The most that a group could gain", ["Scan of", "s", "Times as fast as no groups"], bound),
@@ -76,6 +82,8 @@ def _ways(db, table, keys, totals):
     return {
         SCAN: lambda: expect(len(table.scan(columns=schema.names).to_arrow(schema=schema)), len(keys)),
         QUERY: lambda: expect({dest: (count, delay or 0) for dest, count, delay in db.sql(query)}, totals),
-        GET: lambda: expect(sum({"small:dest", "times:day", "f:origin"} <= table.get(key).keys() for key in some), GETS),
+        GET: lambda: expect(
+            sum({"small:dest", "times:day", "f:origin"} <= table.get(key).keys() for key in some), GETS
+        ),
         WHOLE: lambda: expect(sum(1 for _ in table.scan()), len(keys)),
     }

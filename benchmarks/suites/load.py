@@ -36,11 +36,19 @@ def run(options):
     targets = [
         Target("A bulk load's rate against the batched write's", figures.ratio("write", LOAD, BATCH), "≥", 3),
         Target("Its server CPU against that", median(LOAD, "cpu") / median(BATCH, "cpu"), "≤", 0.2),
-        Target(f"Its server's memory, with `--memory {MEMORY}`", median(LOAD, "mb"), "≤", parse_size(MEMORY) // 10**6, "MB"),
+        Target(
+            f"Its server's memory, with `--memory {MEMORY}`", median(LOAD, "mb"), "≤", parse_size(MEMORY) // 10**6, "MB"
+        ),
     ]
     columns = ["Way", "Rows/s", "Server CPU, µs/row", "Server's peak memory, MB", "Client's peak memory, MB"]
     lines = [
-        [way, count / median(way, "seconds"), median(way, "cpu") / count * 1e6, median(way, "mb"), median(way, "client")]
+        [
+            way,
+            count / median(way, "seconds"),
+            median(way, "cpu") / count * 1e6,
+            median(way, "mb"),
+            median(way, "client"),
+        ]
         for way in (LOAD, BATCH)
     ]
     table = Table(f"{count * ROW_BYTES / 1e6:,g} MB into {TABLETS:,} tablets", columns, lines)

@@ -1,6 +1,5 @@
 """Queries on the flights table, beside the scans and gets that read the same cells."""
 
-import time
 from itertools import cycle, islice
 
 import grpc

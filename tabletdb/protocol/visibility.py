@@ -113,7 +113,7 @@ class _Parser:
             self._at = quoted.end()
             if not quoted[1] and self._next() == '"':
                 self._fail("a label cannot be empty")
-            self._take('"', "expected the closing quote; only \\\" and \\\\ are escapes")
+            self._take('"', 'expected the closing quote; only \\" and \\\\ are escapes')
             return re.sub(r"\\(.)", r"\1", quoted[1])
         if depth == MAX_VISIBILITY_NESTING and self._next() == "(":
             self._fail(f"the limit is {MAX_VISIBILITY_NESTING} nested parentheses")

@@ -116,7 +116,9 @@ def test_a_slice_of_a_purge_ends_inside_a_column_of_live_versions(tmp_path):
         copy.apply(encode_edits((cell_keys.cell_key(column, at), b"\0") for at in range(10_000)))
         families = schema_of(f=(1, {"max_age": {"seconds": 3600}})).by_id
         with copy.iterator() as iterator:
-            dead, seen, _, position, newer = find_dead(iterator, b"", {}, cell_keys.KEY_SPACE_END, families, 10_000, 100)
+            dead, seen, _, position, newer = find_dead(
+                iterator, b"", {}, cell_keys.KEY_SPACE_END, families, 10_000, 100
+            )
         await copy.destroy()
         assert not dead
         assert 0 < seen == newer[b""] <= 200

@@ -23,10 +23,10 @@ from tabletdb.storage.files import FileCache, load_files_of
 from tabletdb.storage.formats import unseal
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.layout import FileOrigin
-from tabletdb.storage.load_files import stamp
 from tabletdb.storage.leveldb.groups import Layout, may_matter
 from tabletdb.storage.leveldb.manifest import table_name, user_key, write_manifest
 from tabletdb.storage.leveldb.working_copy import BROKEN, MemoryMeter, WorkingCopy
+from tabletdb.storage.load_files import stamp
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.replay import LogSorter, Replay
 from tabletdb.storage.stores.store import Store

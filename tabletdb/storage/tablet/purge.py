@@ -59,7 +59,11 @@ async def adopt(tablet: Tablet, schema: Schema, as_of_us: int | None = None) -> 
 async def shed(tablet: Tablet, pause_seconds: Pause = lambda: 0) -> None:
     """Delete the rows outside the bounds, and disused groups. No reader looks at them, so the log need not know."""
     copy = tablet.data.copy
-    edges = [b"", *(edge for span in copy.layout.stored_spans(*key_span(tablet.bounds)) for edge in span), KEY_SPACE_END]
+    edges = [
+        b"",
+        *(edge for span in copy.layout.stored_spans(*key_span(tablet.bounds)) for edge in span),
+        KEY_SPACE_END,
+    ]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         # The nearest key to the tablet's own stays, so that a scan stops at it instead of walking over every deletion.
         with copy.iterator(FLAT) as iterator:

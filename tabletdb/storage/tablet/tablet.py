@@ -276,7 +276,9 @@ class _OpenView:
     def __init__(self, tablet: Tablet) -> None:
         data = tablet.data
         self._copy = data.copy
-        self._view = View(data.copy.open_iterator(), tablet.bounds, data.schema, tablet.now_us(), False, data.has_labels)
+        self._view = View(
+            data.copy.open_iterator(), tablet.bounds, data.schema, tablet.now_us(), False, data.has_labels
+        )
 
     def __enter__(self) -> View:
         return self._view

@@ -12,7 +12,14 @@ class PageWriter:
     full: bool
     def __init__(self, rows_limit: int, repeat_key_inside_values: bool) -> None: ...
     def add(
-        self, row: bytes, family_name: bytes, qualifier: bytes, timestamp: int, value: bytes, label: bytes, visibility: bytes
+        self,
+        row: bytes,
+        family_name: bytes,
+        qualifier: bytes,
+        timestamp: int,
+        value: bytes,
+        label: bytes,
+        visibility: bytes,
     ) -> None: ...
     def check_room(self, row: bytes, size: int) -> int:
         """Raise RowTooLarge if `size` more bytes cannot fit in the row."""

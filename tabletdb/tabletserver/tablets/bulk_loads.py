@@ -15,7 +15,7 @@ from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged, NotServed, ResourceExhausted, TabletDBError, Unavailable
 from tabletdb.protocol.limits import KIB, MIB
-from tabletdb.protocol.ranges import successor
+from tabletdb.protocol.ranges import RowRange, successor
 from tabletdb.protocol.visibility import Labels
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.load_files import next_slice, stamp
@@ -23,10 +23,9 @@ from tabletdb.storage.tablet.data import ATTACHED
 from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import BulkThrottle
-from tabletdb.tabletserver.write.resolvers import Write, delete_range
-from tabletdb.protocol.ranges import RowRange
 from tabletdb.tabletserver.tablets.lifecycle import Host, TabletLifecycle
 from tabletdb.tabletserver.tablets.scope import Scope
+from tabletdb.tabletserver.write.resolvers import Write, delete_range
 
 # A few at a time and each to its end, so that every tablet flushes few large files.
 _TABLETS_AT_ONCE = 3
@@ -110,7 +109,9 @@ class BulkLoads:
                         part.timestamp_us = tablet.timestamps.above_all(tablet.data.schema.granularity_us)
                         edits, rows = stamp(data[start:end], part.timestamp_us)
                         part.resume_at = ATTACHED if is_last else successor(max(rows))
-                        tablet.submit(pb.RecordHead(load=part, has_labels=load_file.has_labels), edits, rows, blind=True)
+                        tablet.submit(
+                            pb.RecordHead(load=part, has_labels=load_file.has_labels), edits, rows, blind=True
+                        )
                     measures.totals.written_rows += len(rows)
                     measures.totals.written_bytes += len(edits)
                 await self._throttle.give_way(1 + 4 * (end - start) / _SLICE_BYTES)

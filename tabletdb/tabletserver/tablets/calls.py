@@ -15,9 +15,9 @@ from tabletdb.storage.fencing import Permit
 from tabletdb.storage.tablet.tablet import BROKEN, PendingWrite, Tablet
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import BulkThrottle, CallRate, bulk_slices
-from tabletdb.tabletserver.tablets.scope import Scope
 from tabletdb.tabletserver.read.pages import TabletRead
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
+from tabletdb.tabletserver.tablets.scope import Scope
 from tabletdb.tabletserver.tablets.states import State
 from tabletdb.tabletserver.write.resolvers import RESOLVERS, RowBusy, Write
 
@@ -63,7 +63,10 @@ class TabletCalls:
         try:
             _check_usable(lifecycle, tablet)
             if call.method == pb.Call.SAMPLE:
-                reply, pending = await _sample(tablet, call, shows_keys=not scope.hides_rows(tablet.data.has_labels)), None
+                reply, pending = (
+                    await _sample(tablet, call, shows_keys=not scope.hides_rows(tablet.data.has_labels)),
+                    None,
+                )
             else:
                 reply, pending = await self._write(
                     lifecycle, Write(tablet, call, call.request, None, scope, False), deadline

@@ -63,7 +63,11 @@ class Host:
 
 class TabletLifecycle:
     def __init__(
-        self, record: pb.Tablet, schema: Schema, host: Host, follow_loads: Callable[["TabletLifecycle", Tablet], Coroutine[None, None, None]]
+        self,
+        record: pb.Tablet,
+        schema: Schema,
+        host: Host,
+        follow_loads: Callable[["TabletLifecycle", Tablet], Coroutine[None, None, None]],
     ) -> None:
         self.record = copy.copy(record)
         self.schema = schema

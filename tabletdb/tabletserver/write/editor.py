@@ -219,7 +219,9 @@ class RowEditor:
         if self._view.has_labels or self._draft.has_labels:
             counts, hidden = Counter[bytes](), []
             async for key in self._versions(column):
-                if family.rule.hides(counts[visibility := keys.visibility_of(key)], keys.timestamp_of(key), self._view.now_us):
+                if family.rule.hides(
+                    counts[visibility := keys.visibility_of(key)], keys.timestamp_of(key), self._view.now_us
+                ):
                     hidden.append(key)
                 counts[visibility] += 1
             for key in hidden:

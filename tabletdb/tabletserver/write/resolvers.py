@@ -11,21 +11,25 @@ from typing import NamedTuple
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
-from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, OutcomeUnknown, TabletDBError
-from tabletdb.protocol.limits import MAX_QUALIFIER_BYTES, MIB, check_mutation_count, check_row_key, check_size
+from tabletdb.protocol.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    OutcomeUnknown,
+    PermissionDenied,
+    TabletDBError,
+)
+from tabletdb.protocol.limits import MAX_QUALIFIER_BYTES, check_mutation_count, check_row_key, check_size
 from tabletdb.protocol.ranges import RowRange
-from tabletdb.protocol.schema import TOKEN_FAMILY, TOKEN_LIFETIME_US, Schema, parse
+from tabletdb.protocol.schema import TOKEN_LIFETIME_US, Schema, parse
 from tabletdb.protocol.text import brief
-from tabletdb.storage import keys
+from tabletdb.protocol.visibility import Labels, check_visibility
 from tabletdb.storage._edits import encode_edits
+from tabletdb.storage._sets import encode_sets
 from tabletdb.storage.tablet.ledger import bits_of, bits_to_bytes
 from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.storage.view import View
-from tabletdb.tabletserver.tablets.scope import Scope
 from tabletdb.tabletserver.read.pages import row_matches
-from tabletdb.storage._sets import encode_sets
-from tabletdb.protocol.errors import PermissionDenied
-from tabletdb.protocol.visibility import Labels, check_visibility
+from tabletdb.tabletserver.tablets.scope import Scope
 from tabletdb.tabletserver.write.doomed_rows import DoomedRows
 from tabletdb.tabletserver.write.editor import RecordDraft, RowEditor, depends_on_row
 from tabletdb.tabletserver.write.mutations import Combine, Step, check_families, check_subset, steps_of
