@@ -3,7 +3,8 @@
     tabletdb job examples/load_webtable.py folder=/usr/share/doc/python3/html
 
 A page's row has `contents:html` and `contents:text`. Each page that links to it adds a column `anchor:ITS_KEY`, which
-holds the text of its first such link.
+holds the text of its first such link. The two families are in different locality groups, so a scan of the anchors
+reads no page. The output is a bulk load: the table gets the whole folder when the job ends, or nothing.
 """
 
 from pathlib import Path
@@ -11,6 +12,7 @@ from urllib.parse import urljoin
 
 from webpages import Page, row_key
 
+from tabletdb import Family
 from tabletdb.client.mapreduce import Job, TableOutputFormat
 
 
@@ -19,7 +21,8 @@ class LoadWebtable(Job):
         self.folder = Path(folder).resolve(strict=True)
         self.site = site
         self.input = sorted(self.folder.rglob("*.html"))
-        self.output = TableOutputFormat(None, table, families=["contents", "anchor"], create=True)
+        families = {"contents": Family(group="pages"), "anchor": Family(group="links")}
+        self.output = TableOutputFormat(None, table, families=families, create=True, bulk=True)
 
     def map(self, path):
         url = urljoin(self.site, path.relative_to(self.folder).as_posix())

@@ -3,8 +3,9 @@
 from tabletdb.client.mapreduce.definition import BadRecord, JobFailed, Progress, Result, Task
 from tabletdb.client.mapreduce.endpoint import Endpoint
 from tabletdb.client.mapreduce.job import Job
-from tabletdb.client.mapreduce.sink import TableOutputFormat, TableWriter
+from tabletdb.client.mapreduce.sink import TableOutputFormat
 from tabletdb.client.mapreduce.source import TableInputFormat, TableSplit
+from tabletdb.client.mapreduce.writer import TableWriter
 
 __all__ = [
     "BadRecord",

@@ -16,7 +16,7 @@ Pairs: TypeAlias = Iterable[Pair] | None
 
 
 class JobFailed(TabletDBError):
-    """A task failed for good. What the job had written stays."""
+    """A task failed for good. What the job had written stays, unless its output is bulk."""
 
 
 class Task(NamedTuple):

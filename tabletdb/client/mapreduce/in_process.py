@@ -12,7 +12,11 @@ _TASKS_PER_PHASE = 2
 
 
 def run_in_process(job: JobDefinition, on_progress: Callable[[Progress], None]) -> Result:
-    plan = Plan.of(job, _TASKS_PER_PHASE)
+    with Plan.of(job, _TASKS_PER_PHASE) as plan:
+        return _run(job, plan, on_progress)
+
+
+def _run(job: JobDefinition, plan: Plan, on_progress: Callable[[Progress], None]) -> Result:
     reports: Reports = {}
 
     def report(finished: Reports) -> None:
@@ -35,4 +39,4 @@ def run_in_process(job: JobDefinition, on_progress: Callable[[Progress], None]) 
         except TypeError as error:
             raise JobFailed(f"the keys cannot be sorted: {error}") from error
         pairs += start(Task("reduce", number, 0)).reduce(items)
-    return plan.result(pairs, reports)
+    return plan.finish(pairs, reports)

@@ -19,7 +19,7 @@ from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
 
 try:
     from py4j.protocol import Py4JJavaError
-    from pyspark import AccumulatorParam, TaskContext, cloudpickle
+    from pyspark import AccumulatorParam, SparkContext, TaskContext, cloudpickle
     from pyspark.errors import PySparkException
     from pyspark.sql import SparkSession
 except ImportError:
@@ -67,9 +67,11 @@ def run_on_spark(
     if not isinstance(spark, SparkSession):
         with spark_session(spark, type(job).__name__, {}) as session:
             return run_on_spark(job, session, on_progress)
+    with Plan.of(job, spark.sparkContext.defaultParallelism) as plan:
+        return _run(job, plan, spark.sparkContext, on_progress)
 
-    context = spark.sparkContext
-    plan = Plan.of(job, context.defaultParallelism)
+
+def _run(job: JobDefinition, plan: Plan, context: SparkContext, on_progress: Callable[[Progress], None]) -> Result:
     reducers, output = plan.reducers, plan.output
     template = copy.copy(job)
     template.input = ()
@@ -109,7 +111,7 @@ def run_on_spark(
     finally:
         shared.destroy()
     on_progress(plan.progress(reports.value))
-    return plan.result(pairs, reports.value)
+    return plan.finish(pairs, reports.value)
 
 
 class _MergeReports(AccumulatorParam[Reports]):

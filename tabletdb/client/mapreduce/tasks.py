@@ -4,7 +4,7 @@ import sys
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from operator import itemgetter
@@ -59,9 +59,13 @@ class Plan:
     output: TableOutputFormat | None
     side: Any
     max_bad_records: int
+    # Those that a bulk output commits.
+    files: list[str]
 
     @classmethod
-    def of(cls, job: JobDefinition, cores: int) -> "Plan":
+    @contextmanager
+    def of(cls, job: JobDefinition, cores: int) -> Iterator["Plan"]:
+        """The job runs inside the block, whose clean end commits a bulk output."""
         name = type(job).__name__
         if not _defines(job, "map"):
             raise InvalidArgument(f"job {name} has no map method")
@@ -83,14 +87,22 @@ class Plan:
             raise InvalidArgument(f"the input of job {name} must be a TableInputFormat or a list of records")
         with _failing_as("side_data"):
             side = job.side_data()
-        output = job.output and job.output.prepare()
-        return cls(splits or [[]], reducers if _defines(job, "reduce") else 0, output, side, max_bad_records)
+        reducers = reducers if _defines(job, "reduce") else 0
+        with ExitStack() as running:
+            output, files = running.enter_context(job.output.running()) if job.output else (None, [])
+            yield cls(splits or [[]], reducers, output, side, max_bad_records, files)
+            with _failing_as("the commit"):
+                running.close()
 
     def progress(self, reports: Reports) -> Progress:
         read = sum(report.counters[RECORDS_READ] for report in reports.values())
         return Progress(len(reports), len(self.splits) + self.reducers, read)
 
-    def result(self, pairs: list[Pair], reports: Reports) -> Result:
+    def finish(self, pairs: list[Pair], reports: Reports) -> Result:
+        """`pairs` are what the last tasks yielded."""
+        if self.output:
+            self.files.extend(name for _, files in pairs for name in files)
+            pairs = []
         counters: Counter[str] = Counter()
         for phase_and_number in sorted(reports):
             counters.update(reports[phase_and_number].counters)
@@ -138,7 +150,7 @@ class TaskRun:
                 yield from self._partitioned(self._combined(pairs) if _defines(self._job, "combine") else pairs)
 
     def reduce(self, items: Iterable[Shuffled]) -> Iterator[Pair]:
-        """`items` are sorted by key. Yields the pairs, unless they go to a table."""
+        """`items` are sorted by key. Yields the pairs, or if they go to a table, the task's number and its files."""
         with self._running():
             yield from self._delivered(self._counted(self._reduced(items), "reduce output records"))
 
@@ -221,6 +233,8 @@ class TaskRun:
                         f"a table takes {{column: value}} or a Mutation for row {key!r:.80}, not {change!r:.80}"
                     )
         self._counters["rows written"] = writer.written
+        # As the task's result, of which an engine keeps exactly one, whereas it may lose a report.
+        yield self._job.task.number, writer.files
 
     def _counted(self, items: Iterable[Any], counter: str) -> Iterator[Any]:
         self._counters[counter] = count = 0

@@ -5,6 +5,7 @@ another's rows. Options narrow a scan instead.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -38,7 +39,9 @@ class TableDataSource(DataSource):
 
     def schema(self) -> StructType:
         options = Options(self.options, self.endpoint, for_writes=False)
-        found = options.source().arrow_schema(layout=options.layout, text=options.text, counters=options.counters)
+        found = options.source().arrow_schema(
+            layout=options.layout, text=options.text, counters=options.counters, visibility=options.shows_visibility
+        )
         return from_arrow_schema(pa.schema(field.with_name(options.frame_name(field.name)) for field in found))
 
     def reader(self, schema: StructType) -> "TableReader":
@@ -78,13 +81,16 @@ class TableReader(DataSourceReader):
             yield pa.RecordBatch.from_arrays(batch.columns, schema=self._frame_schema)
 
 
+@dataclass
+class _Written(WriterCommitMessage):
+    load_id: str | None
+    files: list[str]
+
+
 class _Writer:
+    """Spark makes it in one process, and pickles it for the tasks and for the commit. It keeps one message a task."""
+
     def __init__(self, options: Options, schema: StructType, overwrite: bool) -> None:
-        # Spark builds the writer before it reads, so emptying the table here could destroy the job's own input.
-        if overwrite:
-            raise InvalidArgument(
-                f'table {options.table} cannot be overwritten: use mode("append"), after truncating it if you wish'
-            )
         self._layout = options.layout
         self._counters = options.counters
         # Times are stored in UTC, whatever the session's time zone.
@@ -93,22 +99,43 @@ class _Writer:
         empty = pa.RecordBatch.from_pylist([], schema=self._schema)
         list(encoding_steps(Encoder(0), empty, self._layout, self._counters, 0))
         columns = [name for name in self._schema.names if name != "key"] if self._layout == "wide" else []
-        self._sink = options.sink(sorted({split_column(name)[0] for name in columns})).prepare()
+        self._sink = options.sink(sorted({split_column(name)[0] for name in columns}), overwrite).prepare()
 
     def write(self, iterator: Iterator[Any]) -> WriterCommitMessage:
         with self._sink.writer() as writer:
             for batch in iterator:
                 stored = batch.rename_columns(self._schema.names).cast(self._schema)
                 writer.put_arrow(stored, layout=self._layout, counters=self._counters)
-        return WriterCommitMessage()
+        return _Written(self._sink.load_id, writer.files)
 
 
 class BatchWriter(_Writer, DataSourceArrowWriter):
-    pass
+    def commit(self, messages: list[WriterCommitMessage | None]) -> None:
+        self._sink.commit(_files(messages))
+
+    def abort(self, messages: list[WriterCommitMessage | None]) -> None:
+        self._sink.abort()
 
 
 class StreamWriter(_Writer, DataSourceStreamArrowWriter):
-    pass
+    def commit(self, messages: list[WriterCommitMessage | None], batchId: int) -> None:
+        self._take_over(messages)
+        self._sink.commit(_files(messages))
+
+    def abort(self, messages: list[WriterCommitMessage | None], batchId: int) -> None:
+        self._take_over(messages)
+        self._sink.abort()
+
+    def _take_over(self, messages: list[WriterCommitMessage | None]) -> None:
+        """Spark makes a new writer to end a micro-batch, so this one's load is not the one that the tasks filled."""
+        filled = next((each.load_id for each in messages if isinstance(each, _Written)), self._sink.load_id)
+        if filled != self._sink.load_id:
+            self._sink.abort()
+            self._sink.load_id = filled
+
+
+def _files(messages: list[WriterCommitMessage | None]) -> list[str]:
+    return [name for each in messages if isinstance(each, _Written) for name in each.files]
 
 
 def _stored_schema(schema: Any, options: Options) -> Any:

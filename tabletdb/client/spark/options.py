@@ -18,9 +18,10 @@ from tabletdb.protocol.text import parse
 T = TypeVar("T")
 
 _SHARED = {"address", "project", "instance", "timeout", "table", "layout", "key", "family", "counters"}
+_SHARED |= {"visibility"}
 _FOR_READS = {"prefix", "start", "stop", "columns", "since", "until", "versions", "filter", "limit", "reverse"}
 _FOR_READS |= {"snapshot", "text", "splits", "where"}
-_FOR_WRITES = {"timestamp", "create"}
+_FOR_WRITES = {"timestamp", "create", "bulk"}
 _SPARKS_OWN = {"path", "checkpointlocation", "queryname"}
 # What str() makes of bytes or a list.
 _PYTHON_LITERAL = re.compile(r"""b(['"]).*\1|\[b?(['"]).*\2\]""", re.DOTALL)
@@ -44,6 +45,7 @@ class Options:
         self._key = self._given.get("key", "key")
         self._family = self._given.get("family")
         self.text = self._get("text", _boolean) or False
+        self.shows_visibility = not for_writes and bool(self._get("visibility", _boolean))
         self.splits = self._get("splits", int)
         self.counters = [self._qualified(name) for name in self._get("counters", _names) or ()]
 
@@ -54,9 +56,11 @@ class Options:
             scan["columns"] = [self._qualified(name) for name in columns]
         return TableInputFormat(self._endpoint, self.table, **scan)
 
-    def sink(self, families: list[str]) -> TableOutputFormat:
-        options = self._parsed(timestamp=_time, create=_boolean)
-        return TableOutputFormat(self._endpoint, self.table, families=families, **options)
+    def sink(self, families: list[str], overwrite: bool) -> TableOutputFormat:
+        options = self._parsed(timestamp=_time, create=_boolean, bulk=_boolean, visibility=_expression)
+        if overwrite and options.get("bulk") is False:
+            raise InvalidArgument("overwriting is always a bulk load: leave out the option bulk")
+        return TableOutputFormat(self._endpoint, self.table, families=families, replace=overwrite, **options)
 
     def stored_name(self, name: str) -> str:
         """What the client calls a DataFrame's column."""
@@ -108,6 +112,13 @@ def _boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ValueError(f"{text!r} is neither true nor false")
     return text.lower() == "true"
+
+
+def _expression(text: str) -> str:
+    # As a label, it would hide every cell from a user who meant what it means for reading.
+    if text.lower() in ("true", "false"):
+        raise ValueError(f"for writing it is an expression such as staff&eu, not {text}; the cells layout needs none")
+    return text
 
 
 def _versions(text: str) -> int | str:

@@ -36,6 +36,7 @@ def job(
     master: Annotated[str | None, Option(metavar="URL", help="A Spark master. [default: local[*]]")] = None,
     conf: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A Spark setting. Repeatable.")] = None,
     in_process: Annotated[bool, Option("--in-process", help="Run the tasks here, one by one, without Spark.")] = False,
+    bulk: Annotated[bool, Option("--bulk", help="Load the output at the end, all or nothing.")] = False,
     verbose: Annotated[bool, Option("--verbose", help="Show Spark's warnings, and a failure's traceback.")] = False,
 ) -> None:
     """Run a MapReduce job, and show its progress and counters."""
@@ -45,6 +46,8 @@ def job(
     try:
         with endpoint_of(session).as_default(), _loaded(file) as names:
             chosen = _construct(_choose(file, names, name), _assignments(arguments))
+            if bulk:
+                _make_bulk(chosen)
             result = _run(chosen, in_process, master, settings, session.json)
     except TabletDBError:
         if verbose:
@@ -112,6 +115,14 @@ def _construct(kind: type["Job"], arguments: dict[str, str]) -> "Job":
         raise InvalidArgument(f"job {kind.__name__}{signature}: {error}; give each as NAME=VALUE") from None
     with _in_one_line(f"job {kind.__name__}"):
         return kind(**arguments)
+
+
+def _make_bulk(chosen: "Job") -> None:
+    from tabletdb.client.mapreduce import TableOutputFormat
+
+    if not isinstance(chosen.output, TableOutputFormat):
+        raise InvalidArgument(f"--bulk is for a job whose output is a table, and that of {type(chosen).__name__} is not")
+    chosen.output.bulk = True
 
 
 @contextmanager

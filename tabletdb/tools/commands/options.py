@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from tabletdb.protocol.errors import InvalidArgument
+from tabletdb.protocol.names import check_family_name
 from tabletdb.protocol.text import parse
 from tabletdb.tools.commands.session import Session
 from tabletdb.tools.units import parse_time
@@ -34,6 +36,13 @@ Until = Annotated[str | None, Option(metavar="TIME", help="Cells before this tim
 Where = Annotated[str | None, Option(metavar="SQL", help="Rows that meet this, such as \"f['dest'] = 'HNL'\".")]
 Parameters = Annotated[
     list[str] | None, Option("--param", metavar="NAME=TEXT", help="The text that @NAME stands for. Repeatable.")
+]
+Groups = Annotated[
+    list[str] | None,
+    Option("--group", metavar="GROUP=FAMILY,…", help="Store these families together, apart from others. Repeatable."),
+]
+Visibility = Annotated[
+    str | None, Option(metavar="EXPRESSION", help="The labels that a reader needs, such as 'staff&(eu|audit)'.")
 ]
 
 
@@ -77,6 +86,37 @@ def parse_parameters(typed: list[str] | None) -> dict[str, str | bytes]:
         with suppress(UnicodeDecodeError):
             parameters[name] = value.decode()
     return parameters
+
+
+def parse_members(typed: Iterable[str], option: str, owner: str, member: str) -> dict[str, str]:
+    """From words such as small=anchor,language: each member's owner."""
+    owners: dict[str, str] = {}
+    for word in typed:
+        name, _, listed = (part.strip() for part in word.partition("="))
+        members = [each.strip() for each in listed.split(",")]
+        if not name or not all(members):
+            form = f"{owner}={member}[,{member}…]".upper()
+            raise InvalidArgument(f"{option} takes {form}, not {word[:80]!r}")
+        check_family_name(name, owner)
+        for each in members:
+            if owners.setdefault(each, name) != name:
+                raise InvalidArgument(f"{option} puts the {member} {each[:80]!r} in both {owners[each]} and {name}")
+    return owners
+
+
+def parse_groups(typed: list[str] | None) -> dict[str, str]:
+    """Each named family's group."""
+    return parse_members(typed or (), "--group", "group", "family")
+
+
+def checked_visibility(typed: str | None) -> str:
+    from tabletdb.protocol.visibility import check_visibility
+
+    # An unset variable in a script must not publish the cells.
+    if typed == "":
+        raise InvalidArgument("--visibility is empty: leave it out to write cells that every reader sees")
+    check_visibility((typed or "").encode("utf-8", "surrogateescape"))
+    return typed or ""
 
 
 def row_options(

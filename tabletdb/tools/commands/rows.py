@@ -1,6 +1,7 @@
 """The commands that read and write rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -19,6 +20,9 @@ Counters = Annotated[
     list[str] | None, Option("--counter", metavar="COLUMN", help="Show this column or family as counters. Repeatable.")
 ]
 
+_CELL_FACTS = ("column", "timestamp", "visibility", "value")
+_LINES_LOOKED_AHEAD = 500
+
 
 @with_session
 def put(
@@ -27,6 +31,7 @@ def put(
     row: o.RowKey,
     cells: Annotated[list[str], Argument(metavar="FAMILY:QUALIFIER=VALUE...")],
     timestamp: Annotated[str | None, Option(metavar="TIME", help="In place of the server's time.")] = None,
+    visibility: o.Visibility = None,
 ) -> None:
     r"""Write cells to one row, all or none. Type any byte as \xNN."""
     values = {}
@@ -37,8 +42,8 @@ def put(
         if (column := parse(typed)) in values:
             raise InvalidArgument(f"column {brief(column)} is given twice")
         values[column] = parse(value)
-    key = parse(row)
-    session.db.table(table).put(key, values, timestamp=o.optional_time(timestamp))
+    key, time = parse(row), o.optional_time(timestamp)
+    session.db.table(table).put(key, values, timestamp=time, visibility=o.checked_visibility(visibility))
     if session.json:
         print_json({"key": show(key), "cells": len(values)})
 
@@ -65,7 +70,7 @@ def get(
     if session.json:
         print_json(_row_facts(found, named))
     else:
-        print_table(["column", "timestamp", "value"], _cells(found, named))
+        _print_cells(_CELL_FACTS, _cells(found, named))
 
 
 @with_session
@@ -95,7 +100,7 @@ def scan(
         print_json_array(_row_facts(row, named) for row in rows)
     else:
         lines = ((show(row.key), *cell) for row in rows for cell in _cells(row, named))
-        print_table(["row", "column", "timestamp", "value"], lines)
+        _print_cells(("row", *_CELL_FACTS), lines)
 
 
 @with_session
@@ -166,12 +171,33 @@ def increment(
     print(session.db.table(table).increment(parse(row), parse(column), by))
 
 
+def _print_cells(header: Sequence[str], lines: Iterator[Sequence[object]]) -> None:
+    """The visibility, last but one in a line, gets a column once a cell has one: far down, under a new header."""
+    waiting = list(islice(lines, _LINES_LOOKED_AHEAD))
+
+    def until_labelled(first: list[Sequence[object]]) -> Iterator[Sequence[object]]:
+        for line in chain(first, lines):
+            if line[-2]:
+                waiting.append(line)
+                return
+            yield [*line[:-2], line[-1]]
+
+    if not any(line[-2] for line in waiting):
+        first, waiting = waiting, []
+        print_table([*header[:-2], header[-1]], until_labelled(first))
+    if waiting:
+        print_table(header, chain(waiting, lines))
+
+
 def _row_facts(row: "Row", counters: set[bytes]) -> dict[str, Any]:
-    cells = [dict(zip(("column", "timestamp", "value"), cell, strict=True)) for cell in _cells(row, counters)]
+    cells = [dict(zip(_CELL_FACTS, cell, strict=True)) for cell in _cells(row, counters)]
+    for cell in cells:
+        if not cell["visibility"]:
+            del cell["visibility"]
     return {"key": show(row.key), "cells": cells}
 
 
-def _cells(row: "Row", counters: set[bytes]) -> Iterator[tuple[str, str, str | int]]:
+def _cells(row: "Row", counters: set[bytes]) -> Iterator[tuple[str, str, str, str | int]]:
     for cell in row.cells():
         family = cell.family.encode()
         column = family + b":" + cell.qualifier
@@ -182,7 +208,7 @@ def _cells(row: "Row", counters: set[bytes]) -> Iterator[tuple[str, str, str | i
                 raise InvalidArgument(f"{where}: {brief(cell.value)} is not a counter, which is 8 bytes")
             value = int.from_bytes(cell.value, signed=True)
         # `put` takes the first = for the end of the column.
-        yield show(column).replace("=", r"\x3d"), _time_of(cell), value
+        yield show(column).replace("=", r"\x3d"), _time_of(cell), cell.visibility, value
 
 
 def _time_of(cell: "Cell") -> str:

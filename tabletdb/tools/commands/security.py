@@ -15,6 +15,8 @@ from tabletdb.tools.units import show_time
 
 token = Typer(help="Create, list and revoke access tokens.", rich_markup_mode=None)
 
+_GRANT = "TABLE[:FAMILY|/VIEW]"
+
 
 def certs(
     folder: Annotated[Path, Argument(metavar="DIR")],
@@ -48,14 +50,15 @@ def certs(
 def create_token(
     session: Session,
     name: Annotated[str, Argument(metavar="NAME")],
-    read: Annotated[list[str] | None, Option(metavar="TABLE[:FAMILY]", help="Repeatable; '*' is every table.")] = None,
-    write: Annotated[list[str] | None, Option(metavar="TABLE[:FAMILY]", help="Does not include read.")] = None,
+    read: Annotated[list[str] | None, Option(metavar=_GRANT, help="Repeatable; '*' is every table.")] = None,
+    write: Annotated[list[str] | None, Option(metavar=_GRANT, help="Does not include read.")] = None,
     admin: Annotated[list[str] | None, Option(metavar="TABLE[:FAMILY]", help="Includes read and write.")] = None,
+    label: Annotated[list[str] | None, Option(metavar="NAME", help="For cells with a visibility. Repeatable.")] = None,
 ) -> None:
     """Create a token, and print its secret this once."""
     if not (read or write or admin):
         raise InvalidArgument("a token needs a right: give --read, --write or --admin")
-    secret = session.db.create_token(name, read=read or [], write=write or [], admin=admin or [])
+    secret = session.db.create_token(name, read=read or [], write=write or [], admin=admin or [], labels=label or [])
     session.done(secret, name=name, secret=secret)
     if session.in_shell and not session.json:
         note("Keep this secret now: it cannot be shown again.")
@@ -64,13 +67,14 @@ def create_token(
 @token.command("list")
 @with_session
 def list_tokens(session: Session) -> None:
-    """List the tokens and their rights."""
+    """List the tokens, with their rights and labels."""
     found = session.db.tokens()
     if session.json:
         print_json([{**asdict(each), "created": show_time(each.created)} for each in found])
         return
-    rows = ([t.name, *map(", ".join, (t.read, t.write, t.admin)), show_time(t.created, "seconds")] for t in found)
-    print_table(["token", "read", "write", "admin", "created"], rows)
+    lists = ["read", "write", "admin", *(["labels"] if any(each.labels for each in found) else [])]
+    rows = ([t.name, *(", ".join(getattr(t, name)) for name in lists), show_time(t.created, "seconds")] for t in found)
+    print_table(["token", *lists, "created"], rows)
 
 
 @token.command("revoke")

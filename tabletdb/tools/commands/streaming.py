@@ -87,6 +87,7 @@ def write_lines(
     session: Session,
     table: options.TableName,
     timestamp: Annotated[str | None, Option(metavar="TIME", help="For lines that have none. [default: now]")] = None,
+    visibility: options.Visibility = None,
 ) -> None:
     """Write the cells on standard input, one on each line, to a table."""
     from tabletdb.client.mapreduce import TableOutputFormat
@@ -95,7 +96,8 @@ def write_lines(
     if timestamp is None and _is_hadoop_task():
         raise InvalidArgument("give --timestamp, the same for the whole job, so that a repeated task adds no versions")
     cells = 0
-    with TableOutputFormat(endpoint, table, timestamp=options.optional_time(timestamp)).writer() as writer:
+    default_time, visibility = options.optional_time(timestamp), options.checked_visibility(visibility)
+    with TableOutputFormat(endpoint, table, timestamp=default_time, visibility=visibility).writer() as writer:
         for number, line in _input_lines():
             try:
                 key, column, value, *time = _cell_fields(line)

@@ -8,13 +8,13 @@ from typer import Argument, Option
 import tabletdb
 from tabletdb.protocol.errors import InvalidArgument, NotFound
 from tabletdb.protocol.text import parse
-from tabletdb.tools.commands.options import TableName, Yes, parse_versions
+from tabletdb.tools.commands.options import Groups, TableName, Yes, parse_groups, parse_versions
 from tabletdb.tools.commands.session import Session, with_session
 from tabletdb.tools.output import counted, print_json, print_table
 from tabletdb.tools.units import parse_duration, show_size, show_time
 
 if TYPE_CHECKING:
-    from tabletdb import TableInfo
+    from tabletdb import Family, TableInfo
 
 MaxVersions = Annotated[str | None, Option(metavar="N|all", help="Keep this many versions of a column.")]
 MaxAge = Annotated[str | None, Option(metavar="AGE|forever", help="Keep cells this long, such as 12h or 7d.")]
@@ -28,11 +28,15 @@ def create(
     split: Annotated[list[str] | None, Option(metavar="KEY", help="Start a tablet here. Repeatable.")] = None,
     max_versions: MaxVersions = None,
     max_age: MaxAge = None,
+    group: Groups = None,
     protect: Annotated[bool, Option("--protect", help="Refuse to drop it until `alter --unprotect`.")] = False,
 ) -> None:
     """Create a table with these column families."""
     splits, rule = [parse(key) for key in split or []], _rule(max_versions, max_age)
-    session.db.create_table(table, families, splits, deletion_protection=protect, **rule)
+    groups = parse_groups(group)
+    if stray := [name for name in groups if name not in families]:
+        raise InvalidArgument(f"--group names {stray[0][:80]!r}, which is not among the families: {', '.join(families)}")
+    session.db.create_table(table, _declared(families, rule, groups), splits, deletion_protection=protect)
     session.done(f"created table {table}", table=table)
 
 
@@ -48,7 +52,7 @@ def tables(session: Session) -> None:
 
 @with_session
 def describe(session: Session, table: TableName) -> None:
-    """Show a table's families and their rules."""
+    """Show a table's families, with their rules and groups."""
     info, tablets = session.db.describe(table), session.db.tablets(table)
     size = sum(tablet.bytes for tablet in tablets)
     if session.json:
@@ -60,8 +64,11 @@ def describe(session: Session, table: TableName) -> None:
     if info.millisecond_timestamps:
         facts.append("timestamps in milliseconds")
     print(f"table {info.name}: {', '.join(facts)}")
-    rows = ([name, family.aggregate or "bytes", family.rule] for name, family in info.families.items())
-    print_table(["family", "type", "versions"], rows)
+    header = ["family", "type", "versions"]
+    if any(family.group for family in info.families.values()):
+        header.append("group")
+    rows = ([name, each.aggregate or "bytes", each.rule, each.group or ""] for name, each in info.families.items())
+    print_table(header, (row[: len(header)] for row in rows))
 
 
 @with_session
@@ -73,23 +80,28 @@ def alter(
     drop: Annotated[list[str] | None, Option(metavar="FAMILY", help="Drop a family and its cells.")] = None,
     max_versions: MaxVersions = None,
     max_age: MaxAge = None,
+    group: Groups = None,
+    ungroup: Annotated[list[str] | None, Option(metavar="FAMILY", help="Move it back to the default group.")] = None,
     protect: Annotated[bool | None, Option("--protect/--unprotect", help="Refuse or allow drop.")] = None,
     yes: Yes = False,
 ) -> None:
-    """Add or drop families, or change their rules.
+    """Add or drop families, or change their rules and groups.
 
     --max-versions and --max-age apply to each FAMILY and each --add. A limit that is not given stays as it is.
     """
-    rule = _rule(max_versions, max_age)
+    rule, groups = _rule(max_versions, max_age), parse_groups(group)
+    if both := groups.keys() & set(ungroup or ()):
+        raise InvalidArgument(f"family {min(both)[:80]!r} is given to both --group and --ungroup")
+    moves = {name: to for name, to in {**groups, **dict.fromkeys(ungroup or ())}.items() if name not in (add or ())}
     if rule and not (families or add):
         raise InvalidArgument(f"name the families that get the rule: alter {table} FAMILY... --max-versions N")
     if families and not rule:
         raise InvalidArgument(f"give {families[0]} --max-versions or --max-age, or put --add or --drop before it")
-    if not (families or add or drop or protect is not None):
-        raise InvalidArgument("nothing to change: give --add, --drop, --max-versions, --max-age or --protect")
+    if not (families or add or drop or moves or protect is not None):
+        raise InvalidArgument("nothing to change: give --add, --drop, --max-versions, --max-age, --group or --protect")
 
     known = session.db.describe(table).families
-    for name in (families or []) + (drop or []):
+    for name in [*(families or ()), *(drop or ()), *moves]:
         if name not in known:
             raise NotFound(f"table {table} has no column family {name!r} (it has: {', '.join(known)})")
     if drop:
@@ -100,8 +112,9 @@ def alter(
     known |= session.db.describe(table).families
     altered = session.db.alter_table(
         table,
-        add={name: tabletdb.Family(**rule) for name in add or []},
+        add=_declared(list(dict.fromkeys(add or ())), rule, groups),
         rules={name: known[name].with_limits(**rule) for name in families or []},
+        groups=moves,
         drop=drop or [],
         deletion_protection=protect,
     )
@@ -126,12 +139,19 @@ def table_facts(table: "TableInfo") -> dict[str, Any]:
                 "max_age_seconds": family.max_age and family.max_age.total_seconds(),
                 "rule": family.rule,
                 "aggregate": family.aggregate,
+                "group": family.group or None,
             }
             for name, family in table.families.items()
         },
         "created": show_time(table.created),
         "protected": table.deletion_protection,
     }
+
+
+def _declared(names: list[str], rule: dict[str, Any], groups: dict[str, str]) -> dict[str, "Family"]:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InvalidArgument(f"family {repeated[0][:80]!r} is given twice")
+    return {name: tabletdb.Family(**rule, group=groups.get(name)) for name in names}
 
 
 def _rule(max_versions: str | None, max_age: str | None) -> dict[str, Any]:

@@ -74,6 +74,13 @@ class CommandCompleter(Completer):
                 return [partial + each.text for each in PathCompleter().get_completions(Document(partial), event)]
             case "COLUMN" | "FAMILY" if positional:
                 return list(db.describe(positional[0]).families)
+            case "GROUP=FAMILY,…" if positional:
+                is_new = command.name == "create"
+                known = {} if is_new else db.describe(positional[0]).families
+                if "=" not in partial:
+                    return sorted({f"{family.group}=" for family in known.values() if family.group})
+                typed = partial[: max(partial.rfind("="), partial.rfind(",")) + 1]
+                return [typed + family for family in (positional[1:] if is_new else known)]
             case "FAMILY:QUALIFIER=VALUE":
                 return [f"{family}:" for family in db.describe(positional[0]).families]
         return []

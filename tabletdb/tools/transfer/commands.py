@@ -22,8 +22,14 @@ def import_file(
     file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet; - is standard input.")],
     key: Annotated[str, Option(metavar="NAME[,NAME…]", help="The columns of the row key, joined by #.")] = "key",
     family: Annotated[
-        str | None, Option(metavar="FAMILY", help="Where the columns go. [default: the table's only family, or f]")
+        list[str] | None,
+        Option(
+            metavar="FAMILY[=NAME,…]",
+            help="Where these columns go, or all the others. Repeatable. [default: the table's only other family, or f]",
+        ),
     ] = None,
+    group: o.Groups = None,
+    visibility: o.Visibility = None,
     pad: Annotated[
         list[str] | None, Option(metavar="NAME=WIDTH", help="Pad a key column with zeros, so that 9 sorts before 10.")
     ] = None,
@@ -35,6 +41,9 @@ def import_file(
     encoding: Annotated[str, Option(metavar="NAME", help="Such as utf-16 or cp1252.")] = "utf-8",
     skip: Annotated[int, Option(min=0, max=1_000_000, metavar="N", help="Lines to pass over before the header.")] = 0,
     no_quotes: Annotated[bool, Option("--no-quotes", help="Quotes are ordinary characters.")] = False,
+    bulk: Annotated[
+        bool | None, Option("--bulk/--no-bulk", help="Load all or nothing, past the log. [default: if it is large]")
+    ] = None,
 ) -> None:
     """Load a file into a table, creating the table if needed.
 
@@ -42,14 +51,16 @@ def import_file(
     """
     from tabletdb.tools.transfer.importing import Import
     from tabletdb.tools.transfer.readers import ReadOptions
+    from tabletdb.tools.transfer.target import Target
 
     if file == STANDARD_STREAM and session.in_shell:
         raise InvalidArgument("the shell reads commands from standard input: give import a file")
     format = format_of(file, format or (Format.CSV if delimiter else None))
     parts = [name.strip() for name in key.split(",")]
     options = ReadOptions(format, parts, _separator(delimiter or format.delimiter), encoding, skip, not no_quotes)
-    job = Import(session.db, table, file.expanduser(), options, family, _padding(pad or [], parts), duplicates)
-    result = job.run()
+    target = Target(session.db, table, *_families(family or []), o.parse_groups(group))
+    padding, visibility = _padding(pad or [], parts), o.checked_visibility(visibility)
+    result = Import(target, file.expanduser(), options, padding, duplicates, visibility, bulk).run()
     message = f"imported {counted(result.written, result.unit)} into {'new ' if result.created else ''}table {table}"
     if result.duplicates:
         message += f"; left out {result.duplicates:,} with a repeated key"
@@ -58,7 +69,7 @@ def import_file(
     if result.had_rows:
         message += "; the table had rows already, and any with the same key got newer versions"
     facts = {f"{result.unit}s": result.written, "duplicates": result.duplicates, "empty": result.empty}
-    session.done(message, table=table, created=result.created, **facts)
+    session.done(message, table=table, created=result.created, bulk=result.bulk, **facts)
 
 
 @with_session
@@ -82,7 +93,10 @@ def export_file(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
     snapshot: o.FromSnapshot = False,
 ) -> None:
-    """Write a table to a file that import reads back."""
+    """Write a table to a file that import reads back.
+
+    Only --layout cells keeps timestamps and visibilities.
+    """
     from tabletdb.tools.transfer.exporting import export
 
     format = format_of(file, format)
@@ -100,6 +114,15 @@ def _separator(typed: str) -> str:
     if len(separator) != 1 or separator in '"\r\n':
         raise InvalidArgument(f"--delimiter takes one character other than a quote, or the word tab, not {typed!r}")
     return separator
+
+
+def _families(typed: list[str]) -> tuple[str | None, dict[str, str]]:
+    """The family of the columns that are not named, and that of each one that is."""
+    others = list(dict.fromkeys(word for word in typed if "=" not in word))
+    if len(others) > 1:
+        raise InvalidArgument(f"only one --family can take the other columns: write {others[1][:80]}=COLUMN,COLUMN")
+    named = o.parse_members((word for word in typed if "=" in word), "--family", "family", "column")
+    return next(iter(others), None), named
 
 
 def _padding(typed: list[str], key: list[str]) -> dict[str, int]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tabletdb import Scan
 from tabletdb.protocol.errors import AlreadyExists, InvalidArgument, NotFound
@@ -15,6 +16,7 @@ from tabletdb.protocol.text import show
 from tabletdb.storage.stores.directory import sync_descriptor
 from tabletdb.tools.output import progress
 from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, codec_of
+from tabletdb.tools.transfer.layouts import VISIBILITY
 from tabletdb.tools.transfer.spool import Spool
 from tabletdb.tools.transfer.writers import Survey, write_file
 
@@ -25,16 +27,21 @@ def export(scan: Scan, layout: Literal["wide", "cells"], path: Path, format: For
     """Returns the number of rows in the file."""
 
     def read(report: Callable[[int], None]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-        stream = scan.to_stream(layout=layout)
+        stream = scan.to_stream(layout=layout, visibility=layout == "cells")
         try:
             schema = pa.schema((show(field.name.encode()), field.type) for field in stream.schema)
         except InvalidArgument as error:
             raise InvalidArgument(str(error).replace('layout="cells"', "--layout cells")) from None
         if len(schema) > _MAX_COLUMNS:
             raise InvalidArgument(f"the rows have over {_MAX_COLUMNS:,} different columns: give --layout cells")
-        return schema, _counting(iter(stream), report)
+        return schema, _counting(map(_null_if_unlabelled, stream) if layout == "cells" else stream, report)
 
-    return write_batches(read, path, format, overwrite)
+    return write_batches(read, path, format, overwrite, optional=[VISIBILITY] if layout == "cells" else [])
+
+
+def _null_if_unlabelled(cells: pa.RecordBatch) -> pa.RecordBatch:
+    visibilities = pc.if_else(pc.equal(cells[VISIBILITY], ""), None, cells[VISIBILITY])
+    return cells.set_column(cells.schema.get_field_index(VISIBILITY), VISIBILITY, visibilities)
 
 
 def write_batches(
@@ -42,8 +49,13 @@ def write_batches(
     path: Path,
     format: Format,
     overwrite: bool,
+    optional: Iterable[str] = (),
 ) -> int:
-    """`read` is called once the file can be written, with a function to tell how many rows it has read."""
+    """`read` is called once the file can be written, with a function to tell how many rows it has read.
+
+    An `optional` column is left out if it is null throughout.
+    """
+    unused = list(optional)
     to_stdout = path == STANDARD_STREAM
     with (
         destination(path, overwrite) as file,
@@ -57,9 +69,12 @@ def write_batches(
                 batch = batch.rename_columns(schema.names)
                 survey.add(batch)
                 spool.append(batch)
+                unused = [name for name in unused if batch[name].null_count == batch.num_rows]
 
+        survey.schema = pa.schema(field for field in schema if field.name not in unused)
+        kept = (batch.drop_columns(unused) for batch in spool)
         with progress("writing", spool.rows, hidden=to_stdout and sys.stdout.isatty()) as advance:
-            write_file(_counting(spool, lambda rows: advance(rows, rows)), survey, file)
+            write_file(_counting(kept, lambda rows: advance(rows, rows)), survey, file)
     return spool.rows
 
 

@@ -14,17 +14,20 @@ from typing import IO, Literal, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabletdb import Client, FamilyInfo
-from tabletdb.protocol.errors import InvalidArgument, NotFound, ResourceExhausted, TabletDBError
+from tabletdb.protocol.errors import InvalidArgument, NotFound, ResourceExhausted
+from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.text import brief
-from tabletdb.tools.output import counted, progress, report_failure
+from tabletdb.tools.output import counted, progress
 from tabletdb.tools.transfer.duplicates import Keys
-from tabletdb.tools.transfer.formats import STANDARD_STREAM, codec_of
-from tabletdb.tools.transfer.layouts import Layout, Shape, shape_of
+from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, codec_of
+from tabletdb.tools.transfer.layouts import VISIBILITY, Layout, Shape, shape_of
 from tabletdb.tools.transfer.readers import ReadOptions, read_chunks
+from tabletdb.tools.transfer.sending import Shipment
 from tabletdb.tools.transfer.spool import Spool
+from tabletdb.tools.transfer.target import Target
 
-_DEFAULT_FAMILY = "f"
+# Of checked rows in memory. Less is written in a few seconds, and is not worth a flush of every tablet.
+_BULK_BYTES = 32 * MIB
 
 
 class Result(NamedTuple):
@@ -34,27 +37,23 @@ class Result(NamedTuple):
     empty: int
     created: bool
     had_rows: bool
+    bulk: bool
 
 
 @dataclass
 class Import:
-    db: Client
-    table: str
+    target: Target
     path: Path
     options: ReadOptions
-    family: str | None
     padding: Mapping[str, int]
     duplicates: Literal["refuse", "first", "last"]
+    visibility: str
+    # None leaves it to the size.
+    bulk: bool | None
 
     def __post_init__(self) -> None:
         self._layout: Layout | None = None
-        self._families: set[str] = set()
         self._empty = 0
-        self._known: dict[str, FamilyInfo] | None
-        try:
-            self._known = self.db.describe(self.table).families
-        except NotFound:
-            self._known = None
 
     def run(self) -> Result:
         with tempfile.TemporaryFile() as scratch, closing(Keys()) as keys:
@@ -63,6 +62,7 @@ class Import:
             try:
                 self._check(spool, keys)
                 surplus = self._settle(keys)
+                bulk = self._is_bulk(spool.bytes)
             except (InvalidArgument, NotFound) as error:
                 raise type(error)(f"{name}: {error}; nothing was written") from None
             except sqlite3.OperationalError as error:
@@ -70,17 +70,21 @@ class Import:
             except OSError as error:
                 raise InvalidArgument(f"{name}: {error.strerror or error}; nothing was written") from None
 
-            if self._known is None:
-                self.db.create_table(self.table, sorted(self._families) or [self._plain_family()], exist_ok=True)
-            had_rows = self.db.table(self.table).count(limit=1) > 0
-            self._write(_without_surplus(spool, keys), spool.rows - surplus)
-            return Result(spool.rows - surplus, self._unit, surplus, self._empty, self._known is None, had_rows)
+            if self.target.is_new:
+                self.target.create()
+            table, written = self.target.table, spool.rows - surplus
+            had_rows = table.count(limit=1) > 0
+            layout: Literal["wide", "cells"] = "cells" if self._unit == "cell" else "wide"
+            shipment = Shipment(_without_surplus(spool, keys), written, layout, self.visibility)
+            (shipment.load if bulk else shipment.write)(table)
+            return Result(written, self._unit, surplus, self._empty, self.target.is_new, had_rows, bulk)
 
     @property
     def _unit(self) -> Literal["row", "cell"]:
         return "cell" if self._layout and self._layout.shape is Shape.CELLS else "row"
 
     def _check(self, spool: Spool, keys: Keys) -> None:
+        columns: set[str] = set()
         with ExitStack() as stack:
             raw: IO[bytes] = sys.stdin.buffer
             if self.path != STANDARD_STREAM:
@@ -90,32 +94,36 @@ class Import:
             codec = codec_of(self.path)
             for chunk in read_chunks(pa.CompressedInputStream(raw, codec) if codec else raw, self.options):
                 if self._layout is None:
-                    shape = shape_of(chunk.rows.schema.names, self.options.key, self.family)
-                    family = self._plain_family()
-                    self._layout = Layout(shape, self.options.format, self.options.key, family, self.padding)
+                    self._layout = self._layout_for(chunk.rows.schema.names)
+                columns.update(self.target.by_column.keys() & chunk.rows.schema.names)
                 batch = self._layout.convert(chunk).append_column("line", pa.array(chunk.lines, pa.int64()))
-                self._note_families(batch)
+                self.target.fill(self._families_in(batch))
                 batch = self._without_empty_rows(batch)
                 if batch.num_rows:
                     keys.add(batch["line"].to_pylist(), self._identities(batch))
                     spool.append(batch)
                 advance(raw.tell() if size else 0, spool.rows)
+        self.target.check_named_columns(columns)
+        self.target.check_grouped_families()
 
-    def _plain_family(self) -> str:
-        if self.family is not None:
-            return self.family
-        return next(iter(self._known)) if self._known and len(self._known) == 1 else _DEFAULT_FAMILY
+    def _layout_for(self, names: list[str]) -> Layout:
+        target, format = self.target, self.options.format
+        # Only in JSON Lines can a column first appear further down.
+        if format is not Format.JSONL:
+            target.check_named_columns(names)
+        shape = shape_of(names, self.options.key, target.are_families_given)
+        return Layout(shape, format, self.options.key, target.family, target.by_column, self.padding, self.visibility)
 
-    def _note_families(self, batch: pa.RecordBatch) -> None:
+    def _families_in(self, batch: pa.RecordBatch) -> set[str]:
         if self._unit == "cell":
-            self._families.update(batch["family"].unique().to_pylist())
-        else:
-            self._families.update(name.partition(":")[0] for name in batch.schema.names if ":" in name)
-        if self._known is not None and (missing := sorted(self._families.difference(self._known))):
-            raise NotFound(
-                f"table {self.table} has no column family {missing[0]!r} (it has: {', '.join(self._known)}): "
-                f"name one with --family, or run: alter {self.table} --add {missing[0]}"
-            )
+            return set(batch["family"].unique().to_pylist())
+        return {name.partition(":")[0] for name in batch.schema.names if ":" in name}
+
+    def _is_bulk(self, size: int) -> bool:
+        aggregates = self.target.aggregates
+        if self.bulk and aggregates:
+            raise InvalidArgument(f"a bulk load cannot fill the aggregate family {aggregates[0]}: leave out --bulk")
+        return size >= _BULK_BYTES and not aggregates if self.bulk is None else self.bulk
 
     def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         values = [batch[name] for name in batch.schema.names if name not in ("key", "line")]
@@ -134,6 +142,7 @@ class Import:
             batch["family"].to_pylist(),
             batch["qualifier"].to_pylist(),
             batch["timestamp"].cast("int64").to_pylist(),
+            batch[VISIBILITY].to_pylist() if VISIBILITY in batch.schema.names else [None] * len(keys),
         ]
         return [repr(cell).encode() for cell in zip(keys, *rest, strict=True)]
 
@@ -150,27 +159,6 @@ class Import:
             f"{places} share the key {brief(clash.key)}, and {counted(clash.surplus, 'row')} in all would be "
             "overwritten: add a column to --key, or give --duplicates first or last"
         )
-
-    def _write(self, batches: Iterator[pa.RecordBatch], total: int) -> None:
-        writer = self.db.table(self.table).batch()
-
-        def how_far() -> str:
-            # Of cells, one write holds as many as are next to each other in a row.
-            whole = f" of {total:,}" if self._unit == "row" else ""
-            return f"{writer.written:,}{whole} rows were written for certain; importing again completes the table"
-
-        try:
-            with progress("writing", total) as advance, writer:
-                sent = 0
-                for batch in batches:
-                    writer.put_arrow(batch, layout="cells" if self._unit == "cell" else "wide")
-                    sent += batch.num_rows
-                    advance(sent, sent)
-        except TabletDBError as error:
-            raise TabletDBError(f"{error.__cause__ or error}; {how_far()}") from None
-        except KeyboardInterrupt:
-            report_failure(f"interrupted; {how_far()}")
-            raise
 
 
 def _without_surplus(spool: Spool, keys: Keys) -> Iterator[pa.RecordBatch]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import reduce
@@ -16,9 +16,13 @@ from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.limits import MAX_QUALIFIER_BYTES, MAX_ROW_KEY_BYTES, MAX_VALUE_BYTES, check_size
 from tabletdb.protocol.names import check_family_name
 from tabletdb.protocol.text import parse, show
+from tabletdb.protocol.visibility import check_visibility
 from tabletdb.tools.transfer.escapes import MARK, unescape_one, unguard_formulas
 from tabletdb.tools.transfer.formats import Format
 from tabletdb.tools.transfer.readers import Chunk, missing_key
+
+# The cells layout has this column too if a cell is labelled.
+VISIBILITY = "visibility"
 
 _TIMESTAMP = pa.timestamp("us", "UTC")
 
@@ -27,19 +31,23 @@ _NO_VALUE = pa.scalar(None, pa.large_binary())
 
 
 class Shape(Enum):
-    # Anyone's file: each column, the key's too, is a qualifier of one family.
+    # Anyone's file: each column, the key's too, is a qualifier.
     PLAIN = auto()
     # The two that export writes: a column for each "family:qualifier", or a row for each cell.
     QUALIFIED = auto()
     CELLS = auto()
 
 
-def shape_of(names: Sequence[str], key: Sequence[str], family: str | None) -> Shape:
-    if family is None and key == ["key"] and sorted(name.removeprefix(MARK) for name in names) == sorted(CELL_FIELDS):
+def shape_of(names: Sequence[str], key: Sequence[str], are_families_given: bool) -> Shape:
+    if are_families_given:
+        return Shape.PLAIN
+    if key == ["key"] and _are_cell_fields(name.removeprefix(MARK) for name in names):
         return Shape.CELLS
-    if family is None and any(_QUALIFIED.fullmatch(name) for name in names):
-        return Shape.QUALIFIED
-    return Shape.PLAIN
+    return Shape.QUALIFIED if any(_QUALIFIED.fullmatch(name) for name in names) else Shape.PLAIN
+
+
+def _are_cell_fields(names: Iterable[str]) -> bool:
+    return sorted(name for name in names if name != VISIBILITY) == sorted(CELL_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -47,10 +55,13 @@ class Layout:
     shape: Shape
     format: Format
     key: Sequence[str]
-    # For PLAIN.
+    # For PLAIN: the family of the columns that `by_column` does not name.
     family: str
+    by_column: Mapping[str, str]
     # The width of each key column that is padded with zeros.
     padding: Mapping[str, int]
+    # What every cell is to get, if anything.
+    visibility: str
 
     def convert(self, chunk: Chunk) -> pa.RecordBatch:
         """A batch in one of the client's two layouts."""
@@ -78,7 +89,7 @@ class Layout:
                 values = _as_bytes(values, name)
                 # JSON and Parquet have null for no cell, which leaves them a way to hold a table's empty values.
                 if self.shape is Shape.PLAIN or self.format.is_delimited:
-                    values = pc.if_else(pc.equal(pc.binary_length(values), 0), _NO_VALUE, values)
+                    values = _without_empty(values)
             if self.shape is not Shape.PLAIN:
                 if self.format.is_delimited:
                     name, values = re.sub("^'(?=-)", "", name), unguard_formulas(values)
@@ -121,7 +132,7 @@ class Layout:
 
     def _column(self, name: str) -> str | None:
         if self.shape is Shape.PLAIN:
-            family, qualifier = self.family, name.encode()
+            family, qualifier = self.by_column.get(name, self.family), name.encode()
         elif _QUALIFIED.fullmatch(name):
             family, _, typed = name.partition(":")
             qualifier = parse(typed)
@@ -140,7 +151,7 @@ class Layout:
         return column
 
     def _cells(self, chunk: Chunk, keys: pa.Array, columns: Mapping[str, pa.Array]) -> pa.RecordBatch:
-        if sorted(columns) != sorted(CELL_FIELDS):
+        if not _are_cell_fields(columns):
             raise InvalidArgument(f"the fields are not {', '.join(CELL_FIELDS)} throughout")
         for name in ("family", "timestamp"):
             self._refuse(chunk, columns[name].is_null(), f"has no {name}")
@@ -152,7 +163,22 @@ class Layout:
         timestamps = self._timestamps(chunk, columns["timestamp"])
         self._refuse(chunk, pc.less(timestamps.cast(pa.int64()), 0), "has a timestamp before 1970")
         families = columns["family"].cast(pa.string())
-        return pa.RecordBatch.from_arrays([keys, families, qualifiers, timestamps, values], list(CELL_FIELDS))
+        cells = pa.RecordBatch.from_arrays([keys, families, qualifiers, timestamps, values], list(CELL_FIELDS))
+        if VISIBILITY not in columns:
+            return cells
+        visibilities = self._visibilities(chunk, columns[VISIBILITY])
+        return cells if visibilities.null_count == len(keys) else cells.append_column(VISIBILITY, visibilities)
+
+    def _visibilities(self, chunk: Chunk, values: pa.Array) -> pa.Array:
+        values = _without_empty(values)
+        if self.visibility:
+            self._refuse(chunk, values.is_valid(), "has a visibility of its own: leave out --visibility")
+        for each in values.drop_null().unique():
+            try:
+                check_visibility(each.as_py())
+            except InvalidArgument as error:
+                raise InvalidArgument(f"{self.place(chunk.lines[pc.index(values, each).as_py()])}: {error}") from None
+        return values.cast(pa.large_string())
 
     def _timestamps(self, chunk: Chunk, values: pa.Array) -> pa.Array:
         if (timestamps := _as_timestamps(values)) is not None:
@@ -171,6 +197,10 @@ class Layout:
 
     def place(self, line: int) -> str:
         return f"{'row' if self.format is Format.PARQUET else 'line'} {line:,}"
+
+
+def _without_empty(values: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(pc.binary_length(values), 0), _NO_VALUE, values)
 
 
 def _as_bytes(values: pa.Array, name: str) -> pa.Array:

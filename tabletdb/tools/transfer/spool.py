@@ -15,6 +15,8 @@ class Spool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self.rows = 0
+        # Before compression.
+        self.bytes = 0
 
     def append(self, batch: pa.RecordBatch) -> None:
         sink = pa.BufferOutputStream()
@@ -25,6 +27,7 @@ class Spool:
         self._file.write(_LENGTH.pack(data.size))
         self._file.write(memoryview(data))
         self.rows += batch.num_rows
+        self.bytes += batch.nbytes
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         self._file.seek(0)

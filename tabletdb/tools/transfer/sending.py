@@ -1,0 +1,75 @@
+"""The two ways for checked batches to reach a table. A failure says what each has left there."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import pyarrow as pa
+
+from tabletdb import Table
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied, TabletDBError
+from tabletdb.tools.output import progress, report_failure
+
+# A commit that ends with any other error may have been made.
+_REFUSALS = (FailedPrecondition, InvalidArgument, NotFound, PermissionDenied)
+_NOTHING = "nothing was loaded"
+_UNKNOWN = "the load was being committed, so the table gets either all of it or none"
+
+
+@dataclass(frozen=True)
+class Shipment:
+    batches: Iterable[pa.RecordBatch]
+    # Of the batches' rows.
+    total: int
+    layout: Literal["wide", "cells"]
+    visibility: str
+
+    def write(self, table: Table) -> None:
+        writer = table.batch()
+
+        def how_far(error: BaseException) -> str:
+            # Of cells, one write holds as many as are next to each other in a row.
+            whole = f" of {self.total:,}" if self.layout == "wide" else ""
+            return f"{writer.written:,}{whole} rows were written for certain; importing again completes the table"
+
+        with _failing_with(how_far), writer:
+            self._put("writing", writer.put_arrow)
+
+    def load(self, table: Table) -> None:
+        is_committing = False
+
+        def what_is_left(error: BaseException) -> str:
+            return _UNKNOWN if is_committing and not isinstance(error, _REFUSALS) else _NOTHING
+
+        with _failing_with(what_is_left), table.begin_load() as load:
+            with ExitStack() as bars, table.load_part(load.id) as part:
+                self._put("sorting", part.put_arrow)
+                bars.enter_context(progress("uploading", None))(0, self.total)
+            load.add(part.files)
+            with progress("committing", None) as advance:
+                advance(0, self.total)
+                is_committing = True
+                load.commit()
+
+    def _put(self, label: str, put_arrow: Callable[..., None]) -> None:
+        with progress(label, self.total) as advance:
+            sent = 0
+            for batch in self.batches:
+                put_arrow(batch, layout=self.layout, visibility=self.visibility)
+                sent += batch.num_rows
+                advance(sent, sent)
+
+
+@contextmanager
+def _failing_with(outcome: Callable[[BaseException], str]) -> Iterator[None]:
+    try:
+        yield
+    except TabletDBError as error:
+        cause = error.__cause__ if isinstance(error.__cause__, TabletDBError) else error
+        raise TabletDBError(f"{cause}; {outcome(error)}") from None
+    except OSError as error:
+        raise TabletDBError(f"a file under $TMPDIR failed ({error.strerror or error}); {outcome(error)}") from None
+    except KeyboardInterrupt as error:
+        report_failure(f"interrupted; {outcome(error)}")
+        raise
