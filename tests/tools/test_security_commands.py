@@ -50,13 +50,16 @@ def test_tokens_on_a_secured_serve(tmp_path):
     assert f"serve --tls {certs}" in run_tabletdb("certs", certs).stdout
     with Serve(None, "--tls", certs) as server:
         root = ["--ca", certs / "ca.pem", "--token-file", certs / "cluster.token"]
-        created = server.run("token", "create", "reader", "--read", "t:f", *root)
+        labels = ["--label", "eu", "--label", "night shift"]
+        created = server.run("token", "create", "reader", "--read", "t:f", "--read", "u/v", *labels, *root)
         assert created.stdout.startswith("tdb_") and created.stderr == ""
         (tmp_path / "reader").write_text(created.stdout)
         reader = f"--token-file {tmp_path / 'reader'}"
         script = f"create t f\ntoken list --json\ncount t {reader}\ntoken revoke reader\ncount t {reader}\n"
+        assert "  eu, night shift  " in server.run("token", "list", *root).stdout
         finished = server.run("shell", *root, input=script)
     _, listed, count, revoked = finished.stdout.splitlines()
-    assert [(each["name"], each["read"]) for each in json.loads(listed)] == [("reader", ["t:f"])]
+    [token] = json.loads(listed)
+    assert (token["name"], token["read"], token["labels"]) == ("reader", ["t:f", "u/v"], ["eu", "night shift"])
     assert (count, revoked) == ("0", "revoked token reader")
     assert "line 5" in finished.stderr and "revoked" in finished.stderr

@@ -45,6 +45,12 @@ def test_completion(server, run, tmp_path):
     assert complete("scan pages --rev") == {"--reverse"}
     assert complete("scan pages --column ") == {"anchor", "contents"}
     assert complete("put pages k anchor:a=1 c") == {"contents:"}
+    assert complete("create t a b --group x=a,") == {"x=a,a", "x=a,b"}
+    run("alter", "pages", "--group", "small=anchor")
+    assert complete("alter pages --group ") == {"small="}
+    assert complete("alter pages --group small=c") == {"small=contents"}
+    assert complete("alter pages --ungroup a") == complete("import pages x --family a") == {"anchor"}
+    assert complete("token create n --read p") == {"pages"}
     assert complete("move pages k ") == {server.address for server in run.db.servers()}
     assert complete(f"import pages {tmp_path}/r") == {f"{tmp_path}/rows.csv"}
     assert complete("scan absent --column ") == complete("nonsense ") == set()

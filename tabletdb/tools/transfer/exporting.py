@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabletdb import Scan
+from tabletdb.client.arrow.reads import VISIBILITY
 from tabletdb.protocol.errors import AlreadyExists, InvalidArgument, NotFound
 from tabletdb.protocol.text import show
 from tabletdb.storage.stores.directory import sync_descriptor
 from tabletdb.tools.output import progress
 from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, codec_of
-from tabletdb.tools.transfer.layouts import VISIBILITY
 from tabletdb.tools.transfer.spool import Spool
 from tabletdb.tools.transfer.writers import Survey, write_file
 

@@ -14,13 +14,14 @@ from typing import IO, Literal, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tabletdb.client.arrow.reads import VISIBILITY
 from tabletdb.protocol.errors import InvalidArgument, NotFound, ResourceExhausted
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.text import brief
 from tabletdb.tools.output import counted, progress
 from tabletdb.tools.transfer.duplicates import Keys
 from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, codec_of
-from tabletdb.tools.transfer.layouts import VISIBILITY, Layout, Shape, shape_of
+from tabletdb.tools.transfer.layouts import Layout, Shape, shape_of
 from tabletdb.tools.transfer.readers import ReadOptions, read_chunks
 from tabletdb.tools.transfer.sending import Shipment
 from tabletdb.tools.transfer.spool import Spool

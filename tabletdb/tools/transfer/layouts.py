@@ -10,7 +10,7 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tabletdb.client.arrow.reads import CELL_FIELDS
+from tabletdb.client.arrow.reads import CELL_FIELDS, VISIBILITY
 from tabletdb.client.arrow.writes import as_binary
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.limits import MAX_QUALIFIER_BYTES, MAX_ROW_KEY_BYTES, MAX_VALUE_BYTES, check_size
@@ -20,9 +20,6 @@ from tabletdb.protocol.visibility import check_visibility
 from tabletdb.tools.transfer.escapes import MARK, unescape_one, unguard_formulas
 from tabletdb.tools.transfer.formats import Format
 from tabletdb.tools.transfer.readers import Chunk, missing_key
-
-# The cells layout has this column too if a cell is labelled.
-VISIBILITY = "visibility"
 
 _TIMESTAMP = pa.timestamp("us", "UTC")
 

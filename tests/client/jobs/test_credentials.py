@@ -63,6 +63,25 @@ def test_formats_take_the_drivers_environment_and_do_not_show_it(admin, worker, 
         TableInputFormat(worker, "secret-out").splits()
 
 
+@pytest.mark.parametrize("bulk", [False, True])
+def test_a_job_has_its_tokens_labels(admin, certificates, table_id, bulk):
+    with admin.connect() as db:
+        table = db.create_table(table_id, "f")
+        for label in ("staff", "audit"):
+            table.put(label, {"f:q": "1"}, visibility=label)
+        token = db.create_token(table_id, read=[table_id], write=[table_id], labels=["staff", "eu"])
+        own = Endpoint(admin.address, credentials=Credentials.resolve(token, certificates / "ca.pem"))
+        job = Copy(own, "f:copy")
+        job.input = TableInputFormat(own, table_id)
+        job.output = TableOutputFormat(own, table_id, visibility="audit", bulk=bulk)
+        with pytest.raises(JobFailed, match="do not satisfy the visibility 'audit'"):
+            job.run_in_process()
+        job.output = TableOutputFormat(own, table_id, visibility="staff&eu", bulk=bulk)
+        job.run_in_process()
+        copies = [(row.key, cell.visibility) for row in table.scan(columns="f:copy") for cell in row.cells()]
+    assert copies == [(b"staff", "staff&eu")]
+
+
 def test_a_streaming_split_holds_no_token(worker, certificates, tmp_path):
     (tmp_path / "token").write_text(worker.credentials.token)
     secure = ["--ca", certificates / "ca.pem", "--token-file", tmp_path / "token"]

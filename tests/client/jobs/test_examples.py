@@ -83,6 +83,7 @@ def test_the_webtable(run_example, db, python_docs, expected, table_id):
     rows = list(db.table(table_id).scan())
     assert {row.key: row["contents:html"] for row in rows if "contents:html" in row} == expected.html
     assert {row.key: row.family("anchor") for row in rows if row.family("anchor")} == expected.anchors
+    assert [family.group for family in db.describe(table_id).families.values()] == ["pages", "links"]
 
 
 def test_word_count(run_example, db, expected, table_id):

@@ -60,6 +60,7 @@ def test_json_and_the_connection_options(job, server, table_id):
         (JOB, ["numbers"], "not of the form NAME=VALUE"),
         (JOB, ["numbers=x,y,1,2"], "map failed on 'y', after the 1 that max_bad_records allows"),
         (JOB, ["numbers=1", "--master", "local"], "--in-process does not use"),
+        (JOB, ["numbers=1", "--bulk"], "--bulk is for a job whose output is a table"),
     ],
 )
 def test_a_mistake_is_one_line(job, source, arguments, message):

@@ -132,7 +132,7 @@ def test_mistakes_fail_on_the_driver_before_any_task(spark, numbers):
     for attempt, message in [
         (lambda: read(spark, "absent", SCHEMA).collect(), "NotFound: .*absent"),
         (lambda: read(spark, numbers.name, "`typo:n` int").collect(), "typo"),
-        (lambda: write(frame, numbers.name, "overwrite"), "cannot be overwritten"),
+        (lambda: write(frame, numbers.name, "overwrite", bulk=False), "always a bulk load"),
         (lambda: write(frame.toDF("key", "typo:n"), numbers.name), "no column family 'typo'"),
     ]:
         with pytest.raises(Exception, match=message):

@@ -71,3 +71,14 @@ def test_a_wrong_schema(source):
         source().writer(StructType().add("f:n", IntegerType()), False)
     with pytest.raises(InvalidArgument, match="rows without f:q, which is NOT NULL"):
         keys(source(), schema("f:q", StringType(), False))
+
+
+def test_wrong_options_for_writing(source):
+    schema = StructType().add("key", StringType()).add("f:n", IntegerType())
+    for options, message in [
+        ({"bulk": False}, "always a bulk load"),
+        ({"visibility": True}, "it is an expression"),
+        ({"visibility": "a&"}, "malformed at its end"),
+    ]:
+        with pytest.raises(InvalidArgument, match=message):
+            source(**options).writer(schema, True)
