@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from tabletdb import Family, Unavailable
-from tabletdb.client.blocking import Load
+from tabletdb import Family, Load, OutcomeUnknown
 from tabletdb.tools.transfer import importing, readers
 
 ROWS = "id,a,b\n" + "".join(f"{n * 37 % 100},{n},{n % 3 or ''}\n" for n in range(120))
@@ -94,7 +93,7 @@ def test_a_commit_without_an_answer_is_not_called_nothing(run, path, monkeypatch
 
     def unanswered(load):
         commit(load)
-        raise Unavailable("no answer")
+        raise OutcomeUnknown("no answer")
 
     monkeypatch.setattr(Load, "commit", unanswered)
     assert "no answer; the load was being committed" in run.fails("import", "t", path, *OPTIONS)

@@ -81,8 +81,10 @@ class TableOutputFormat:
     def commit(self, files: Iterable[str]) -> None:
         """`files` are those of one writer for each task. A later file overwrites an earlier one."""
         if load_id := self._begun_load():
-            with self.endpoint.connect() as db, db.table(self.table).resume_load(load_id, replace=self._replace) as load:
-                load.add(list(files))
+            with self.endpoint.connect() as db:
+                load = db.table(self.table).resume_load(load_id, replace=self._replace)
+                load.add(files)
+                load.commit()
 
     def abort(self) -> None:
         if load_id := self._begun_load():

@@ -7,7 +7,8 @@ replaces its own cells, and nothing that adds to a stored value is let through.
 from datetime import datetime
 from typing import Any, Literal, NoReturn
 
-from tabletdb.client.blocking import Batch, LoadPart
+from tabletdb.client.blocking import Batch
+from tabletdb.client.blocking_load import LoadPart
 from tabletdb.client.mutation import Mutation
 from tabletdb.client.values import SERVER_TIME, Columns, Text, Values, from_micros
 from tabletdb.protocol.bigtable import Message
@@ -33,7 +34,7 @@ class TableWriter:
 
     @property
     def written(self) -> int:
-        """How many row writes have been acknowledged, or taken for a bulk output."""
+        """How many row writes have been acknowledged, or rows uploaded for a bulk output."""
         return self._target.written if isinstance(self._target, Batch) else self._target.rows
 
     @property

@@ -121,7 +121,9 @@ def _make_bulk(chosen: "Job") -> None:
     from tabletdb.client.mapreduce import TableOutputFormat
 
     if not isinstance(chosen.output, TableOutputFormat):
-        raise InvalidArgument(f"--bulk is for a job whose output is a table, and that of {type(chosen).__name__} is not")
+        raise InvalidArgument(
+            f"--bulk is for a job whose output is a table, and that of {type(chosen).__name__} is not"
+        )
     chosen.output.bulk = True
 
 

@@ -35,7 +35,9 @@ def create(
     splits, rule = [parse(key) for key in split or []], _rule(max_versions, max_age)
     groups = parse_groups(group)
     if stray := [name for name in groups if name not in families]:
-        raise InvalidArgument(f"--group names {stray[0][:80]!r}, which is not among the families: {', '.join(families)}")
+        raise InvalidArgument(
+            f"--group names {stray[0][:80]!r}, which is not among the families: {', '.join(families)}"
+        )
     session.db.create_table(table, _declared(families, rule, groups), splits, deletion_protection=protect)
     session.done(f"created table {table}", table=table)
 

@@ -25,7 +25,7 @@ def import_file(
         list[str] | None,
         Option(
             metavar="FAMILY[=NAME,…]",
-            help="Where these columns go, or all the others. Repeatable. [default: the table's only other family, or f]",
+            help="Where these columns go, or the others. Repeatable. [default: the table's only other family, or f]",
         ),
     ] = None,
     group: o.Groups = None,

@@ -1,7 +1,7 @@
 """The two ways for checked batches to reach a table. A failure says what each has left there."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -43,12 +43,13 @@ class Shipment:
             return _UNKNOWN if is_committing and not isinstance(error, _REFUSALS) else _NOTHING
 
         with _failing_with(what_is_left), table.begin_load() as load:
-            with ExitStack() as bars, table.load_part(load.id) as part:
-                self._put("sorting", part.put_arrow)
-                bars.enter_context(progress("uploading", None))(0, self.total)
-            load.add(part.files)
+            self._put("sorting", load.put_arrow)
+            with progress("uploading", 100) as advance:
+                load.on_upload = lambda sent, of: advance(100 * sent // max(of, 1), load.rows)
+                load.flush()
+                load.on_upload = None
             with progress("committing", None) as advance:
-                advance(0, self.total)
+                advance(0, load.rows)
                 is_committing = True
                 load.commit()
 

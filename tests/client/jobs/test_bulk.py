@@ -116,7 +116,7 @@ def test_what_a_bulk_output_refuses(server, table):
         (lambda out: out.delete("old"), "cannot delete"),
         (lambda out: out.mutate("old", Mutation().put({"f:q": "2"}).delete("f:r")), "cannot delete"),
         (lambda out: out.mutate("k", Mutation().add("n:q", 1, timestamp=datetime.now(UTC))), "cannot increment"),
-        (lambda out: out.put("k", {"n:q": bytes(8)}), "aggregate"),
+        (lambda out: out.put("k", {"n:q": bytes(8)}), "a sum family, which a load cannot fill"),
     ]:
         with pytest.raises(InvalidArgument, match=message), output.running() as (sink, _), sink.writer() as out:
             write(out)

@@ -37,7 +37,9 @@ def test_visibilities_are_written_and_copied(spark, db, table):
     write(spark.createDataFrame([("1", 7)], SCHEMA), table.name, bulk=True, visibility="staff&eu")
     assert [cell.visibility for cell in table.get("1").cells() if cell.value == b"7"] == ["staff&eu"]
     copy = db.create_table(f"{table.name}-copy", "f")
-    write(read(spark, table.name, layout="cells", versions="all", visibility=True), copy.name, layout="cells", bulk=True)
+    write(
+        read(spark, table.name, layout="cells", versions="all", visibility=True), copy.name, layout="cells", bulk=True
+    )
     assert list(copy.scan(versions="all")) == list(table.scan(versions="all"))
 
 
