@@ -17,8 +17,8 @@ Code = grpc.StatusCode
 class Api:
     """One instance, through one address."""
 
-    def __init__(self, address, instance):
-        self.channel = grpc.insecure_channel(address)
+    def __init__(self, address, instance, channel=None):
+        self.channel = channel or grpc.insecure_channel(address)
         self.address, self.instance = address, instance
         self.table = f"{instance}/tables/t"
 

@@ -42,8 +42,8 @@ def view(api):
 
 def test_views_are_shown_at_each_level_of_detail_and_listed_in_pages(api, view):
     assert view.subset_view == View.SubsetView(**TENANT) and view.etag
-    assert api.admin("GetAuthorizedView", View, name=view.name, view="FULL") == view
-    assert api.admin("GetAuthorizedView", View, name=view.name) == View(name=view.name, etag=view.etag)
+    assert api.admin("GetAuthorizedView", View, name=view.name) == view
+    assert api.admin("GetAuthorizedView", View, name=view.name, view="BASIC") == View(name=view.name, etag=view.etag)
     earlier = create(api, "a")
     listing = {"response": admin.ListAuthorizedViewsResponse, "parent": api.table, "page_size": 1}
     first = api.admin("ListAuthorizedViews", **listing)

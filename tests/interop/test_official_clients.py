@@ -125,6 +125,14 @@ def test_googles_python_sql_tests(server, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
+def test_googles_python_tests_through_an_authorized_view(server, tmp_path):
+    passed = passed_python_tests(server, tmp_path, "-p", "views_only", "tests/system/data")
+    assert passed.count("test_authorized_view_unauthenticated") == 2
+    assert len(passed) == 140
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
 def test_langchain_finds_the_neighbours_that_numpy_computes(server):
     printed = run(server, downloads.langchain(), downloads.CLIENTS / "vector_search.py", uuid.uuid4().hex)
     assert printed == "12 searches agree\n"
@@ -152,6 +160,7 @@ def test_googles_go_integration_tests(server):
 
 def test_the_documented_examples_run(server, tmp_path):
     page = (Path(__file__).parents[2] / "docs/google-clients.md").read_text()
-    script, suite = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    script, suite, view = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert run(server, sys.executable, "-c", script) == "b'Hello'\n"
+    assert run(server, sys.executable, "-c", view) == "[b'en']\n"
     run(server, sys.executable, "-c", f"{suite}\ntest_a_new_table_is_empty(None)")

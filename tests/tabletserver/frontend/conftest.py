@@ -1,9 +1,11 @@
 import uuid
+from contextlib import contextmanager
 
 import grpc
 import pytest
 
 import tabletdb
+from tests.interop.raw import Api
 from tests.support.serve import Serve, run_tabletdb
 
 
@@ -27,6 +29,14 @@ class Secured:
         if token:
             credentials = grpc.composite_channel_credentials(credentials, grpc.access_token_call_credentials(token))
         return grpc.secure_channel(address or self.serve.address, credentials)
+
+    @contextmanager
+    def api(self, token, table_id, address=None):
+        """Google's services, aimed at one table."""
+        with self.channel(address, token) as channel:
+            api = Api(address or self.serve.address, "projects/local/instances/local", channel)
+            api.table = f"{api.instance}/tables/{table_id}"
+            yield api
 
 
 @pytest.fixture(scope="session")

@@ -38,7 +38,8 @@ class AuthorizedViews:
     @rpc(admin.GetAuthorizedViewRequest, _View, rights.admin_of_views("name"))
     async def get_authorized_view(self, request: Message, call: ServerCall) -> Message:
         name = ViewName.parse(request.name, "name")
-        return _shown(name.table, await self._find(name, call), request.view or _View.BASIC)
+        # The API's comments make BASIC the default, but Google's Go client asks for none and needs the subset.
+        return _shown(name.table, await self._find(name, call), request.view or _View.FULL)
 
     @rpc(admin.ListAuthorizedViewsRequest, admin.ListAuthorizedViewsResponse, rights.admin_of_views("parent"))
     async def list_authorized_views(self, request: Message, call: ServerCall) -> Message:
