@@ -69,9 +69,8 @@ def visibility_of(message: Message) -> bytes:
     visibility = b""
     fields: Message = UnknownFieldSet(message)
     for field in fields:
-        if field.field_number == VISIBILITY_FIELD:
-            if not isinstance(visibility := field.data, bytes):
-                raise InvalidArgument(f"field {VISIBILITY_FIELD}, the visibility, must hold bytes")
+        if field.field_number == VISIBILITY_FIELD and not isinstance(visibility := field.data, bytes):
+            raise InvalidArgument(f"field {VISIBILITY_FIELD}, the visibility, must hold bytes")
     return visibility
 
 

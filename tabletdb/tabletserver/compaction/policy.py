@@ -87,7 +87,7 @@ class CompactionPolicy:
             self._changed.notify()
 
     async def _rest(self, tablet: Tablet) -> None:
-        """For a while, or until asked to compact or regroup, or until much has been written that may hide older cells."""
+        """For a while, or until asked to compact or regroup, or until many writes may have hidden older cells."""
         for _ in range(_LOOKS_PER_REST):
             await self._changed.wait(self._idle_seconds / _LOOKS_PER_REST)
             if self._compactions_wanted != self._compactions_done or self._must_regroup(tablet):
