@@ -5,24 +5,20 @@ import contextlib
 import inspect
 import os
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from random import Random
 from unittest import mock
 
 import pytest
 
-from tabletdb.master.settings import Settings as MasterSettings
-from tabletdb.protocol.errors import TabletDBError
 from tabletdb.storage.layout import LOGS, ROOTS, numbers_in
 from tabletdb.storage.stores import directory as directory_module
 from tabletdb.storage.stores.directory import DirectoryStore
-from tabletdb.tabletserver.settings import Settings as ServerSettings
 from tests.power_loss.disk import DELETIONS, NAMES, NOTHING, Disk
-from tests.simulation.cluster import Cluster, laboratory
-from tests.simulation.loop import Violation, VirtualLoop
+from tests.power_loss.sweep import EACH_DISK, start_again, states_left
+from tests.simulation.loop import Violation
 from tests.simulation.mutants import WITHOUT
 from tests.simulation.small_limits import SLICE_SECONDS, large_deletes
-from tests.simulation.trace import Trace
 
 TABLE = "t"
 ROWS = [b"a", b"m", b"z"]
@@ -47,40 +43,6 @@ class Promises:
     kept: frozenset[bytes] = frozenset()
     deleted: frozenset[bytes] = frozenset()
     snapshots: frozenset[str] = frozenset()
-
-
-@contextlib.contextmanager
-def cluster_on(files, seed, **master_settings):
-    """A cluster that has yet to start, on a disk that holds `files`."""
-    loop = VirtualLoop(random := Random(seed))
-    with laboratory(seed, trace := Trace(loop)) as directory:
-        (disk := directory / "disk").mkdir()
-        for path, data in files.items():
-            (disk / path).parent.mkdir(parents=True, exist_ok=True)
-            (disk / path).write_bytes(data)
-        store = DirectoryStore(disk / "store")
-        settings = (
-            MasterSettings(segment_bytes=500, **master_settings),
-            ServerSettings(reserve_bytes=0, segment_bytes=300, idle_seconds=1),
-        )
-        cluster = Cluster(loop, random, trace, directory, lambda _: store, *settings)
-        try:
-            yield cluster, store, disk
-        finally:
-            cluster.kill_all()
-
-
-def run(cluster, store, use):
-    async def main():
-        store.probe()
-        cluster.loop.create_task(cluster.locks.run())
-        cluster.start("master-0")
-        cluster.start("server-0")
-        await asyncio.sleep(0.1)
-        client, db = cluster.client("client", timeout=10)
-        await client.spawn(use(db))
-
-    cluster.loop.run(main())
 
 
 async def append(db, number):
@@ -190,30 +152,14 @@ def rows_after(writes):
 
 
 def outages(kept, work=work, **master_settings):
-    """Each distinct state that a power failure could leave, with the most that had been promised while it could."""
-    promises, states = Promises(), {}
-    with cluster_on({}, seed=0, **master_settings) as (cluster, store, root), contextlib.closing(Disk(root)) as disk:
-
-        def note():
-            files = {path: data for path, data in disk.after_power_loss(kept).items() if "/staging/" not in path}
-            states[tuple(files.items())] = replace(promises)
-
-        with disk.traced(note):
-            run(cluster, store, lambda db: work(db, store, promises))
-        note()
-    return [(dict(files), promised) for files, promised in states.items()]
+    return states_left(kept, work, Promises(), **master_settings)
 
 
 def recover(files, promises):
-    with cluster_on(files, seed=1) as (cluster, store, _):
-        try:
-            run(cluster, store, lambda db: check(db, promises))
-        except (Violation, TabletDBError) as error:
-            sizes = {path: len(data) for path, data in files.items()}
-            raise Violation(f"after a power failure: {error}\n{promises}\nThe disk held {sizes}") from error
+    start_again(files, promises, check)
 
 
-@pytest.mark.parametrize("kept", [NOTHING, *(pytest.param(k, marks=pytest.mark.slow) for k in (DELETIONS, NAMES))])
+@pytest.mark.parametrize("kept", EACH_DISK)
 def test_what_was_acknowledged_survives_power_loss_at_every_step(kept):
     states = outages(kept)
     assert {promises.doing for _, promises in states} == {"start", "write", "checkpoint", "split", "trim"}
@@ -241,7 +187,7 @@ def test_so_it_does_while_the_master_splits_and_merges_unasked(kept):
         recover(files, promises)
 
 
-@pytest.mark.parametrize("kept", [NOTHING, *(pytest.param(k, marks=pytest.mark.slow) for k in (DELETIONS, NAMES))])
+@pytest.mark.parametrize("kept", EACH_DISK)
 def test_a_delete_that_is_applied_in_slices_is_whole_or_absent_in_the_table_and_its_snapshots(kept):
     with large_deletes(counts := Counter()):
         states = outages(kept, delete_wide_rows)

@@ -63,8 +63,8 @@ class AsyncioCaller:
         row = await self._call(self._table.get, key, versions="all")
         return [] if row is None else [row]
 
-    async def scan(self, reverse):
-        return [row async for row in self._table.scan(reverse=reverse, versions="all")]
+    async def scan(self, reverse, row_filter=None):
+        return [row async for row in self._table.scan(reverse=reverse, versions="all", filter=row_filter)]
 
     async def write(self, changes):
         try:
@@ -108,8 +108,8 @@ class BlockingCaller(AsyncioCaller):
         self._session = SimulatedBlockingSession(cluster.seeds(), 30, cluster.wires, self.process)
         self._table = blocking.Client(database.Client(self._session, PROJECT, INSTANCE), None).table(TABLE)
 
-    async def scan(self, reverse):
-        return await self._call(lambda: list(self._table.scan(reverse=reverse, versions="all")))
+    async def scan(self, reverse, row_filter=None):
+        return await self._call(lambda: list(self._table.scan(reverse=reverse, versions="all", filter=row_filter)))
 
     def _call(self, method, *arguments, **options):
         return asyncio.to_thread(method, *arguments, **options)
@@ -144,8 +144,9 @@ class GoogleCaller:
     async def get(self, key):
         return rows_of(await self._call("ReadRows", rows={"row_keys": [key]}))
 
-    async def scan(self, reverse):
-        return rows_of(await self._call("ReadRows", reversed=reverse))
+    async def scan(self, reverse, row_filter=None):
+        message = None if row_filter is None else row_filter.message
+        return rows_of(await self._call("ReadRows", reversed=reverse, filter=message))
 
     async def write(self, changes):
         entries = [{"row_key": key, "mutations": change.make(Mutation()).steps} for key, change in changes.items()]

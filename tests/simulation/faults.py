@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from functools import partial
 
 from tests.simulation.locks import LOCKS
 from tests.simulation.store import OPERATIONS
@@ -9,12 +10,15 @@ from tests.simulation.store import OPERATIONS
 # Steps of checkpoints, loads, releases, fences, takeovers and collection: too brief to be hit by chance.
 _DELICATE = [" Commit ", " Maintain ", " upload ", " download ", " append ", " confirm ", " read logs/", " list "]
 _DELICATE += [" create root/", " read root/", " list root", " delete logs/", " delete tablets/", " delete root/"]
+_LOADING = [" attaches a slice", " attaches a slice", " commits a load", " registers a load's file"]
 
 # A seed's last digit can set its run on one kind of trouble, which a wide mix would seldom let play out.
 MAROONINGS = 0
 LATE_MESSAGES = 1
 CLOCK_LEAPS = 2
 LARGE_DELETES = 3
+REGROUPING = 4
+BULK_LOADS = 5
 THEMES = 10
 
 _YEAR_US = 365 * 86_400 * 1_000_000
@@ -22,7 +26,7 @@ _YEAR_US = 365 * 86_400 * 1_000_000
 
 class Faults:
     def __init__(self, cluster, disks, theme):
-        self._theme = theme
+        self.theme = theme
         self._cluster = cluster
         self._disks = disks
         self._random = cluster.random
@@ -42,12 +46,16 @@ class Faults:
         kinds += [self._fill_store, self._step_clock, self._leap_clock, self._leap_clocks, self._fail_loads]
         kinds = self._random.sample(kinds, self._random.randint(2, len(kinds)))
         interval, loop = self._random.choice([0.8, 2, 4]), self._cluster.loop
-        if self._theme == MAROONINGS:
+        if self.theme == MAROONINGS:
             kinds, interval = [self._maroon], 3
-        elif self._theme in (LATE_MESSAGES, LARGE_DELETES):
+        elif self.theme in (LATE_MESSAGES, LARGE_DELETES):
             interval = 8
-        elif self._theme == CLOCK_LEAPS:
+        elif self.theme == CLOCK_LEAPS:
             kinds = [self._leap_clock, self._leap_clocks, self._crash, self._terminate]
+        elif self.theme == REGROUPING:
+            kinds, interval = [*kinds[:2], *[partial(self._ambush, [" regroups a slice"])] * 3], 2.5
+        elif self.theme == BULK_LOADS:
+            kinds, interval = [*kinds[:2], *[partial(self._ambush, _LOADING)] * 4], 2.5
         end = loop.now + seconds
         with self._noise():
             async with asyncio.TaskGroup() as faults:
@@ -62,9 +70,9 @@ class Faults:
         wires.loss, wires.slowness = choose([0, 0.003, 0.015]), choose([0, 0.003, 0.015])
         wires.cutting, wires.duplication = choose([0.05, 0.2, 0.5]), choose([0, 0.005, 0.03])
         disks.failure, disks.slowness, disks.garbling = choose([0, 0, 0.002]), choose([0, 0.003]), choose([0, 0, 0.03])
-        if self._theme == MAROONINGS:
+        if self.theme == MAROONINGS:
             wires.loss = wires.slowness = disks.failure = disks.slowness = 0
-        elif self._theme == LATE_MESSAGES:
+        elif self.theme == LATE_MESSAGES:
             wires.duplication = 0.2
         yield
         wires.cutting = 0.05
@@ -81,9 +89,9 @@ class Faults:
         self._cluster.trace.tell(f"fault: {text} for {seconds:.2f} s")
         await asyncio.sleep(seconds)
 
-    async def _ambush(self):
+    async def _ambush(self, steps=_DELICATE):
         with contextlib.suppress(TimeoutError):
-            process = await asyncio.wait_for(self._cluster.trace.next_step(self._random.choice(_DELICATE)), 3)
+            process = await asyncio.wait_for(self._cluster.trace.next_step(self._random.choice(steps)), 3)
             await self._random.choice([self._crash, self._pause])(process.name)
 
     async def _crash(self, name=None):

@@ -18,6 +18,8 @@ class Operation(NamedTuple):
     text: str
     # The row afterwards, or None if the operation's answer cannot have come from this row.
     step: Callable[[Row], Row | None]
+    # It comes after the one listed before it, which has the same start. Both have an end.
+    is_sequel: bool = False
 
 
 def first_unexplained(operations):
@@ -43,7 +45,8 @@ def first_unexplained(operations):
                 break
             if not done >> offset & 1:
                 horizon = min(horizon, operation.end)
-                moves.append((operation, done | 1 << offset, used))
+                if not (operation.is_sequel and offset) or done >> offset - 1 & 1:
+                    moves.append((operation, done | 1 << offset, used))
         moves += [(op, done, used | 1 << bit) for bit, op in enumerate(unanswered) if not used >> bit & 1]
         for operation, now_done, now_used in reversed(moves):
             if operation.start <= horizon and (after := operation.step(row)) is not None:

@@ -34,6 +34,8 @@ class Invariants(Observer):
     def __init__(self, cluster, disks):
         # The one of the latest generation, dead or alive. Its catalog is the last that anyone was told.
         self.master = None
+        # By committed load, when the last of its files was let go. None until then.
+        self.loads_attached_at = {}
         self._cluster = cluster
         self._disks = disks
         self._root_number, self._root = 0, pb.RootRecord()
@@ -72,6 +74,8 @@ class Invariants(Observer):
 
     async def ask_master(self, master, method, request, timeout):
         response = await master.handle(method, request, timeout)
+        if method == "AddLoadFile":
+            self._cluster.trace.own_step("registers a load's file")
         if MARK in request.SerializeToString() + response.SerializeToString():
             self._fail(f"no row data at the master: {method} carried some")
         return response
@@ -91,6 +95,8 @@ class Invariants(Observer):
             return f"METADATA and the servers differ on {sorted(odd)}"
         if planned := [tablet.id for tablet in catalog.tablets.values() if tablet.HasField("plan")]:
             return f"the tablets {planned} have yet to be released"
+        if loading := [load for load in catalog.loads if not self.loads_attached_at.get(load)]:
+            return f"the loads {loading} are open, or being attached"
         for server in servers.values():
             copies = sorted(path.name for path in (cluster.cache(server.address) / "work").glob("*"))
             if len(copies) != len(server.lifecycles):
@@ -116,7 +122,10 @@ class Invariants(Observer):
         return [self._root.metadata, *(self.master.catalog.tablets.values() if self.master else ())]
 
     def _named_files(self):
-        return {file.path: tablet.id for tablet in self._tablets() for file in files_named_by(tablet)}
+        """By path, what names each."""
+        uploads = self.master.catalog.uploads if self.master else {}
+        named = {upload.file.file.path: f"load {load}" for load in uploads for upload in uploads[load].values()}
+        return named | {file.path: f"tablet {t.id}" for t in self._tablets() for file in files_named_by(t)}
 
     def _segments(self, server):
         directory = layout.log_directory(server) + "/"
@@ -137,12 +146,29 @@ class Invariants(Observer):
             held = [tablet.id for tablet in catalog.owned_by(server) if tablet.table not in catalog.snapshots]
             if len(held) > self._cluster.tablet_limit:
                 self._fail(f"bounded servers: {server} was given the tablets {held}")
+        self._check_loads(catalog)
         self._check_files_exist()
 
+    def _check_loads(self, catalog):
+        paths = [each.file.path for tablet in catalog.tablets.values() for each in tablet.load_files]
+        committed = [load.id for load in catalog.loads.values() if load.commit_digest]
+        # No run is long enough for the master to forget one.
+        if lost := sorted(self.loads_attached_at.keys() - committed):
+            self._fail(f"METADATA never goes back: the loads {lost} were committed")
+        for load in committed:
+            if load not in self.loads_attached_at:
+                self.loads_attached_at[load] = None
+                self._cluster.trace.own_step("commits a load")
+            is_named = any(path.startswith(layout.load_origin(load).prefix) for path in paths)
+            if is_named and self.loads_attached_at[load]:
+                self._fail(f"METADATA never goes back: load {load} had been attached, and is named again")
+            if not is_named and not self.loads_attached_at[load]:
+                self.loads_attached_at[load] = self._cluster.loop.now
+
     def _check_files_exist(self):
-        for path, tablet in self._named_files().items():
+        for path, holder in self._named_files().items():
             if path not in self._disks.objects:
-                self._fail(f"named files exist: tablet {tablet} names {path}, which does not")
+                self._fail(f"named files exist: {holder} names {path}, which does not")
 
     def _on_write(self, path):
         directory, _, name = path.rpartition("/")

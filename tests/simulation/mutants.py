@@ -7,8 +7,11 @@ from tabletdb.master import garbage_collector
 from tabletdb.master.metadata import transitions
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.storage.fencing import Permit
+from tabletdb.storage.leveldb.groups import Layout
+from tabletdb.storage.leveldb.working_copy import WorkingCopy
 from tabletdb.storage.log.commit_log import CommitLog
-from tabletdb.storage.tablet import purge
+from tabletdb.storage.recovery.load import Loader
+from tabletdb.storage.tablet import purge, regroup
 from tabletdb.storage.tablet.data import TabletData
 from tabletdb.storage.tablet.ledger import Ledger
 from tabletdb.storage.tablet.tablet import Tablet
@@ -32,6 +35,26 @@ def _wall_us(steady_clock):
     return steady_clock._clock.now_us()
 
 
+def _without_old_groups():
+    save = Layout.save
+    return mock.patch.object(Layout, "save", lambda layout: save(layout.settled()))
+
+
+def _without_load_progress():
+    open_checkpoint = Loader._open
+
+    async def forgetful(*arguments):
+        data = await open_checkpoint(*arguments)
+        data.attached.clear()
+        return data
+
+    return mock.patch.object(Loader, "_open", forgetful)
+
+
+async def _as_logged(loader, body, record):
+    return body
+
+
 _NO_LOCK = property(lambda data: contextlib.nullcontext(), lambda data, lock: None)
 
 # Each gives a context manager.
@@ -47,4 +70,9 @@ WITHOUT = {
     "whole-checkpoint": lambda: mock.patch.object(TabletData, "whole", _NO_LOCK, create=True),
     "whole-read": lambda: mock.patch.object(Tablet, "erasing", None),
     "trim": lambda: mock.patch.object(Backpressure, "log_floor", lambda backpressure: 0),
+    "old-groups": _without_old_groups,
+    "row-index": lambda: mock.patch.object(regroup, "_index_slice", lambda *_: ([], None)),
+    "whole-batch": lambda: mock.patch.object(WorkingCopy, "applying", _NO_LOCK, create=True),
+    "load-replay": lambda: mock.patch.object(Loader, "_with_edits", _as_logged),
+    "load-progress": _without_load_progress,
 }

@@ -14,10 +14,11 @@ from tabletdb.protocol.errors import ResourceExhausted
 from tabletdb.tabletserver.settings import Settings as ServerSettings
 from tests.simulation.callers import TABLE, AsyncioCaller, BlockingCaller, GoogleCaller
 from tests.simulation.cluster import Cluster, laboratory
-from tests.simulation.faults import LARGE_DELETES, THEMES, Faults
+from tests.simulation.faults import BULK_LOADS, LARGE_DELETES, REGROUPING, THEMES, Faults
 from tests.simulation.invariants import Invariants
+from tests.simulation.loads import Loads
 from tests.simulation.loop import Violation, VirtualLoop, as_violation
-from tests.simulation.small_limits import large_deletes, short_pages
+from tests.simulation.small_limits import large_deletes, large_records, short_pages, slow_attaching, slow_regrouping
 from tests.simulation.sockets import simulated_sockets
 from tests.simulation.store import Disks, SimulatedStore
 from tests.simulation.streams import LINGER_SECONDS
@@ -77,15 +78,21 @@ def simulate(seed, *, tell_steps=False):
         cluster.tablet_limit = random.choice([4, 1000, 1000])
         cluster.observer = invariants = Invariants(cluster, disks)
         theme = seed % THEMES
-        workload = Workload(cluster, invariants.check_damage, dwells_on_deletes=theme == LARGE_DELETES)
+        workload = Workload(cluster, invariants.check_damage, theme)
+        loads = Loads(cluster, workload, invariants)
         has_large_rows = theme == LARGE_DELETES or random.random() < 0.25
+        has_large_records = theme == REGROUPING or random.random() < 0.25
         try:
             with (
+                slow_regrouping(workload.counts, trace.own_step),
+                slow_attaching(workload.counts, trace.own_step),
+                large_records(workload.counts, loop) if has_large_records else contextlib.nullcontext(),
                 simulated_sockets(cluster.wires),
                 large_deletes(workload.counts) if has_large_rows else contextlib.nullcontext(),
                 short_pages(workload.counts) if random.random() < 0.5 else contextlib.nullcontext(),
             ):
-                loop.run(_scenario(cluster, workload, Faults(cluster, disks, theme), invariants))
+                loop.run(_scenario(cluster, workload, loads, Faults(cluster, disks, theme), invariants))
+            loads.add_to_history()
             workload.check()
         except Exception as error:
             violation = as_violation(error)
@@ -94,7 +101,7 @@ def simulate(seed, *, tell_steps=False):
     return Outcome(seed, violation, trace.story, trace.digest, workload.counts + cluster.wires.counts)
 
 
-async def _scenario(cluster, workload, faults, invariants):
+async def _scenario(cluster, workload, loads, faults, invariants):
     random = cluster.random
     cluster.loop.create_task(cluster.locks.run())
     for role, count in ("master", random.randint(1, 3)), ("server", random.randint(2, 4)):
@@ -109,6 +116,9 @@ async def _scenario(cluster, workload, faults, invariants):
         for _ in range(callers):
             pause = random.choice([0.05, 0.15, 0.6] if habits["rows"] > 1 else [0.3])
             users.append(client.process.spawn(workload.use(client, **habits, pause=pause)))
+    if faults.theme == BULK_LOADS or random.random() < 0.5:
+        loader = AsyncioCaller(cluster, "loader")
+        users.append(loader.process.spawn(loads.use(loader, 0.3 if faults.theme == BULK_LOADS else 2)))
 
     async def disturb():
         await faults.inflict(_FAULT_SECONDS)

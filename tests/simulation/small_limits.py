@@ -1,11 +1,14 @@
 """Lowers limits, so that a few small rows take the paths that are meant for many, or for large ones."""
 
+import asyncio
 import contextlib
 from unittest import mock
 
-from tabletdb.storage.leveldb import erase
-from tabletdb.storage.tablet import data
+from tabletdb.storage.leveldb import erase, working_copy
+from tabletdb.storage.recovery import load
+from tabletdb.storage.tablet import data, regroup, tablet
 from tabletdb.tabletserver.read import pages
+from tabletdb.tabletserver.tablets import bulk_loads
 from tabletdb.tabletserver.write import doomed_rows, editor
 
 # So that reads, checkpoints and faults fall between the slices, as they do when a row takes seconds to erase.
@@ -27,6 +30,71 @@ def large_deletes(counts):
         mock.patch.object(erase, "_SLICE_KEYS", 1),
         mock.patch.object(data, "erase", erase_slowly),
     ):
+        yield
+
+
+@contextlib.contextmanager
+def slow_regrouping(counts, step=lambda text: None):
+    """A slice is a few keys. `counts` has the cells "regrouped", and the rows "indexed" and "unindexed"."""
+    rest = regroup._rest
+
+    async def rest_long(copy, run, edits, *arguments):
+        for key, value in edits:
+            if key.startswith(regroup.INDEX):
+                counts["indexed" if value else "unindexed"] += 1
+            elif value:
+                counts["regrouped"] += 1
+        await rest(copy, run, edits, *arguments)
+        if edits:
+            step("regroups a slice")
+            await asyncio.sleep(SLICE_SECONDS)
+
+    with mock.patch.multiple(regroup, _SLICE_KEYS=3, _SLICE_ROWS=2, _rest=rest_long):
+        yield
+
+
+@contextlib.contextmanager
+def slow_attaching(counts, step=lambda text: None):
+    """A slice of a load is one row. `counts` has the slices "attached" and "replayed", and the files "resumed"."""
+    attach, turn, stamp = bulk_loads.BulkLoads._attach, bulk_loads.BulkLoads._turn, load.stamp
+
+    async def attach_counted(loads, lifecycle, tablet, load_file):
+        counts["resumed"] += load_file.file.path in tablet.data.attached
+        await attach(loads, lifecycle, tablet, load_file)
+
+    @contextlib.asynccontextmanager
+    async def long_turn(*arguments):
+        async with turn(*arguments):
+            yield
+        counts["attached"] += 1
+        await asyncio.sleep(SLICE_SECONDS)
+        step("attaches a slice")
+        await asyncio.sleep(SLICE_SECONDS)
+
+    def stamp_counted(*arguments):
+        counts["replayed"] += 1
+        return stamp(*arguments)
+
+    with (
+        mock.patch.object(bulk_loads, "_SLICE_BYTES", 1),
+        mock.patch.multiple(bulk_loads.BulkLoads, _attach=attach_counted, _turn=long_turn),
+        mock.patch.object(load, "stamp", stamp_counted),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def large_records(counts, loop):
+    """A padded put is written by a thread, which is slow to begin. `counts["threaded"]` counts those."""
+    run_in_executor = loop.run_in_executor
+
+    def run_late(executor, work, *arguments):
+        if executor is not working_copy._WRITER:
+            return run_in_executor(executor, work, *arguments)
+        counts["threaded"] += 1
+        return run_in_executor(executor, lambda: (loop.block(SLICE_SECONDS), work()))
+
+    with mock.patch.object(tablet, "LARGE_RECORD_BYTES", 600), mock.patch.object(loop, "run_in_executor", run_late):
         yield
 
 

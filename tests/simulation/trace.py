@@ -33,6 +33,9 @@ class Trace(logging.Handler):
         if self._tell_steps:
             self.tell(f"    {text}")
 
+    def own_step(self, text):
+        self.step(f"{current_process().name} {text}")
+
     def tell(self, text):
         self.story.append(f"{self._loop.now:9.4f} {text}")
 

@@ -5,8 +5,10 @@ import contextlib
 import itertools
 import math
 from collections import Counter, defaultdict
+from dataclasses import replace
 from datetime import timedelta
 
+from tabletdb.client import filters
 from tabletdb.client.batch import BatchError
 from tabletdb.client.catalog import Family
 from tabletdb.client.values import from_micros
@@ -22,6 +24,7 @@ from tabletdb.protocol.errors import (
     TabletDBError,
 )
 from tests.simulation.callers import TABLE, Change, GoogleCaller
+from tests.simulation.faults import LARGE_DELETES, REGROUPING
 from tests.simulation.history import Operation, Row, Sighting, first_revived, first_unexplained
 from tests.simulation.loop import Violation, as_violation, current_process
 
@@ -33,6 +36,8 @@ MARK = b"<row-data>"
 _NEWEST_FOR_A_MONTH = Family(max_versions=1, max_age=timedelta(days=30))
 # The versions in v: date from 1970, so the last of these hides them all, whatever a server's clock says.
 _RULES = [Family(), Family(1), Family(1), Family(3), Family(max_age=timedelta(days=1))]
+_FAMILIES = {"f": _NEWEST_FOR_A_MONTH, "s": Family(aggregate="sum"), "v": Family(2), "z": _NEWEST_FOR_A_MONTH}
+_GROUPS = ["", "g", "gg"]
 _ADMIN_SECONDS = 6
 
 
@@ -42,7 +47,7 @@ class Workload:
     Its last cell, z:, repeats how the value begins, so that a delete which has only begun shows.
     """
 
-    def __init__(self, cluster, check_damage, *, dwells_on_deletes=False):
+    def __init__(self, cluster, check_damage, theme):
         self.stopping = False
         # Answered calls, by kind.
         self.counts = Counter()
@@ -50,7 +55,7 @@ class Workload:
         self._loop = cluster.loop
         self._random = cluster.random
         self._check_damage = check_damage
-        self._dwells_on_deletes = dwells_on_deletes
+        self._theme = theme
         self._numbers = itertools.count(1)
         self._operations = defaultdict(list)
         self._sightings = defaultdict(list)
@@ -58,14 +63,15 @@ class Workload:
         self._last_value = dict.fromkeys(KEYS, b"")
 
     async def create_table(self, db):
-        families = {"f": _NEWEST_FOR_A_MONTH, "s": Family(aggregate="sum"), "v": Family(2), "z": _NEWEST_FOR_A_MONTH}
+        families = {name: replace(_FAMILIES[name], group=group) for name, group in self._any_groups().items()}
         await db.create_table(TABLE, families, self._random.sample(KEYS, self._random.randint(0, 3)))
 
     async def use(self, caller, *, reads, writes, rows, pause):
         actions = [self.get] * 5 * reads
         actions += [self.batch, self.batch, self.increment, self.increment, self.swap, self.version] * 2 * writes
         if rows > 1:
-            actions += [self.scan] * reads + [self.delete_range] * (writes and not isinstance(caller, GoogleCaller))
+            actions += [self.scan, self.survey] * reads
+            actions += [self.delete_range] * (writes and not isinstance(caller, GoogleCaller))
         keys = sorted(self._random.sample(KEYS, rows))
 
         async def act():
@@ -73,12 +79,13 @@ class Workload:
             await self._random.choice(actions)(caller, keys)
             self.counts[caller.style] += 1
 
-        await self._repeat(act, pause)
+        await self.repeat(act, pause)
 
     async def operate(self, caller, pause):
         actions = [self._split, self._merge, self._move, self._alter] * 2
-        actions += [self._drain, self._snapshot, self._compact, self._balance, self._pass_through]
-        actions += [self._snapshot_during_a_delete] * (8 if self._dwells_on_deletes else 0)
+        actions += [self._drain, self._snapshot, self._compact, self._balance, self._pass_through, self._regroup]
+        actions += [self._snapshot_during_a_delete] * (8 if self._theme == LARGE_DELETES else 0)
+        actions += [self._regroup] * (8 if self._theme == REGROUPING else 0)
         caller.allow(_ADMIN_SECONDS)
 
         async def act():
@@ -86,7 +93,7 @@ class Workload:
             with contextlib.suppress(InvalidArgument, FailedPrecondition, NotFound):
                 await self._random.choice(actions)(caller)
 
-        await self._repeat(act, pause)
+        await self.repeat(act, pause)
 
     def check(self):
         for key, operations in self._operations.items():
@@ -106,13 +113,30 @@ class Workload:
         start, reverse = self._loop.now, self._random.random() < 0.5
         self._saw(KEYS, await caller.scan(reverse), start, self._loop.now, "scan", reverse)
 
+    async def survey(self, caller, keys):
+        """Of each row one family, or else any cell. A tablet that has groups finds those rows in its index."""
+        start, reverse, family = self._loop.now, self._random.random() < 0.5, self._random.choice("sz")
+        wanted, any_cell = filters.columns(family), filters.chain(filters.first_cells(1), filters.strip_values())
+        found = _by_key(
+            await caller.scan(reverse, filters.condition(wanted, wanted, any_cell)), KEYS, "survey", reverse
+        )
+        for key in KEYS:
+            seen = found[key].get(f"{family}:", b"") if key in found else None
+
+            def agrees(row, seen=seen):
+                if seen is None:
+                    return row == Row()
+                return row.total == int.from_bytes(seen) if family == "s" else (row.value or b"")[:6] == seen
+
+            self._record(key, start, f"survey {family} {seen}", lambda row, agrees=agrees: row if agrees(row) else None)
+
     async def batch(self, caller, keys):
-        kinds = self._random.choice([[self._put], [self._add], [self._put, self._add, self._add, self._delete]])
+        kinds = self._random.choice([[self.new_put], [self._add], [self.new_put, self._add, self._add, self._delete]])
         chosen = self._random.sample(keys, self._random.randint(1, min(4, len(keys))))
         await self._mutate(caller, {key: self._random.choice(kinds)(key) for key in chosen})
 
     async def fill(self, caller, key):
-        await self._mutate(caller, {key: self._put(key, padding=2000)})
+        await self._mutate(caller, {key: self.new_put(key, padding=2000)})
 
     async def version(self, caller, keys):
         key, timestamp = self._random.choice(keys), next(self._numbers)
@@ -138,7 +162,7 @@ class Workload:
     async def swap(self, caller, keys):
         key = self._random.choice(keys)
         expected = self._last_value[key] or b"never written"
-        change, text, put = self._put(key)
+        change, text, put = self.new_put(key)
         text += f" if {expected[:6]}"
 
         def swap(row):
@@ -157,6 +181,9 @@ class Workload:
         for key, effect in effects.items():
             self._record(key, start, *effect)
 
+    def add_operation(self, key, operation):
+        self._operations[key].append(operation)
+
     async def _attempt(self, act):
         try:
             await act()
@@ -167,14 +194,14 @@ class Workload:
         except Exception as error:
             self._loop.fail(as_violation(error))
 
-    async def _repeat(self, act, pause):
+    async def repeat(self, act, pause):
         """A call that is stuck on one tablet does not keep its caller from the others for long."""
         async with asyncio.TaskGroup() as calls:
             while not self.stopping:
                 await asyncio.wait([calls.create_task(self._attempt(act))], timeout=1)
                 await asyncio.sleep(self._random.expovariate(1 / pause))
 
-    def _put(self, key, padding=None):
+    def new_put(self, key, padding=None):
         value = b"%06d" % next(self._numbers) + MARK + self._random.randbytes(padding or self._random.choice([0, 300]))
         self._last_value[key] = value
         change = Change("put", ({"f:a": value, "f:b": value, "z:": value[:6]},))
@@ -215,14 +242,10 @@ class Workload:
     def _record(self, key, start, text, step, end=None):
         self.counts["unknown" if end == math.inf else text.split()[0]] += 1
         self._cluster.trace.step(f"{key} {text}")
-        self._operations[key].append(
-            Operation(start, end or self._loop.now, f"{text} ({current_process().name})", step)
-        )
+        self.add_operation(key, Operation(start, end or self._loop.now, f"{text} ({current_process().name})", step))
 
     def _saw(self, keys, rows, start, end, how, reverse=False):
-        found = {row.key: row for row in rows}
-        if [row.key for row in rows] != sorted(found.keys() & keys, reverse=reverse):
-            raise Violation(f"linearizable rows: a {how} gave {[row.key for row in rows]}")
+        found = _by_key(rows, keys, how, reverse)
         for key in keys:
             columns = defaultdict(list)
             for cell in found[key].cells() if key in found else ():
@@ -265,6 +288,14 @@ class Workload:
     async def _alter(self, caller):
         await self._admin(caller.db.alter_table, TABLE, rules={"v": self._random.choice(_RULES)})
 
+    def _any_groups(self):
+        groups = _GROUPS if self._random.random() < 0.7 else [""]
+        return {name: self._random.choice(groups) for name in _FAMILIES}
+
+    async def _regroup(self, caller):
+        await self._admin(caller.db.alter_table, TABLE, groups=(groups := self._any_groups()))
+        self.counts["groups" if any(groups.values()) else "no groups"] += 1
+
     async def _drain(self, caller):
         await self._admin(caller.db.drain, address := self._any_server())
         await self._admin(caller.db.undrain, address)
@@ -290,7 +321,7 @@ class Workload:
 
     async def _snapshot_during_a_delete(self, caller):
         key = self._random.choice(KEYS)
-        await self._mutate(caller, {key: self._put(key)})
+        await self._mutate(caller, {key: self.new_put(key)})
         deleting = asyncio.create_task(self._attempt(lambda: self._mutate(caller, {key: self._delete(key)})))
         try:
             await asyncio.sleep(self._random.uniform(0, 0.1))
@@ -308,3 +339,10 @@ class Workload:
         except BatchError as error:
             raise error.failures[0].error from None
         await self._admin(caller.db.drop_table, name)
+
+
+def _by_key(rows, keys, how, reverse):
+    found = {row.key: row for row in rows}
+    if [row.key for row in rows] != sorted(found.keys() & keys, reverse=reverse):
+        raise Violation(f"linearizable rows: a {how} gave {[row.key for row in rows]}")
+    return found
