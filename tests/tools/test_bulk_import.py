@@ -46,16 +46,15 @@ def test_the_size_decides_also_on_standard_input(run, path, monkeypatch):
         assert run.db.table("t").count() == count
 
 
-def test_an_aggregate_family_is_written_however_large(run, path):
-    for name in ("t", "copy"):
-        run.db.create_table(name, {"n": Family(aggregate="sum")})
-    with run.db.table("t").batch() as batch:
-        for n in range(50):
-            batch.add(str(n), "n:q", n, timestamp=run.db.describe("t").created)
-    run("export", "t", path, "--layout", "cells", "--overwrite")
-    assert "cannot fill the aggregate family n" in run.fails("import", "copy", path, "--bulk")
-    assert not run.json("import", "copy", path)["bulk"]
-    assert run.contents("copy") == run.contents("t")
+def test_an_aggregate_family_is_left_alone(run, path):
+    table = run.db.create_table("t", {"f": Family(), "n": Family(aggregate="sum")})
+    table.add("7", "n:q", 5, timestamp=run.db.describe("t").created)
+    for way in ("--bulk", "--no-bulk"):
+        line = run.fails("import", "t", path, *OPTIONS, "--family", "n=b", way)
+        assert "n is a sum family" in line and "nothing was written" in line
+    assert table.count() == 1
+    assert run.json("import", "t", path, *OPTIONS)["bulk"]
+    assert (table.count(), table.get("7").counter("n:q")) == (100, 5)
 
 
 def after_three_batches(monkeypatch, action):

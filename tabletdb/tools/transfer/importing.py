@@ -63,7 +63,6 @@ class Import:
             try:
                 self._check(spool, keys)
                 surplus = self._settle(keys)
-                bulk = self._is_bulk(spool.bytes)
             except (InvalidArgument, NotFound) as error:
                 raise type(error)(f"{name}: {error}; nothing was written") from None
             except sqlite3.OperationalError as error:
@@ -77,6 +76,7 @@ class Import:
             had_rows = table.count(limit=1) > 0
             layout: Literal["wide", "cells"] = "cells" if self._unit == "cell" else "wide"
             shipment = Shipment(_without_surplus(spool, keys), written, layout, self.visibility)
+            bulk = spool.bytes >= _BULK_BYTES if self.bulk is None else self.bulk
             (shipment.load if bulk else shipment.write)(table)
             return Result(written, self._unit, surplus, self._empty, self.target.is_new, had_rows, bulk)
 
@@ -119,12 +119,6 @@ class Import:
         if self._unit == "cell":
             return set(batch["family"].unique().to_pylist())
         return {name.partition(":")[0] for name in batch.schema.names if ":" in name}
-
-    def _is_bulk(self, size: int) -> bool:
-        aggregates = self.target.aggregates
-        if self.bulk and aggregates:
-            raise InvalidArgument(f"a bulk load cannot fill the aggregate family {aggregates[0]}: leave out --bulk")
-        return size >= _BULK_BYTES and not aggregates if self.bulk is None else self.bulk
 
     def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         values = [batch[name] for name in batch.schema.names if name not in ("key", "line")]

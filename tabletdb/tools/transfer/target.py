@@ -33,15 +33,13 @@ class Target:
     def is_new(self) -> bool:
         return self._known is None
 
-    @property
-    def aggregates(self) -> list[str]:
-        """Among the families that the file fills."""
-        return [name for name, family in (self._known or {}).items() if name in self._filled and family.aggregate]
-
     def fill(self, families: Collection[str]) -> None:
         """Note that the file has cells for these."""
         self._filled.update(families)
         self._check_known(families, "name one with --family, or ")
+        for name, family in (self._known or {}).items():
+            if family.aggregate and name in families:
+                raise InvalidArgument(f"{name} is a {family.aggregate} family, which only `add` can fill")
 
     def check_named_columns(self, found: Collection[str]) -> None:
         if missing := [name for name in self.by_column if name not in found]:
