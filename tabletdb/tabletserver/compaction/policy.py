@@ -35,6 +35,7 @@ class CompactionPolicy:
         self._has_shed = False
         self._purged_at = self._compacted_at = -math.inf
         self._purged_schema: Schema | None = None
+        self._grouped_schema: Schema | None = None
         self._written_at_purge = 0
         # Nothing is known of what an earlier owner deleted.
         self._deleted_at_indexing: int | None = None
@@ -127,7 +128,10 @@ class CompactionPolicy:
                 await self._compact(tablet)
 
     def _must_regroup(self, tablet: Tablet) -> bool:
-        return not tablet.data.schema.name.is_snapshot and needs_regrouping(tablet)
+        schema = tablet.data.schema
+        if schema is not self._grouped_schema and (schema.name.is_snapshot or not needs_regrouping(tablet)):
+            self._grouped_schema = schema
+        return schema is not self._grouped_schema
 
     async def _regroup(self, tablet: Tablet, pause_seconds: Pause) -> None:
         while self._must_regroup(tablet):
