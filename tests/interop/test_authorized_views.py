@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import tabletdb
 from tabletdb.protocol.bigtable import admin, v2
 from tests.interop.raw import DATA, INSTANCES, Code, put, refused
 
@@ -223,7 +224,22 @@ def test_a_predicate_may_not_name_what_is_outside_and_a_pattern_does_not_see_it(
             holds(*links)
 
 
-def test_writes_that_arrive_together_keep_each_its_own_view(api, view):
+def split_behind_the_server(api, key):
+    """Its next write there goes to a tablet that is gone, and is sent again."""
+    _, project, _, instance = api.instance.split("/")
+    with tabletdb.connect(api.address, project=project, instance=instance) as db:
+        db.split("t", key)
+
+
+def test_a_batch_that_is_divided_and_sent_again_keeps_its_view(api, view):
+    split_behind_the_server(api, "c")
+    entries = [{"row_key": row, "mutations": [put(b"new")]} for row in (b"b2", b"c")]
+    [response] = api.data("MutateRows", entries=entries, **through(view))
+    assert [entry.status.code for entry in response.entries] == [0, 7]
+
+
+@pytest.mark.parametrize("resent", [False, True])
+def test_writes_that_arrive_together_keep_each_its_own_view(api, view, resent):
     """A server gathers such writes into groups."""
     other = create(api, "other", {"row_prefixes": [b"n"], "family_subsets": {"h": EVERY_QUALIFIER}})
     ways = [({"table_name": api.table}, "fh"), (through(view), "f"), (through(other), "h")]
@@ -233,6 +249,8 @@ def test_writes_that_arrive_together_keep_each_its_own_view(api, view):
         v2.MutateRowRequest(row_key=b"n2-%03d" % number, mutations=[put(family=family)], **target)
         for number, (target, family, _) in enumerate(cases)
     ]
+    if resent:
+        split_behind_the_server(api, "n2-120")
     calls = [mutate.future(request.SerializeToString(), timeout=60) for request in requests]
     assert [call.code() for call in calls] == [Code.OK if allowed else Code.PERMISSION_DENIED for *_, allowed in cases]
     written = [request.row_key for request, (*_, allowed) in zip(requests, cases, strict=True) if allowed]

@@ -69,7 +69,7 @@ def test_request_stats_come_once_and_last(filled):
 def test_a_sparse_scan_says_how_far_it_has_come(api):
     api.create()
     assert not any(api.bulk([(b"%05d" % number, [put()]) for number in range(60_000)]))
-    responses = api.data("ReadRows", filter=F(value_regex_filter=b"absent"))
+    responses = api.data("ReadRows", filter=F(value_regex_filter=b".*absent"))
     progress = [response.last_scanned_row_key for response in responses if response.last_scanned_row_key]
     assert progress and progress == sorted(set(progress))
     assert not any(response.chunks for response in responses)

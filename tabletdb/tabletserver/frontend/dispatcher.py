@@ -13,7 +13,7 @@ from tabletdb.protocol.schema import parse
 from tabletdb.rpc.methods import METHODS, unknown_method
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend.admission import Admission
-from tabletdb.tabletserver.frontend.rights import Rule, refuse_views
+from tabletdb.tabletserver.frontend.rights import Rule, refuse_views, without_hints
 
 _Function = TypeVar("_Function", bound=Callable[..., Awaitable[Any]])
 
@@ -99,7 +99,8 @@ class Dispatcher:
             del data, request  # So that a method can let go of a large one.
             answer = await answering
         except TabletDBError as error:
-            call.finish(error=error if path in _OUR_PATHS else for_google(error))
+            told = error if caller.get().is_admin else without_hints(error)
+            call.finish(error=told if path in _OUR_PATHS else for_google(told))
         except Exception:
             _logger.exception("%s failed", path.decode("latin-1"))
             call.finish(error=TabletDBError("internal error: the server's log says why"))

@@ -10,7 +10,7 @@ from typing import Any
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import ADMIN, READ, WHOLE_TABLE, WRITE, Rights, governing_table
 from tabletdb.protocol.bigtable import Message, v2
-from tabletdb.protocol.errors import InvalidArgument, NotFound, PermissionDenied
+from tabletdb.protocol.errors import InvalidArgument, NotFound, PermissionDenied, TabletDBError
 from tabletdb.protocol.limits import MAX_FILTER_BYTES, check_size
 from tabletdb.protocol.names import TableName, ViewName
 from tabletdb.protocol.schema import Schema, parse
@@ -171,11 +171,16 @@ async def handle_for(rights: Rights, handle: Handle, method: str, request: Any, 
     try:
         response = await handle(method, request, timeout)
     except NotFound as error:
-        # What follows the first clause tells of other tables.
-        raise NotFound(str(error).partition(";")[0]) from None
+        raise without_hints(error) from None
     if isinstance(response, pb.Locations) and not TableName.parse(request.table).is_metadata:
         return pb.Locations(table=_seen(rights, response.table), tablets=response.tablets, servers=response.servers)
     return _seen(rights, response) if isinstance(response, pb.Table) else response
+
+
+def without_hints(error: TabletDBError) -> TabletDBError:
+    """Where the master finds no such table, it goes on to tell of other tables."""
+    is_masters = isinstance(error, NotFound) and str(error).startswith("no such ")
+    return NotFound(str(error).partition(";")[0]) if is_masters else error
 
 
 def _keep_origin_unnamed(rights: Rights, name: TableName, governing: str) -> None:

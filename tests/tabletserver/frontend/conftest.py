@@ -28,7 +28,8 @@ class Secured:
         credentials = grpc.ssl_channel_credentials((self.certs / "ca.pem").read_bytes())
         if token:
             credentials = grpc.composite_channel_credentials(credentials, grpc.access_token_call_credentials(token))
-        return grpc.secure_channel(address or self.serve.address, credentials)
+        # With a fixed window, a stream that is not read stays near its start.
+        return grpc.secure_channel(address or self.serve.address, credentials, [("grpc.http2.bdp_probe", 0)])
 
     @contextmanager
     def api(self, token, table_id, address=None):

@@ -76,6 +76,14 @@ def test_no_answer_to_a_views_holder_names_what_is_outside(secured, shop):
             assert refusal("unseen", call) == refusal("absent", call)
 
 
+def test_a_missing_table_tells_a_views_holder_of_no_namesake(secured, table_id):
+    with secured.connect(secured.cluster_token, instance="unseen") as elsewhere:
+        elsewhere.create_table(table_id, ["f"])
+    with secured.api(secured.token(read=[f"{table_id}/v"]), table_id) as api, refused(Code.NOT_FOUND) as refusal:
+        api.keys(**through(api))
+    assert "unseen" not in refusal.value.details()
+
+
 def test_a_grant_on_a_view_gives_nothing_else(secured, shop):
     token = secured.token(read=[f"{shop}/v"], write=[f"{shop}/v"])
     with secured.api(token, shop) as api:
@@ -166,7 +174,7 @@ def test_only_the_tables_admin_sees_or_changes_its_views(secured, shop):
         assert api.admin("GetAuthorizedView", admin.AuthorizedView, name=name).etag
 
 
-def test_a_view_narrowed_during_a_scan_ends_it(secured, shop):
+def test_a_scan_under_way_obeys_a_narrowed_view(secured, shop):
     with secured.root.table(shop).batch() as batch:
         for number in range(30):
             batch.put(b"b9-%02d" % number, {"g:": bytes(1_000_000)})
@@ -175,7 +183,7 @@ def test_a_view_narrowed_during_a_scan_ends_it(secured, shop):
         responses = api.channel.unary_stream(f"/{DATA}/ReadRows")(request.SerializeToString(), timeout=60)
         next(responses)
         update(root, request.authorized_view_name, ["*"])
-        assert b"y1" not in [
+        assert b"b9-29" not in [
             chunk.row_key for rest in responses for chunk in v2.ReadRowsResponse.FromString(rest).chunks
         ]
 
