@@ -30,6 +30,13 @@ def test_an_unanswered_write_takes_effect_late_or_never_but_not_twice_or_early()
     assert first_unexplained([add(3, math.inf), read(1, 2, 1)])
 
 
+def test_a_sequel_never_comes_before_what_it_follows():
+    clear = Operation(0, 10, "clear", lambda row: row._replace(total=0))
+    assert first_unexplained([clear, add(0, 10), read(11, 12, 0)]) is None
+    assert first_unexplained([clear, add(0, 10)._replace(is_sequel=True), read(11, 12, 0)])
+    assert first_unexplained([clear, add(0, 10)._replace(is_sequel=True), read(1, 2, 0), read(11, 12, 1)]) is None
+
+
 def test_a_version_is_revived_only_if_it_was_there_before_it_was_missed():
     missed, shown = Sighting(2, 3, frozenset()), Sighting(4, 5, frozenset([7]))
     assert first_revived({7: 1}, [missed, shown]) == (7, shown)

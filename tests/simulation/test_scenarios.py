@@ -1,4 +1,4 @@
-"""What takes minutes to play out, on virtual time and with no faults."""
+"""What takes minutes to play out, on virtual time, or needs one exact order of faults."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ from tabletdb.client.catalog import Family
 from tabletdb.master.settings import Settings as MasterSettings
 from tabletdb.tabletserver.settings import Settings as ServerSettings
 from tests.simulation.cluster import SWEEP_SECONDS, Cluster, laboratory
+from tests.simulation.locks import LOCKS
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.store import Disks, SimulatedStore
 from tests.simulation.trace import Trace
@@ -74,5 +75,27 @@ def test_a_file_that_metadata_did_not_issue_is_kept_even_once_its_tablets_id_has
         assert [name for name in disks.objects if name.startswith("tablets/2/")] == [path]
         [problem] = (await db.verify()).problems
         assert path in problem
+
+    play(scenario)
+
+
+def test_a_server_that_was_fenced_and_forgotten_leaves_no_tablet_pointing_to_its_deleted_log():
+    async def scenario(cluster, disks, db):
+        table = await db.create_table("t", "f")
+        await table.put("row", {"f:": b"value"})
+        cluster.start("server-1")
+        await asyncio.sleep(1)
+        forgotten, cuts = cluster.servers["server-1"].id, [("server-1", "master-0"), ("server-1", LOCKS)]
+        cluster.wires.cuts.update(cuts)
+        disks.failing["server-1", "confirm"] += 1
+        await asyncio.sleep(15)
+        assert not [path for path in disks.objects if forgotten in path]
+        cluster.processes["server-0"].kill()
+        await asyncio.sleep(10)
+        cluster.wires.cuts.subtract(cuts)
+        await asyncio.sleep(15)
+        disks.failing["server-1", "confirm"] -= 1
+        cluster.start("server-0")
+        assert (await table.get("row"))["f:"] == b"value"
 
     play(scenario)

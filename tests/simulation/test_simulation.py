@@ -8,15 +8,25 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulation.faults import CLOCK_LEAPS, LARGE_DELETES, LATE_MESSAGES, MAROONINGS, THEMES
+from tests.simulation.faults import (
+    BULK_LOADS,
+    CLOCK_LEAPS,
+    LARGE_DELETES,
+    LATE_MESSAGES,
+    MAROONINGS,
+    REGROUPING,
+    THEMES,
+)
 from tests.simulation.mutants import WITHOUT
 from tests.simulation.run import simulate
 
 QUICK_SEEDS = range(20)
 SLOW_SEEDS = range(20, 220)
+# Too rare to count on in the quick seeds.
+RARE = {"no groups", "indexed", "replace", "resumed", "replayed", "load in doubt"}
 
 
-def check(outcomes):
+def check(outcomes, also_done=frozenset()):
     counts, failures = Counter(), []
     for outcome in outcomes:
         counts += outcome.counts
@@ -26,7 +36,8 @@ def check(outcomes):
     done = {"get", "scan", "snapshot", "put", "add", "increment", "delete", "unknown"}
     done |= {"split", "merge", "move", "drain", "alter_table", "compact", "drop_table", "erased", "page"}
     done |= {"asyncio", "blocking", "google", "stall", "back-pressure", "reset", "late delivery", "duplicate"}
-    assert counts.keys() >= done
+    done |= {"survey", "groups", "regrouped", "unindexed", "threaded", "attached", "load acknowledged", "load dropped"}
+    assert counts.keys() >= done | also_done
 
 
 def test_the_invariants_hold():
@@ -37,7 +48,7 @@ def test_the_invariants_hold():
 @pytest.mark.timeout(1800)
 def test_the_invariants_hold_for_many_more_seeds():
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        check(pool.map(simulate, SLOW_SEEDS))
+        check(pool.map(simulate, SLOW_SEEDS), RARE)
 
 
 def test_a_seed_replays_step_for_step_in_another_process():
@@ -67,6 +78,11 @@ def test_a_seed_replays_step_for_step_in_another_process():
         pytest.param("grace", LATE_MESSAGES, "named files exist", marks=pytest.mark.slow),
         pytest.param("log-cap", LATE_MESSAGES, "bounded store", marks=pytest.mark.slow),
         pytest.param("trim", LATE_MESSAGES, "the cluster settles", marks=pytest.mark.slow),
+        pytest.param("old-groups", REGROUPING, "linearizable rows", marks=pytest.mark.slow),
+        pytest.param("row-index", REGROUPING, "linearizable rows", marks=pytest.mark.slow),
+        pytest.param("whole-batch", REGROUPING, "linearizable rows", marks=pytest.mark.slow),
+        pytest.param("load-replay", BULK_LOADS, "linearizable rows", marks=pytest.mark.slow),
+        pytest.param("load-progress", BULK_LOADS, "linearizable rows", marks=pytest.mark.slow),
     ],
 )
 def test_taking_out_a_safeguard_fails_a_seed(safeguard, theme, broken):
