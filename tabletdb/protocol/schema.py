@@ -57,6 +57,8 @@ class Schema:
         self.table = pb.Table()
         self.table.CopyFrom(table)
         self.name = TableName.parse(table.name)
+        # A little longer than the window, for readers that began at its edge.
+        self.history_kept_us = table.history_us * 11 // 10
         self.granularity_us = 1000 if table.millisecond_timestamps else 1
         families = [
             Family(f.id, f.name, expiries_of(f.gc_rule), aggregate_of(f.value_type), f.group) for f in table.families

@@ -54,7 +54,7 @@ class AuthorizedView(_message.Message):
     def __init__(self, id: _Optional[str] = ..., row_prefixes: _Optional[_Iterable[bytes]] = ..., families: _Optional[_Mapping[str, AuthorizedView.Qualifiers]] = ..., etag: _Optional[str] = ..., deletion_protection: _Optional[bool] = ...) -> None: ...
 
 class Table(_message.Message):
-    __slots__ = ("id", "name", "version", "families", "next_family_id", "millisecond_timestamps", "deletion_protection", "created_us", "origin", "request_ids", "expires_us", "annotations", "views")
+    __slots__ = ("id", "name", "version", "families", "next_family_id", "millisecond_timestamps", "deletion_protection", "created_us", "origin", "request_ids", "expires_us", "annotations", "views", "history_us", "history_since_us", "name_epoch")
     class AnnotationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -75,6 +75,9 @@ class Table(_message.Message):
     EXPIRES_US_FIELD_NUMBER: _ClassVar[int]
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
     VIEWS_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_US_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_SINCE_US_FIELD_NUMBER: _ClassVar[int]
+    NAME_EPOCH_FIELD_NUMBER: _ClassVar[int]
     id: int
     name: str
     version: int
@@ -88,7 +91,10 @@ class Table(_message.Message):
     expires_us: int
     annotations: _containers.ScalarMap[str, bytes]
     views: _containers.RepeatedCompositeFieldContainer[AuthorizedView]
-    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., families: _Optional[_Iterable[_Union[Family, _Mapping]]] = ..., next_family_id: _Optional[int] = ..., millisecond_timestamps: _Optional[bool] = ..., deletion_protection: _Optional[bool] = ..., created_us: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., request_ids: _Optional[_Iterable[bytes]] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., views: _Optional[_Iterable[_Union[AuthorizedView, _Mapping]]] = ...) -> None: ...
+    history_us: int
+    history_since_us: int
+    name_epoch: int
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., families: _Optional[_Iterable[_Union[Family, _Mapping]]] = ..., next_family_id: _Optional[int] = ..., millisecond_timestamps: _Optional[bool] = ..., deletion_protection: _Optional[bool] = ..., created_us: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., request_ids: _Optional[_Iterable[bytes]] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., views: _Optional[_Iterable[_Union[AuthorizedView, _Mapping]]] = ..., history_us: _Optional[int] = ..., history_since_us: _Optional[int] = ..., name_epoch: _Optional[int] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("table", "snapshot", "started_us", "finished_us", "bytes")
@@ -155,7 +161,7 @@ class WriteId(_message.Message):
     def __init__(self, client: _Optional[bytes] = ..., number: _Optional[int] = ..., finished_below: _Optional[int] = ..., entries: _Optional[bytes] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of", "is_grouped", "where", "view")
+    __slots__ = ("method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of", "is_grouped", "where", "view", "name_epoch")
     class Method(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         READ_ROWS: _ClassVar[Call.Method]
@@ -165,6 +171,7 @@ class Call(_message.Message):
         DELETE_RANGE: _ClassVar[Call.Method]
         SAMPLE: _ClassVar[Call.Method]
         QUERY: _ClassVar[Call.Method]
+        READ_CHANGES: _ClassVar[Call.Method]
     READ_ROWS: Call.Method
     MUTATE_ROWS: Call.Method
     CHECK_AND_MUTATE_ROW: Call.Method
@@ -172,6 +179,7 @@ class Call(_message.Message):
     DELETE_RANGE: Call.Method
     SAMPLE: Call.Method
     QUERY: Call.Method
+    READ_CHANGES: Call.Method
     METHOD_FIELD_NUMBER: _ClassVar[int]
     TABLET_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -182,6 +190,7 @@ class Call(_message.Message):
     IS_GROUPED_FIELD_NUMBER: _ClassVar[int]
     WHERE_FIELD_NUMBER: _ClassVar[int]
     VIEW_FIELD_NUMBER: _ClassVar[int]
+    NAME_EPOCH_FIELD_NUMBER: _ClassVar[int]
     method: Call.Method
     tablet: int
     request: bytes
@@ -192,7 +201,8 @@ class Call(_message.Message):
     is_grouped: bool
     where: bytes
     view: str
-    def __init__(self, method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ..., is_grouped: _Optional[bool] = ..., where: _Optional[bytes] = ..., view: _Optional[str] = ...) -> None: ...
+    name_epoch: int
+    def __init__(self, method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ..., is_grouped: _Optional[bool] = ..., where: _Optional[bytes] = ..., view: _Optional[str] = ..., name_epoch: _Optional[int] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "message", "settled")
@@ -329,6 +339,62 @@ class ViewRequest(_message.Message):
     replace: bool
     resent: bool
     def __init__(self, view: _Optional[_Union[View, _Mapping]] = ..., replace: _Optional[bool] = ..., resent: _Optional[bool] = ...) -> None: ...
+
+class ChangePosition(_message.Message):
+    __slots__ = ("commit_us", "row", "ordinal")
+    COMMIT_US_FIELD_NUMBER: _ClassVar[int]
+    ROW_FIELD_NUMBER: _ClassVar[int]
+    ORDINAL_FIELD_NUMBER: _ClassVar[int]
+    commit_us: int
+    row: bytes
+    ordinal: int
+    def __init__(self, commit_us: _Optional[int] = ..., row: _Optional[bytes] = ..., ordinal: _Optional[int] = ...) -> None: ...
+
+class ChangesRequest(_message.Message):
+    __slots__ = ("rows", "position", "is_first", "until_us", "wait_ms", "by_family")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    IS_FIRST_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_US_FIELD_NUMBER: _ClassVar[int]
+    WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    BY_FAMILY_FIELD_NUMBER: _ClassVar[int]
+    rows: KeyRange
+    position: ChangePosition
+    is_first: bool
+    until_us: int
+    wait_ms: int
+    by_family: bool
+    def __init__(self, rows: _Optional[_Union[KeyRange, _Mapping]] = ..., position: _Optional[_Union[ChangePosition, _Mapping]] = ..., is_first: _Optional[bool] = ..., until_us: _Optional[int] = ..., wait_ms: _Optional[int] = ..., by_family: _Optional[bool] = ...) -> None: ...
+
+class Change(_message.Message):
+    __slots__ = ("row", "commit_us", "ordinal", "is_collected", "mutations")
+    ROW_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_US_FIELD_NUMBER: _ClassVar[int]
+    ORDINAL_FIELD_NUMBER: _ClassVar[int]
+    IS_COLLECTED_FIELD_NUMBER: _ClassVar[int]
+    MUTATIONS_FIELD_NUMBER: _ClassVar[int]
+    row: bytes
+    commit_us: int
+    ordinal: int
+    is_collected: bool
+    mutations: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, row: _Optional[bytes] = ..., commit_us: _Optional[int] = ..., ordinal: _Optional[int] = ..., is_collected: _Optional[bool] = ..., mutations: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class ChangePage(_message.Message):
+    __slots__ = ("changes", "rows", "next", "has_more", "is_finished", "watermark_us")
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_FIELD_NUMBER: _ClassVar[int]
+    HAS_MORE_FIELD_NUMBER: _ClassVar[int]
+    IS_FINISHED_FIELD_NUMBER: _ClassVar[int]
+    WATERMARK_US_FIELD_NUMBER: _ClassVar[int]
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    rows: KeyRange
+    next: ChangePosition
+    has_more: bool
+    is_finished: bool
+    watermark_us: int
+    def __init__(self, changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., rows: _Optional[_Union[KeyRange, _Mapping]] = ..., next: _Optional[_Union[ChangePosition, _Mapping]] = ..., has_more: _Optional[bool] = ..., is_finished: _Optional[bool] = ..., watermark_us: _Optional[int] = ...) -> None: ...
 
 class LoadRequest(_message.Message):
     __slots__ = ("table", "load", "files", "replace", "lease_seconds")
@@ -680,6 +746,12 @@ class Token(_message.Message):
     labels: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., sha256: _Optional[bytes] = ..., grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., created_us: _Optional[int] = ..., labels: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class Visibility(_message.Message):
+    __slots__ = ("expression",)
+    EXPRESSION_FIELD_NUMBER: _ClassVar[int]
+    expression: bytes
+    def __init__(self, expression: _Optional[bytes] = ...) -> None: ...
+
 class LabelSet(_message.Message):
     __slots__ = ("labels",)
     LABELS_FIELD_NUMBER: _ClassVar[int]
@@ -697,7 +769,7 @@ class StoredFile(_message.Message):
     def __init__(self, path: _Optional[str] = ..., size: _Optional[int] = ..., crc32c: _Optional[int] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
-    __slots__ = ("number", "sequence", "state", "tables", "bytes", "tail", "attached")
+    __slots__ = ("number", "sequence", "state", "tables", "bytes", "tail", "attached", "history")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -705,6 +777,7 @@ class Checkpoint(_message.Message):
     BYTES_FIELD_NUMBER: _ClassVar[int]
     TAIL_FIELD_NUMBER: _ClassVar[int]
     ATTACHED_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     number: int
     sequence: int
     state: StoredFile
@@ -712,7 +785,32 @@ class Checkpoint(_message.Message):
     bytes: int
     tail: StoredFile
     attached: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, number: _Optional[int] = ..., sequence: _Optional[int] = ..., state: _Optional[_Union[StoredFile, _Mapping]] = ..., tables: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., bytes: _Optional[int] = ..., tail: _Optional[_Union[StoredFile, _Mapping]] = ..., attached: _Optional[_Iterable[str]] = ...) -> None: ...
+    history: HistoryMark
+    def __init__(self, number: _Optional[int] = ..., sequence: _Optional[int] = ..., state: _Optional[_Union[StoredFile, _Mapping]] = ..., tables: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., bytes: _Optional[int] = ..., tail: _Optional[_Union[StoredFile, _Mapping]] = ..., attached: _Optional[_Iterable[str]] = ..., history: _Optional[_Union[HistoryMark, _Mapping]] = ...) -> None: ...
+
+class HistoryMark(_message.Message):
+    __slots__ = ("since_us", "complete_us", "latest_us", "written_bytes", "bytes")
+    SINCE_US_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_US_FIELD_NUMBER: _ClassVar[int]
+    LATEST_US_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    since_us: int
+    complete_us: int
+    latest_us: int
+    written_bytes: int
+    bytes: int
+    def __init__(self, since_us: _Optional[int] = ..., complete_us: _Optional[int] = ..., latest_us: _Optional[int] = ..., written_bytes: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+
+class Redo(_message.Message):
+    __slots__ = ("checkpoint", "after_us", "through_us")
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    AFTER_US_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_US_FIELD_NUMBER: _ClassVar[int]
+    checkpoint: Checkpoint
+    after_us: int
+    through_us: int
+    def __init__(self, checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., after_us: _Optional[int] = ..., through_us: _Optional[int] = ...) -> None: ...
 
 class LoadFile(_message.Message):
     __slots__ = ("file", "rows", "has_labels", "clears", "cleared_by")
@@ -821,7 +919,7 @@ class MergeSource(_message.Message):
     def __init__(self, start: _Optional[bytes] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ...) -> None: ...
 
 class Tablet(_message.Message):
-    __slots__ = ("id", "table", "start", "end", "epoch", "owner", "checkpoint", "log", "merge_source", "plan", "salvage", "pinned_until_us", "events", "start_cause", "load_files")
+    __slots__ = ("id", "table", "start", "end", "epoch", "owner", "checkpoint", "log", "merge_source", "plan", "salvage", "pinned_until_us", "events", "start_cause", "load_files", "redo", "history_floor_us")
     class Cause(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         USER: _ClassVar[Tablet.Cause]
@@ -845,6 +943,8 @@ class Tablet(_message.Message):
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     START_CAUSE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FILES_FIELD_NUMBER: _ClassVar[int]
+    REDO_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FLOOR_US_FIELD_NUMBER: _ClassVar[int]
     id: int
     table: int
     start: bytes
@@ -860,7 +960,9 @@ class Tablet(_message.Message):
     events: _containers.RepeatedCompositeFieldContainer[Event]
     start_cause: Tablet.Cause
     load_files: _containers.RepeatedCompositeFieldContainer[LoadFile]
-    def __init__(self, id: _Optional[int] = ..., table: _Optional[int] = ..., start: _Optional[bytes] = ..., end: _Optional[bytes] = ..., epoch: _Optional[int] = ..., owner: _Optional[str] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., log: _Optional[_Union[LogPointer, _Mapping]] = ..., merge_source: _Optional[_Union[MergeSource, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., salvage: _Optional[bool] = ..., pinned_until_us: _Optional[int] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., start_cause: _Optional[_Union[Tablet.Cause, str]] = ..., load_files: _Optional[_Iterable[_Union[LoadFile, _Mapping]]] = ...) -> None: ...
+    redo: Redo
+    history_floor_us: int
+    def __init__(self, id: _Optional[int] = ..., table: _Optional[int] = ..., start: _Optional[bytes] = ..., end: _Optional[bytes] = ..., epoch: _Optional[int] = ..., owner: _Optional[str] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., log: _Optional[_Union[LogPointer, _Mapping]] = ..., merge_source: _Optional[_Union[MergeSource, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., salvage: _Optional[bool] = ..., pinned_until_us: _Optional[int] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., start_cause: _Optional[_Union[Tablet.Cause, str]] = ..., load_files: _Optional[_Iterable[_Union[LoadFile, _Mapping]]] = ..., redo: _Optional[_Union[Redo, _Mapping]] = ..., history_floor_us: _Optional[int] = ...) -> None: ...
 
 class Server(_message.Message):
     __slots__ = ("id", "address", "fenced", "log_segments")
@@ -1004,7 +1106,7 @@ class ClientWrites(_message.Message):
     def __init__(self, client: _Optional[bytes] = ..., finished_below: _Optional[int] = ..., idle_seconds: _Optional[int] = ..., outcomes: _Optional[_Mapping[int, WriteOutcome]] = ...) -> None: ...
 
 class TabletState(_message.Message):
-    __slots__ = ("files", "last_leveldb_sequence", "last_timestamp_us", "table", "clients", "layout", "has_labels", "attached")
+    __slots__ = ("files", "last_leveldb_sequence", "last_timestamp_us", "table", "clients", "layout", "has_labels", "attached", "history")
     class AttachedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -1020,6 +1122,7 @@ class TabletState(_message.Message):
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     HAS_LABELS_FIELD_NUMBER: _ClassVar[int]
     ATTACHED_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     files: _containers.RepeatedCompositeFieldContainer[LevelFile]
     last_leveldb_sequence: int
     last_timestamp_us: int
@@ -1028,7 +1131,50 @@ class TabletState(_message.Message):
     layout: GroupLayout
     has_labels: bool
     attached: _containers.ScalarMap[str, bytes]
-    def __init__(self, files: _Optional[_Iterable[_Union[LevelFile, _Mapping]]] = ..., last_leveldb_sequence: _Optional[int] = ..., last_timestamp_us: _Optional[int] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., clients: _Optional[_Iterable[_Union[ClientWrites, _Mapping]]] = ..., layout: _Optional[_Union[GroupLayout, _Mapping]] = ..., has_labels: _Optional[bool] = ..., attached: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+    history: HistoryState
+    def __init__(self, files: _Optional[_Iterable[_Union[LevelFile, _Mapping]]] = ..., last_leveldb_sequence: _Optional[int] = ..., last_timestamp_us: _Optional[int] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., clients: _Optional[_Iterable[_Union[ClientWrites, _Mapping]]] = ..., layout: _Optional[_Union[GroupLayout, _Mapping]] = ..., has_labels: _Optional[bool] = ..., attached: _Optional[_Mapping[str, bytes]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ...) -> None: ...
+
+class HistoryState(_message.Message):
+    __slots__ = ("since_us", "lost_through_us", "last_commit_us", "written_bytes", "dropped", "owes_sweep")
+    class DroppedFamily(_message.Message):
+        __slots__ = ("name", "commit_us")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        COMMIT_US_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        commit_us: int
+        def __init__(self, name: _Optional[str] = ..., commit_us: _Optional[int] = ...) -> None: ...
+    class DroppedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: HistoryState.DroppedFamily
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[HistoryState.DroppedFamily, _Mapping]] = ...) -> None: ...
+    SINCE_US_FIELD_NUMBER: _ClassVar[int]
+    LOST_THROUGH_US_FIELD_NUMBER: _ClassVar[int]
+    LAST_COMMIT_US_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    OWES_SWEEP_FIELD_NUMBER: _ClassVar[int]
+    since_us: int
+    lost_through_us: int
+    last_commit_us: int
+    written_bytes: int
+    dropped: _containers.MessageMap[int, HistoryState.DroppedFamily]
+    owes_sweep: bool
+    def __init__(self, since_us: _Optional[int] = ..., lost_through_us: _Optional[int] = ..., last_commit_us: _Optional[int] = ..., written_bytes: _Optional[int] = ..., dropped: _Optional[_Mapping[int, HistoryState.DroppedFamily]] = ..., owes_sweep: _Optional[bool] = ...) -> None: ...
+
+class RowHistory(_message.Message):
+    __slots__ = ("changes", "erased", "erased_families", "table")
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    ERASED_FIELD_NUMBER: _ClassVar[int]
+    ERASED_FAMILIES_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    erased: _containers.RepeatedCompositeFieldContainer[KeyRange]
+    erased_families: _containers.RepeatedScalarFieldContainer[int]
+    table: Table
+    def __init__(self, changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., erased: _Optional[_Iterable[_Union[KeyRange, _Mapping]]] = ..., erased_families: _Optional[_Iterable[int]] = ..., table: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
 
 class GroupLayout(_message.Message):
     __slots__ = ("families", "is_indexed")
@@ -1065,7 +1211,24 @@ class LoadSlice(_message.Message):
     def __init__(self, file: _Optional[_Union[StoredFile, _Mapping]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., timestamp_us: _Optional[int] = ..., resume_at: _Optional[bytes] = ...) -> None: ...
 
 class RecordHead(_message.Message):
-    __slots__ = ("timestamp_us", "write", "outcome", "table", "erased", "erased_by", "has_labels", "load")
+    __slots__ = ("timestamp_us", "write", "outcome", "table", "erased", "erased_by", "has_labels", "load", "commit_us", "kind", "described", "ends_sweep")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        CELLS: _ClassVar[RecordHead.Kind]
+        COLLECTED: _ClassVar[RecordHead.Kind]
+        DELETED_ROWS: _ClassVar[RecordHead.Kind]
+        DROPPED_FAMILIES: _ClassVar[RecordHead.Kind]
+    CELLS: RecordHead.Kind
+    COLLECTED: RecordHead.Kind
+    DELETED_ROWS: RecordHead.Kind
+    DROPPED_FAMILIES: RecordHead.Kind
+    class Described(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: bytes
+        value: RowHistory
+        def __init__(self, key: _Optional[bytes] = ..., value: _Optional[_Union[RowHistory, _Mapping]] = ...) -> None: ...
     TIMESTAMP_US_FIELD_NUMBER: _ClassVar[int]
     WRITE_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
@@ -1074,6 +1237,10 @@ class RecordHead(_message.Message):
     ERASED_BY_FIELD_NUMBER: _ClassVar[int]
     HAS_LABELS_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_US_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    DESCRIBED_FIELD_NUMBER: _ClassVar[int]
+    ENDS_SWEEP_FIELD_NUMBER: _ClassVar[int]
     timestamp_us: int
     write: WriteId
     outcome: WriteOutcome
@@ -1082,7 +1249,11 @@ class RecordHead(_message.Message):
     erased_by: LabelSet
     has_labels: bool
     load: LoadSlice
-    def __init__(self, timestamp_us: _Optional[int] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., outcome: _Optional[_Union[WriteOutcome, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., erased: _Optional[_Iterable[_Union[KeyRange, _Mapping]]] = ..., erased_by: _Optional[_Union[LabelSet, _Mapping]] = ..., has_labels: _Optional[bool] = ..., load: _Optional[_Union[LoadSlice, _Mapping]] = ...) -> None: ...
+    commit_us: int
+    kind: RecordHead.Kind
+    described: _containers.RepeatedCompositeFieldContainer[RecordHead.Described]
+    ends_sweep: bool
+    def __init__(self, timestamp_us: _Optional[int] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., outcome: _Optional[_Union[WriteOutcome, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., erased: _Optional[_Iterable[_Union[KeyRange, _Mapping]]] = ..., erased_by: _Optional[_Union[LabelSet, _Mapping]] = ..., has_labels: _Optional[bool] = ..., load: _Optional[_Union[LoadSlice, _Mapping]] = ..., commit_us: _Optional[int] = ..., kind: _Optional[_Union[RecordHead.Kind, str]] = ..., described: _Optional[_Iterable[_Union[RecordHead.Described, _Mapping]]] = ..., ends_sweep: _Optional[bool] = ...) -> None: ...
 
 class ClockReading(_message.Message):
     __slots__ = ("now_us", "lasted_us", "has_lasted")
@@ -1123,7 +1294,7 @@ class Assignment(_message.Message):
     def __init__(self, cluster: _Optional[str] = ..., server: _Optional[str] = ..., master_address: _Optional[str] = ..., generation: _Optional[int] = ..., version: _Optional[int] = ..., whole: _Optional[bool] = ..., tablets: _Optional[_Iterable[_Union[Tablet, _Mapping]]] = ..., tables: _Optional[_Iterable[_Union[Table, _Mapping]]] = ..., peers: _Optional[_Iterable[str]] = ..., split_bytes: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ...) -> None: ...
 
 class TabletReport(_message.Message):
-    __slots__ = ("id", "epoch", "serving", "error", "schema_version", "bytes", "reads_per_second", "writes_per_second", "size_middle", "load_middle", "needs_reload", "sequence", "fails_here")
+    __slots__ = ("id", "epoch", "serving", "error", "schema_version", "bytes", "reads_per_second", "writes_per_second", "size_middle", "load_middle", "needs_reload", "sequence", "fails_here", "history_bytes")
     ID_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     SERVING_FIELD_NUMBER: _ClassVar[int]
@@ -1137,6 +1308,7 @@ class TabletReport(_message.Message):
     NEEDS_RELOAD_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     FAILS_HERE_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     id: int
     epoch: int
     serving: bool
@@ -1150,7 +1322,8 @@ class TabletReport(_message.Message):
     needs_reload: bool
     sequence: int
     fails_here: bool
-    def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., needs_reload: _Optional[bool] = ..., sequence: _Optional[int] = ..., fails_here: _Optional[bool] = ...) -> None: ...
+    history_bytes: int
+    def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., needs_reload: _Optional[bool] = ..., sequence: _Optional[int] = ..., fails_here: _Optional[bool] = ..., history_bytes: _Optional[int] = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("generation", "version", "tablets", "pid", "log_floor", "log_bytes", "leaving", "another_server", "lease_age_seconds", "clock", "log_segments", "tablet_limit", "load_failure_age_seconds")
@@ -1183,7 +1356,7 @@ class Report(_message.Message):
     def __init__(self, generation: _Optional[int] = ..., version: _Optional[int] = ..., tablets: _Optional[_Iterable[_Union[TabletReport, _Mapping]]] = ..., pid: _Optional[int] = ..., log_floor: _Optional[int] = ..., log_bytes: _Optional[int] = ..., leaving: _Optional[bool] = ..., another_server: _Optional[bool] = ..., lease_age_seconds: _Optional[float] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ..., log_segments: _Optional[int] = ..., tablet_limit: _Optional[int] = ..., load_failure_age_seconds: _Optional[float] = ...) -> None: ...
 
 class MaintainRequest(_message.Message):
-    __slots__ = ("task", "tablet", "files", "url", "destinations", "schema_version")
+    __slots__ = ("task", "tablet", "files", "url", "destinations", "schema_version", "through_us")
     class Task(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         CHECKPOINT: _ClassVar[MaintainRequest.Task]
@@ -1206,13 +1379,15 @@ class MaintainRequest(_message.Message):
     URL_FIELD_NUMBER: _ClassVar[int]
     DESTINATIONS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_US_FIELD_NUMBER: _ClassVar[int]
     task: MaintainRequest.Task
     tablet: int
     files: _containers.RepeatedCompositeFieldContainer[StoredFile]
     url: str
     destinations: _containers.RepeatedScalarFieldContainer[str]
     schema_version: int
-    def __init__(self, task: _Optional[_Union[MaintainRequest.Task, str]] = ..., tablet: _Optional[int] = ..., files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., url: _Optional[str] = ..., destinations: _Optional[_Iterable[str]] = ..., schema_version: _Optional[int] = ...) -> None: ...
+    through_us: int
+    def __init__(self, task: _Optional[_Union[MaintainRequest.Task, str]] = ..., tablet: _Optional[int] = ..., files: _Optional[_Iterable[_Union[StoredFile, _Mapping]]] = ..., url: _Optional[str] = ..., destinations: _Optional[_Iterable[str]] = ..., schema_version: _Optional[int] = ..., through_us: _Optional[int] = ...) -> None: ...
 
 class MaintainResponse(_message.Message):
     __slots__ = ("problems", "copied_files", "copied_bytes")

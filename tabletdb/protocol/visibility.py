@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.errors import InvalidArgument, PermissionDenied
 from tabletdb.protocol.limits import MAX_LABELS, MAX_VISIBILITY_BYTES, MAX_VISIBILITY_NESTING, check_size
@@ -72,6 +73,11 @@ def visibility_of(message: Message) -> bytes:
         if field.field_number == VISIBILITY_FIELD and not isinstance(visibility := field.data, bytes):
             raise InvalidArgument(f"field {VISIBILITY_FIELD}, the visibility, must hold bytes")
     return visibility
+
+
+def with_visibility(mutation: bytes, visibility: bytes) -> bytes:
+    """For a serialized Mutation."""
+    return mutation + pb.Visibility(expression=visibility).SerializeToString()
 
 
 @lru_cache(maxsize=_REMEMBERED)

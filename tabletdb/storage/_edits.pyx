@@ -13,7 +13,7 @@ from tabletdb.protocol._wire cimport (
 from tabletdb.storage.keys cimport column_prefix_in, family_after, row_prefix_in
 
 from tabletdb.storage.keys import PLAIN_VALUE, cell_key, column_part, damaged
-from tabletdb.storage.leveldb.groups import INDEX
+from tabletdb.storage.leveldb.groups import HISTORY, INDEX
 
 
 def encode_edits(edits):
@@ -59,7 +59,9 @@ def fill_batch(batch, bytes data not None, size_t start, size_t most, layout):
         read_span(&edits, length, &key)
         read_varint(&edits, &length)
         plain = span_bytes(key)
-        if not is_flat:
+        if not is_flat and plain.startswith(HISTORY):
+            groups, row = (b"",), indexed_row
+        elif not is_flat:
             row = row_prefix_in(key)
             if not span_size(column_prefix_in(key, row)):
                 raise damaged(plain)

@@ -108,7 +108,8 @@ def files_of(checkpoint: pb.Checkpoint) -> list[pb.StoredFile]:
 
 
 def files_named_by(tablet: pb.Tablet) -> list[pb.StoredFile]:
-    return files_of(tablet.checkpoint) + files_of(tablet.merge_source.checkpoint) + load_files_of(tablet)
+    checkpoints = tablet.checkpoint, tablet.merge_source.checkpoint, tablet.redo.checkpoint
+    return [file for checkpoint in checkpoints for file in files_of(checkpoint)] + load_files_of(tablet)
 
 
 def load_files_of(tablet: pb.Tablet) -> list[pb.StoredFile]:

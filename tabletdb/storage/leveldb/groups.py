@@ -3,6 +3,7 @@
     a cell of the default group:  its key
     a cell of another group:      00 02, the group's name, 00, its key
     the row index:                00 03, then for each row a key of family 0
+    the tablet's history:         00 04, and on as `tablet/_entries.pyx` says
 
 The log and all readers have plain keys. A `Layout` says where those are stored, and changes without a log record.
 The index lets a scan of one group learn of the rows that have no cell there. It may name rows that are gone.
@@ -19,6 +20,7 @@ from tabletdb.storage.keys import key_span
 from tabletdb.storage.view import RawIterator
 
 INDEX = b"\x00\x03"
+HISTORY = b"\x00\x04"
 _GROUPS = b"\x00\x02"
 _DEFAULT_START = key_span(RowRange())[0]
 _REMEMBERED = 64

@@ -150,9 +150,9 @@ class WorkingCopy:
         finally:
             self.close_iterator(iterator)
 
-    def stored_bytes(self, start: bytes, end: bytes) -> int:
+    def stored_bytes(self, start: bytes, end: bytes, layout: Layout | None = None) -> int:
         """Roughly, leaving out what is unflushed."""
-        return sum(self._db.approximate_sizes(*self.layout.stored_spans(start, end)))
+        return sum(self._db.approximate_sizes(*(layout or self.layout).stored_spans(start, end)))
 
     @property
     def flushing(self) -> bool:

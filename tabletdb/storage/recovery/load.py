@@ -7,7 +7,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from tabletdb.protocol import measures
@@ -23,17 +23,21 @@ from tabletdb.storage.files import FileCache, load_files_of
 from tabletdb.storage.formats import unseal
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.layout import FileOrigin
-from tabletdb.storage.leveldb.groups import Layout, may_matter
+from tabletdb.storage.leveldb.groups import FLAT, HISTORY, Layout, may_matter
 from tabletdb.storage.leveldb.manifest import table_name, user_key, write_manifest
 from tabletdb.storage.leveldb.working_copy import BROKEN, MemoryMeter, WorkingCopy
 from tabletdb.storage.load_files import stamp
 from tabletdb.storage.log.commit_log import CommitLog
+from tabletdb.storage.recovery.redo import redo_into, span_of
 from tabletdb.storage.recovery.replay import LogSorter, Replay
 from tabletdb.storage.stores.store import Store
 from tabletdb.storage.tablet.checkpoint import Checkpointer
 from tabletdb.storage.tablet.data import ATTACHED, TabletData, head_of
+from tabletdb.storage.tablet.history import HISTORY_END, entry_key, merge_states
 from tabletdb.storage.tablet.tablet import Tablet
 
+# By a table file's smallest and largest keys.
+_FileTest = Callable[[bytes, bytes], bool]
 _PARALLEL_LOADS = 8
 _logger = logging.getLogger(__name__)
 
@@ -65,14 +69,23 @@ class Loader:
             await stack.enter_async_context(self._loads)
             bounds = RowRange(record.start, record.end)
             merging = record.HasField("merge_source")
-            data = await self._open(pb.Checkpoint() if merging else record.checkpoint, bounds, schema, record)
+            data = await self._open(
+                pb.Checkpoint() if merging else record.checkpoint, _cells(bounds, schema), schema, record
+            )
             async with _destroyed_on_failure(data):
                 if merging:
                     await self._merge_into(data, record)
+                if is_redone := record.HasField("redo"):
+                    await self._redo(data, record)
                 if replay:
                     await self._replay(data, replay, record)
+                if record.salvage and data.history.since_us:
+                    # Entries may be missing, and readers must hear of that.
+                    data.history.lost_through_us = data.history.last_commit_us = max(
+                        data.history.last_commit_us, self._clock.now_us()
+                    )
                 await self._check_load_files(data, record)
-                unchanged = data.sequence == record.checkpoint.sequence and not (merging or record.salvage)
+                unchanged = data.sequence == record.checkpoint.sequence and not (merging or is_redone or record.salvage)
                 base = record.checkpoint if unchanged and record.checkpoint.HasField("state") else None
                 origin = FileOrigin(record.id, record.epoch, self._log.server, record.checkpoint.number + failures)
                 checkpointer = Checkpointer(data, bounds, self.files, origin, base)
@@ -81,17 +94,17 @@ class Loader:
             measures.totals.recoveries += replay is not None
             return Tablet(record.id, record.epoch, bounds, data, checkpointer, self._log), checkpoint
 
-    async def _open(self, checkpoint: pb.Checkpoint, bounds: RowRange, schema: Schema, record: pb.Tablet) -> TabletData:
-        state = pb.TabletState(table=schema.table)
+    async def _open(
+        self, checkpoint: pb.Checkpoint, is_needed: _FileTest, schema: Schema, record: pb.Tablet
+    ) -> TabletData:
+        state = pb.TabletState(table=schema.table, history=pb.HistoryState(since_us=schema.table.history_since_us))
         state_file = await self._fetch(checkpoint.state, record)
         if state_file:
             state = unseal(pb.TabletState, state_file.read_bytes(), checkpoint.state.path)
-            start, end = key_span(bounds)
-            # A child of a split leaves behind the files that are wholly its sibling's.
             stored = {
                 file.number: stored_file
                 for file, stored_file in zip(state.files, checkpoint.tables, strict=True)
-                if may_matter(user_key(file.smallest), user_key(file.largest), start, end)
+                if is_needed(user_key(file.smallest), user_key(file.largest))
             }
         else:
             stored = dict(enumerate(checkpoint.tables, 2))
@@ -111,6 +124,8 @@ class Loader:
         data.stored = {} if rebuild else {number: stored[number] for number in tables}
         data.ledger.absorb(state.clients, self._clock.monotonic())
         data.has_labels, data.attached = state.has_labels or rebuild, dict(state.attached)
+        data.history.CopyFrom(state.history)
+        data.applying_us = checkpoint.history.latest_us
         async with _destroyed_on_failure(data):
             if not tables:
                 copy.layout = Layout.of(data.schema)
@@ -147,6 +162,16 @@ class Loader:
             _logger.warning("tablet %d is repaired without what was lost: %s", record.id, damage)
             return None
 
+    async def _redo(self, data: TabletData, record: pb.Tablet) -> None:
+        start, end = span_of(record.redo)
+        source = await self._open(
+            record.redo.checkpoint, lambda low, high: low < end and high >= start, data.schema, record
+        )
+        try:
+            await redo_into(data, source, record.redo, RowRange(record.start, record.end))
+        finally:
+            await source.copy.destroy()
+
     async def _check_load_files(self, data: TabletData, record: pb.Tablet) -> None:
         """A tablet that meets a damaged one is loaded again, and must then stop here. A repair passes over them."""
         unattached = [file for file in load_files_of(record) if data.attached.get(file.path) != ATTACHED]
@@ -179,22 +204,37 @@ class Loader:
             (record.checkpoint, RowRange(record.start, middle)),
             (record.merge_source.checkpoint, RowRange(middle, record.end)),
         ):
-            half = await self._open(checkpoint, bounds, merged.schema, record)
+            half = await self._open(checkpoint, _cells(bounds, merged.schema), merged.schema, record)
             try:
-                await _copy_cells(half.copy, merged.copy, bounds)
+                await _copy_span(half.copy, merged.copy, *key_span(bounds))
+                if half.history.since_us:
+                    await _copy_span(
+                        half.copy, merged.copy, entry_key(half.history.lost_through_us + 1), HISTORY_END, FLAT
+                    )
             finally:
                 await half.copy.destroy()
             now = self._clock.monotonic()
             merged.ledger.absorb(half.ledger.save(now), now)
             merged.schema = half.schema  # The master merges only halves with the same rules in force.
+            merged.history = merge_states(half.history, merged.history)
             merged.has_labels |= half.has_labels
             merged.sequence = max(merged.sequence, half.sequence)
             merged.last_timestamp_us = max(merged.last_timestamp_us, half.last_timestamp_us)
 
 
-async def _copy_cells(source: WorkingCopy, destination: WorkingCopy, bounds: RowRange) -> None:
+def _cells(bounds: RowRange, schema: Schema) -> _FileTest:
+    """A child of a split leaves behind the files that are wholly its sibling's, and a clone those of the history."""
     start, end = key_span(bounds)
-    with source.iterator() as iterator:
+    return lambda smallest, largest: (
+        may_matter(smallest, largest, start, end)
+        and (bool(schema.table.history_us) or not HISTORY <= smallest <= largest < HISTORY_END)
+    )
+
+
+async def _copy_span(
+    source: WorkingCopy, destination: WorkingCopy, start: bytes, end: bytes, layout: Layout | None = None
+) -> None:
+    with source.iterator(layout) as iterator:
         iterator.seek(start)
         while True:
             cells: list[tuple[bytes, bytes]] = []

@@ -26,8 +26,10 @@ from tabletdb.storage.files import FileCache
 from tabletdb.storage.formats import seal
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.layout import FileOrigin
+from tabletdb.storage.leveldb.groups import FLAT, HISTORY
 from tabletdb.storage.leveldb.manifest import table_name
 from tabletdb.storage.tablet.data import ATTACHED, TabletData
+from tabletdb.storage.tablet.history import HISTORY_END
 
 _MAX_TAIL_BYTES = 16 * MIB
 
@@ -98,8 +100,22 @@ class Checkpointer:
             async with self._staging() as staging:
                 checkpoint.tail.CopyFrom(await self._store_message(pb.Tail(records=self._tail), staging / "tail"))
             checkpoint.sequence = self._data.sequence
+            self._mark_history(checkpoint, self._data.history)
         self.latest, self._tail = checkpoint, None
         return checkpoint
+
+    def _mark_history(self, checkpoint: pb.Checkpoint, state: pb.HistoryState) -> None:
+        """`state` is that of the checkpoint's sequence number."""
+        checkpoint.ClearField("history")
+        if state.since_us:
+            mark = checkpoint.history
+            mark.since_us, mark.complete_us, mark.written_bytes = (
+                state.since_us,
+                state.last_commit_us,
+                state.written_bytes,
+            )
+            mark.latest_us = max(state.last_commit_us, self._data.applying_us)
+            mark.bytes = self._data.copy.stored_bytes(HISTORY, HISTORY_END, FLAT)
 
     def _renumbered(self) -> pb.Checkpoint:
         assert self.latest is not None
@@ -117,11 +133,16 @@ class Checkpointer:
             async with data.whole:
                 checkpoint = pb.Checkpoint(number=self._next_number(), sequence=data.sequence)
                 clients = data.ledger.save(data.clock.monotonic())
-                state = pb.TabletState(table=data.schema.table, clients=clients, attached=data.attached)
+                state = pb.TabletState(
+                    table=data.schema.table, clients=clients, attached=data.attached, history=data.history
+                )
                 state.layout.CopyFrom(data.copy.layout.save())
                 checkpoint.attached.extend(path for path, row in data.attached.items() if row == ATTACHED)
                 await data.copy.flush()
                 live = self._link_new_tables(staging)
+            self._mark_history(checkpoint, state.history)
+            # Entries may have been trimmed during the flush.
+            state.history.lost_through_us = data.history.lost_through_us
             state.files.extend(live)
             state.last_leveldb_sequence = data.copy.manifest.last_sequence
             state.last_timestamp_us, state.has_labels = data.last_timestamp_us, data.has_labels

@@ -13,6 +13,7 @@ from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.visibility import Labels
 from tabletdb.storage.leveldb.erase import erase
 from tabletdb.storage.leveldb.working_copy import WorkingCopy
+from tabletdb.storage.tablet.history import edits_with_entries, note_schema
 from tabletdb.storage.tablet.ledger import Ledger
 
 # A larger one is applied beside the event loop.
@@ -34,6 +35,9 @@ class TabletData:
     has_labels: bool = False
     # By path, the row from which each file of a bulk load has yet to be applied.
     attached: dict[str, bytes] = field(default_factory=dict)
+    history: pb.HistoryState = field(default_factory=pb.HistoryState)
+    # Of the last record that has begun to be applied.
+    applying_us: int = 0
     ledger: Ledger = field(default_factory=Ledger)
     # The working copy's table files that the store already has, by number.
     stored: dict[int, pb.StoredFile] = field(default_factory=dict)
@@ -42,20 +46,19 @@ class TabletData:
 
     def apply(self, sequence: int, body: bytes) -> None:
         """For a record that erases no span."""
-        self.has_labels |= (head := head_of(body)).has_labels
-        self.copy.apply(body, _edits_start(body))
+        self.copy.apply(*self._begin(head := head_of(body), body))
         self._note(sequence, head)
 
     async def apply_gently(self, sequence: int, body: bytes) -> None:
         """Readers may see the record a moment before `sequence` counts it; and in part, if it erases spans."""
-        self.has_labels |= (head := head_of(body)).has_labels
+        edits = self._begin(head := head_of(body), body)
         if head.erased:
             labels = Labels(head.erased_by.labels) if head.HasField("erased_by") else None
             async with self.whole:
                 await erase(self.copy, [(span.start, span.end) for span in head.erased], labels=labels)
-                await self.copy.apply_gently(body, _edits_start(body))
+                await self.copy.apply_gently(*edits)
         else:
-            await self.copy.apply_gently(body, _edits_start(body))
+            await self.copy.apply_gently(*edits)
         self._note(sequence, head)
 
     async def replay(self, sequence: int, body: bytes) -> None:
@@ -64,12 +67,26 @@ class TabletData:
         else:
             self.apply(sequence, body)
 
+    def _begin(self, head: pb.RecordHead, body: bytes) -> tuple[bytes, int]:
+        """What to apply for a record, and from where."""
+        self.has_labels |= head.has_labels
+        if not head.commit_us:
+            return body, _edits_start(body)
+        edits = edits_with_entries(head, body, start := _edits_start(body))
+        self.applying_us = head.commit_us
+        self.history.written_bytes += len(edits) - len(body) + start
+        return edits, 0
+
     def _note(self, sequence: int, head: pb.RecordHead) -> None:
         self.sequence = sequence
         self.last_timestamp_us = max(self.last_timestamp_us, head.timestamp_us)
         if head.write.client:
             self.ledger.record(head.write, head.outcome, self.clock.monotonic())
+        if head.commit_us:
+            self.history.last_commit_us = max(self.history.last_commit_us, head.commit_us)
+            self.history.owes_sweep &= not head.ends_sweep
         if head.HasField("table"):
+            note_schema(self.history, self.schema.table, head.table, head.commit_us)
             self.schema = Schema(head.table)
         if head.HasField("load"):
             self.attached[head.load.file.path] = head.load.resume_at

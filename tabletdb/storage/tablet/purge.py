@@ -8,13 +8,14 @@ import asyncio
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.limits import MIB
-from tabletdb.protocol.schema import TOKEN_FAMILY, Schema
+from tabletdb.protocol.schema import TOKEN_FAMILY, Family, Schema
 from tabletdb.storage._edits import encode_edits
 from tabletdb.storage.keys import KEY_SPACE_END, key_span, row_of
 from tabletdb.storage.leveldb.erase import DeletedRun, erase
 from tabletdb.storage.leveldb.erase import Pause as Pause
-from tabletdb.storage.leveldb.groups import FLAT
+from tabletdb.storage.leveldb.groups import FLAT, HISTORY
 from tabletdb.storage.tablet._sweep import find_dead
+from tabletdb.storage.tablet.history import HISTORY_END, entry_key
 from tabletdb.storage.tablet.tablet import Tablet
 
 _SLICE_STEPS = 2000
@@ -44,14 +45,13 @@ async def adopt(tablet: Tablet, schema: Schema, as_of_us: int | None = None) -> 
     async with tablet.write_lock:
         await tablet.settle()
         try:
+            await _sweep_dropped(tablet)
             if _could_reveal(tablet.data.schema, schema):
                 tablet.frozen_us = as_of_us or tablet.now_us()
-                sweep = _Sweep(tablet)
-                while sweep.position is not None:
-                    sweep.advance()
-                    await sweep.catch_up()
-                    await asyncio.sleep(0)
-            await tablet.applied(tablet.submit(pb.RecordHead(table=schema.table), b"", frozenset()))
+                await _Sweep(tablet).finish()
+            if tablet.data.schema.table != schema.table:
+                await tablet.applied(tablet.submit(pb.RecordHead(table=schema.table), b"", frozenset()))
+            await _sweep_dropped(tablet)
         finally:
             tablet.frozen_us = None
 
@@ -59,11 +59,8 @@ async def adopt(tablet: Tablet, schema: Schema, as_of_us: int | None = None) -> 
 async def shed(tablet: Tablet, pause_seconds: Pause = lambda: 0) -> None:
     """Delete the rows outside the bounds, and disused groups. No reader looks at them, so the log need not know."""
     copy = tablet.data.copy
-    edges = [
-        b"",
-        *(edge for span in copy.layout.stored_spans(*key_span(tablet.bounds)) for edge in span),
-        KEY_SPACE_END,
-    ]
+    kept = sorted([*copy.layout.stored_spans(*key_span(tablet.bounds)), (HISTORY, HISTORY_END)])
+    edges = [b"", *(edge for span in kept for edge in span), KEY_SPACE_END]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         # The nearest key to the tablet's own stays, so that a scan stops at it instead of walking over every deletion.
         with copy.iterator(FLAT) as iterator:
@@ -79,6 +76,24 @@ async def shed(tablet: Tablet, pause_seconds: Pause = lambda: 0) -> None:
             await (copy.compact(start, end) if start else copy.compact(end=end))
 
 
+async def trim_history(tablet: Tablet, through_us: int, pause_seconds: Pause) -> None:
+    """Delete the entries up to a time. The log need not know: a checkpoint says how far it may lack them."""
+    copy, state, end = tablet.data.copy, tablet.history, entry_key(through_us + 1)
+    state.lost_through_us = max(state.lost_through_us, through_us)
+    for family in [family for family, dropped in state.dropped.items() if dropped.commit_us <= through_us]:
+        del state.dropped[family]
+    if count := await erase(copy, [(HISTORY, end)], pause_seconds, layout=FLAT):
+        copy.deletes_since_compaction -= count
+        await copy.compact(HISTORY, end)
+
+
+async def _sweep_dropped(tablet: Tablet) -> None:
+    """In a history, a dropped family's cells must go before a new family of its name gets any."""
+    if tablet.history.owes_sweep:
+        await _Sweep(tablet, pb.RecordHead.DROPPED_FAMILIES).finish()
+        await tablet.applied(tablet.submit(pb.RecordHead(ends_sweep=True), b"", frozenset()))
+
+
 def _could_reveal(old: Schema, new: Schema) -> bool:
     return any(
         not any(kept.versions <= expiry.versions and kept.age_us <= expiry.age_us for kept in successor.expiries)
@@ -89,8 +104,9 @@ def _could_reveal(old: Schema, new: Schema) -> bool:
 
 
 class _Sweep:
-    def __init__(self, tablet: Tablet) -> None:
+    def __init__(self, tablet: Tablet, kind: "pb.RecordHead.Kind" = pb.RecordHead.COLLECTED) -> None:
         self._tablet = tablet
+        self._kind = kind
         start, self._end = key_span(tablet.bounds)
         self.position: bytes | None = start
         self.seen = self.dead = 0
@@ -98,10 +114,19 @@ class _Sweep:
         self._dead_when_settled = 0
         self._run = DeletedRun()
 
+    async def finish(self) -> None:
+        """The caller holds the write lock throughout."""
+        while self.position is not None:
+            self.advance()
+            await self.catch_up()
+            await asyncio.sleep(0)
+
     def advance(self) -> bool:
         """Submit the deletion of one slice's dead cells, if it has any. The caller holds the write lock."""
         tablet, start = self._tablet, self.position or self._end
         families = tablet.data.schema.by_id | {TOKEN_FAMILY.id: TOKEN_FAMILY}
+        if self._kind == pb.RecordHead.DROPPED_FAMILIES:
+            families = {id: Family(id, family.name) for id, family in families.items()}
         # If versions that were counted may have gone, counting begins again. Too low a count only purges less.
         newer = self._newer if self._newer and tablet.purging_row == row_of(start) else {}
         now_us = tablet.frozen_us or tablet.data.clock.lasted_us()
@@ -112,7 +137,9 @@ class _Sweep:
         self.seen += seen
         self.dead += len(dead)
         if dead:
-            tablet.submit(pb.RecordHead(), encode_edits((key, None) for key in dead), frozenset(), blind=True)
+            tablet.submit(
+                pb.RecordHead(kind=self._kind), encode_edits((key, None) for key in dead), frozenset(), blind=True
+            )
         if dead and len(dead) == seen:
             self._run.extend(dead, size)
         else:

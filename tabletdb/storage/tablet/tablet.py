@@ -6,6 +6,7 @@ Invariant: the data holds only writes that were synced and confirmed, so no read
 import asyncio
 from collections import deque
 from collections.abc import Callable, Set
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
@@ -13,17 +14,21 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Unavailable
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.ranges import RowRange, successor
+from tabletdb.protocol.schema import Schema
+from tabletdb.protocol.tasks import Signal
 from tabletdb.storage.keys import key_span, row_of
 from tabletdb.storage.leveldb.erase import DeletedRun
+from tabletdb.storage.leveldb.groups import FLAT, HISTORY
 from tabletdb.storage.leveldb.sizes import dividing_rows
 from tabletdb.storage.leveldb.working_copy import BROKEN as BROKEN
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.log.format import Record
 from tabletdb.storage.tablet.checkpoint import Checkpointer
 from tabletdb.storage.tablet.data import LARGE_RECORD_BYTES, TabletData, record_body
+from tabletdb.storage.tablet.history import HISTORY_END
 from tabletdb.storage.tablet.ledger import bits_of
 from tabletdb.storage.tablet.timestamps import Timestamps
-from tabletdb.storage.view import View
+from tabletdb.storage.view import RawIterator, View
 
 _LONGEST_MANIFEST_BYTES = 8 * MIB
 
@@ -73,6 +78,9 @@ class Tablet:
         self.frozen_us: int | None = None
         self.written_bytes = 0
         self.pending_bytes = 0
+        # Told of each record with a commit time that has been applied.
+        self.committed = Signal()
+        self._submitted_us = data.history.last_commit_us
         self._log = log
         self._submitted = data.sequence
         self._pending: deque[PendingWrite] = deque()
@@ -114,6 +122,28 @@ class Tablet:
         return self.data.copy.layout.keeps_index
 
     @property
+    def schema(self) -> Schema:
+        """The one in force."""
+        return self.data.schema
+
+    @property
+    def history(self) -> pb.HistoryState:
+        return self.data.history
+
+    @property
+    def last_commit_us(self) -> int:
+        return self.data.history.last_commit_us
+
+    @property
+    def complete_through_us(self) -> int:
+        """This owner has applied every change that it will give a commit time up to this."""
+        return self.last_commit_us if self._pending else max(self.last_commit_us, self.data.clock.now_us() - 1)
+
+    @property
+    def history_bytes(self) -> int:
+        return self.data.copy.stored_bytes(HISTORY, HISTORY_END, FLAT)
+
+    @property
     def needs_reload(self) -> bool:
         """LevelDB's own journals have grown long, and only loading the tablet afresh shortens them."""
         return self.data.copy.manifest.length > _LONGEST_MANIFEST_BYTES
@@ -135,6 +165,9 @@ class Tablet:
     def view(self) -> "_OpenView":
         """`with tablet.view() as view:`"""
         return _OpenView(self)
+
+    def history_entries(self) -> AbstractContextManager[RawIterator]:
+        return self.data.copy.iterator(FLAT)
 
     def bytes_of(self, rows: RowRange) -> int:
         """Roughly, leaving out what is unflushed."""
@@ -173,6 +206,9 @@ class Tablet:
 
     def submit(self, head: pb.RecordHead, edits: bytes, rows: Set[bytes], *, blind: bool = False) -> PendingWrite:
         head.timestamp_us = self.timestamps.highest_us
+        if since_us := self.data.history.since_us or head.table.history_since_us:
+            now_us = self.data.clock.now_us()
+            head.commit_us = self._submitted_us = max(head.commit_us, self._submitted_us + 1, since_us, now_us)
         if not blind and self.purging_row in rows:
             self.purging_row = None
         erased_rows = [row_of(span.start) for span in head.erased]
@@ -224,6 +260,7 @@ class Tablet:
         if not self.broken:
             self.broken = str(error)
             self.on_broken()
+            self.committed.notify()
 
     def _raise_if_broken(self) -> None:
         if self.broken:
@@ -268,6 +305,8 @@ class Tablet:
         self.written_bytes += len(pending.body)
         self.checkpointer.note_applied(pending.body, erases=pending.erases is not None)
         pending.settled.set()
+        if self._submitted_us:
+            self.committed.notify()
 
 
 class _OpenView:

@@ -2,13 +2,14 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import NotServed
 from tabletdb.protocol.limits import KIB, MIB
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.tasks import Signal
-from tabletdb.storage.tablet.purge import Pause, may_hide, purge, shed
+from tabletdb.storage.tablet.purge import Pause, may_hide, purge, shed, trim_history
 from tabletdb.storage.tablet.regroup import needs_regrouping, regroup, update_index
 from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.tabletserver.flow_control import bulk_throttle
@@ -36,7 +37,7 @@ class CompactionPolicy:
         self._purged_at = self._compacted_at = -math.inf
         self._purged_schema: Schema | None = None
         self._grouped_schema: Schema | None = None
-        self._written_at_purge = 0
+        self._written_at_purge = self._trimmed_through_us = 0
         # Nothing is known of what an earlier owner deleted.
         self._deleted_at_indexing: int | None = None
         # Known if the last purge found much garbage.
@@ -70,12 +71,13 @@ class CompactionPolicy:
         if self._compactions_done < needed:
             raise NotServed("the tablet is no longer served here")
 
-    async def run(self, tablet: Tablet) -> None:
+    async def run(self, tablet: Tablet, history_floor_us: Callable[[], int]) -> None:
         try:
             while True:
                 written = tablet.written_bytes
                 if self._compactions_wanted == self._compactions_done:
                     await self._rest(tablet)
+                await self._trim_history(tablet, history_floor_us())
                 if (wanted := self._compactions_wanted) > self._compactions_done:
                     async with self._slot:
                         await self._compact_fully(tablet)
@@ -126,6 +128,16 @@ class CompactionPolicy:
         if idle and tablet.has_deletes and self._has_rested(tablet, self._compacted_at):
             async with self._slot:
                 await self._compact(tablet)
+
+    async def _trim_history(self, tablet: Tablet, floor_us: int) -> None:
+        state, schema = tablet.history, tablet.schema
+        through_us = state.lost_through_us if state.since_us else state.last_commit_us
+        if state.since_us and floor_us <= tablet.data.clock.lasted_us() - schema.history_kept_us:
+            through_us = max(through_us, floor_us)
+        if through_us > self._trimmed_through_us and not schema.name.is_snapshot:
+            async with self._slot:
+                await trim_history(tablet, through_us, self._pause_seconds)
+            self._trimmed_through_us = through_us
 
     def _must_regroup(self, tablet: Tablet) -> bool:
         schema = tablet.data.schema

@@ -104,6 +104,8 @@ def permit_call(rights: Rights, schema: Schema, call: pb.Call) -> Scope:
 
 def _subset_for(schema: Schema, call: pb.Call) -> Subset:
     subset = schema.subset_of(call.view)
+    if call.method == pb.Call.READ_CHANGES:
+        raise PermissionDenied("changes cannot be read through an authorized view")
     if call.method == pb.Call.CHECK_AND_MUTATE_ROW:
         # A condition that could not see what it tests would fail wrongly.
         request = parse(v2.CheckAndMutateRowRequest, call.request, "the CheckAndMutateRowRequest")
@@ -121,7 +123,9 @@ def _readable_families(rights: Rights, schema: Schema, call: pb.Call) -> frozens
         return None
     reads: Iterable[str] = ()
     writes: Iterable[str] = ()
-    rights.require_some(table, READ if call.method in (pb.Call.READ_ROWS, pb.Call.SAMPLE) else WRITE)
+    rights.require_some(
+        table, READ if call.method in (pb.Call.READ_ROWS, pb.Call.SAMPLE, pb.Call.READ_CHANGES) else WRITE
+    )
     if call.method == pb.Call.READ_ROWS:
         reads = families_in(parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest").filter)
     elif call.method == pb.Call.MUTATE_ROWS and WHOLE_TABLE not in writable:

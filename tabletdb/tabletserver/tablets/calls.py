@@ -16,6 +16,7 @@ from tabletdb.storage.tablet.tablet import BROKEN, PendingWrite, Tablet
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import BulkThrottle, CallRate, bulk_slices
 from tabletdb.tabletserver.read.pages import TabletRead
+from tabletdb.tabletserver.tablets.following import next_changes
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 from tabletdb.tabletserver.tablets.scope import Scope
 from tabletdb.tabletserver.tablets.states import State
@@ -67,6 +68,10 @@ class TabletCalls:
                     await _sample(tablet, call, shows_keys=not scope.hides_rows(tablet.data.has_labels)),
                     None,
                 )
+            elif call.method == pb.Call.READ_CHANGES:
+                request = parse(pb.ChangesRequest, call.request, "the ChangesRequest")
+                page = await next_changes(lifecycle, tablet, request, scope, self._scans.give_way)
+                reply, pending = pb.Reply(response=page.SerializeToString()), None
             else:
                 reply, pending = await self._write(
                     lifecycle, Write(tablet, call, call.request, None, scope, False), deadline

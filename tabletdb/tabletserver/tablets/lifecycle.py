@@ -105,7 +105,7 @@ class TabletLifecycle:
         return self.tablet.data.schema.table.version if self.tablet and self.serving else 0
 
     def update(self, record: pb.Tablet, schema: Schema) -> None:
-        orders = attrgetter("plan", "salvage", "load_files")
+        orders = attrgetter("plan", "salvage", "load_files", "history_floor_us")
         if schema is not self.schema or orders(record) != orders(self.record):
             self.record, self.schema = copy.copy(record), schema
             self.changed.notify()
@@ -216,7 +216,7 @@ class TabletLifecycle:
             self.changed.until(lambda: self.record.HasField("plan")),
             self._follow_schema(tablet),
             self._checkpoint_on_demand(tablet),
-            self.compaction.run(tablet),
+            self.compaction.run(tablet, lambda: self.record.history_floor_us),
             self._follow_loads(self, tablet),
         )
         await self._release(tablet)
@@ -227,7 +227,7 @@ class TabletLifecycle:
     async def _adopt_schema(self, tablet: Tablet) -> None:
         schema, in_force = self.schema, tablet.data.schema.table
         frozen_us = schema.table.origin.finished_us
-        if in_force != schema.table:
+        if in_force != schema.table or tablet.history.owes_sweep:
             is_clone = (in_force.id, in_force.created_us) != (schema.table.id, schema.table.created_us)
             await adopt(tablet, schema, frozen_us if is_clone or schema.name.is_snapshot else None)
         if schema.name.is_snapshot:

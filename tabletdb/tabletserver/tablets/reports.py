@@ -18,6 +18,7 @@ class _Size:
     flush_number: int
     stored_bytes: int
     middle: bytes
+    history_bytes: int
 
 
 class Reporter:
@@ -46,7 +47,10 @@ class Reporter:
             except BROKEN as error:
                 tablet.mark_broken(error)
             else:
-                report.bytes = size.stored_bytes + tablet.unflushed_bytes
+                # A change is in memory twice: as cells, and as an entry.
+                unflushed_history = tablet.unflushed_bytes // 2 if tablet.history.since_us else 0
+                report.bytes = size.stored_bytes + tablet.unflushed_bytes - unflushed_history
+                report.history_bytes = size.history_bytes + unflushed_history
                 # Within reason, since under a heavy load a purge may always be due.
                 if size.middle and (
                     size.stored_bytes > 3 * split_bytes or not lifecycle.compaction.may_be_mostly_garbage(tablet)
@@ -62,5 +66,6 @@ class Reporter:
         if not size or size.flush_number != tablet.flush_number or now - size.measured_at > _REMEASURE_SECONDS:
             stored_bytes = tablet.stored_bytes
             middle = tablet.dividing_rows(tablet.bounds, 2) if stored_bytes > split_bytes else []
-            size = self._sizes[tablet] = _Size(now, tablet.flush_number, stored_bytes, b"".join(middle))
+            history_bytes = tablet.history_bytes if tablet.history.since_us else 0
+            size = self._sizes[tablet] = _Size(now, tablet.flush_number, stored_bytes, b"".join(middle), history_bytes)
         return size

@@ -10,6 +10,7 @@ from tabletdb.protocol.schema import TOKEN_FAMILY
 from tabletdb.storage import keys
 from tabletdb.storage.view import View
 from tabletdb.tabletserver.read.pages import row_matches
+from tabletdb.tabletserver.write.description import families_within, names_each_cell
 
 # A page ends with the row that takes it past either of these. It lists up to twice as much.
 _DELETE_PAGE_KEYS = 20_000
@@ -25,12 +26,16 @@ class DoomedRows:
         self.size = 0
         self.rows: set[bytes] = set()
         self.erased: list[pb.KeyRange] = []
+        self.described: list[pb.RecordHead.Described] = []
+        self.kind = pb.RecordHead.CELLS
         self._page = page
 
     async def gather(self, view: View, within: RowRange) -> None:
         start, end = keys.key_span(within)
         iterator, page = view.iterator, self._page
         row_end, counted, work = b"", False, 0
+        if view.schema.table.history_us and not view.has_labels:
+            self.kind = pb.RecordHead.DELETED_ROWS
         iterator.seek(start)
         while iterator.valid() and (key := iterator.key()) < end:
             size = len(key) + len(iterator.value())
@@ -43,8 +48,11 @@ class DoomedRows:
                     page.last_row = keys.row_of(key)
                     self.rows.add(page.last_row)
                     row_end, counted = keys.past(keys.row_prefix(page.last_row)), False
-                if fullness >= 2:
+                if fullness >= 2 and not names_each_cell(view):
                     self.erased.append(pb.KeyRange(start=key, end=row_end))
+                    if view.schema.table.history_us:
+                        history = pb.RowHistory(erased_families=families_within(view, key, row_end))
+                        self.described.append(pb.RecordHead.Described(key=page.last_row, value=history))
                     page.rows += not counted and await row_matches(view, page.last_row, v2.RowFilter())
                     page.resume_after = page.last_row
                     return

@@ -19,11 +19,13 @@ from tabletdb.storage import keys
 from tabletdb.storage._edits import encode_edits
 from tabletdb.storage.tablet.timestamps import Timestamps
 from tabletdb.storage.view import View
+from tabletdb.tabletserver.write.description import RowDescription, families_within, names_each_cell
 from tabletdb.tabletserver.write.mutations import (
     SERVER_TIME,
     Combine,
     DeleteCells,
     DeleteFamily,
+    DeleteRow,
     SetCell,
     Step,
     checked_qualifier,
@@ -58,6 +60,7 @@ class RecordDraft:
         self.listed_bytes = 0
         # An edit puts a cell that has a visibility.
         self.has_labels = False
+        self.described: list[pb.RecordHead.Described] = []
         self._work = 0
 
     async def pause_after(self, work: int) -> None:
@@ -92,12 +95,19 @@ class RowEditor:
         self._cleared: set[tuple[bytes, bytes]] = set()
         # In order, the starts and ends of those whose keys are not among the edits.
         self._erased: list[bytes] = []
+        self._description = RowDescription(draft.view) if draft.view.schema.table.history_us else None
 
     def finish(self) -> None:
         """Add the edits to the draft."""
         self._draft.edits.append(encode_edits(self._edits.items()))
-        spans = zip(self._erased[::2], self._erased[1::2], strict=True)
+        spans = list(zip(self._erased[::2], self._erased[1::2], strict=True))
         self._draft.erased += [pb.KeyRange(start=start, end=end) for start, end in spans]
+        if self._description:
+            self._description.end_write()
+            history = self._description.history
+            history.erased_families.extend(family for span in spans for family in families_within(self._view, *span))
+            if history.changes or spans:
+                self._draft.described.append(pb.RecordHead.Described(key=self._row, value=history))
 
     async def apply(self, steps: list[Step]) -> None:
         """Cannot fail on steps that have passed `check_families`."""
@@ -111,10 +121,12 @@ class RowEditor:
                 await self._delete_cells(step)
             elif isinstance(step, DeleteFamily):
                 first = self._family(step).id
-                await self._delete_span(keys.family_prefix(self._row, first), keys.family_prefix(self._row, first + 1))
+                await self._delete(step, keys.family_prefix(self._row, first), keys.family_prefix(self._row, first + 1))
             else:
-                await self._delete_span(*keys.cells_span(self._row))
+                await self._delete(step, *keys.cells_span(self._row))
             await self._draft.pause_after(1)
+        if self._description:
+            self._description.end_write()
 
     async def claim_token(self, token: bytes) -> bool:
         """False if the row has seen this idempotency token lately."""
@@ -205,16 +217,16 @@ class RowEditor:
         column = self._column(family, step.qualifier)
         if state := self._value_at(keys.cell_key(column, step.timestamp_us, step.visibility)):
             number = _AGGREGATORS[family.aggregate](int.from_bytes(state[1:], signed=True), number)
-        self._put(column, step.timestamp_us, _int64(number), step.visibility)
+        self._put(column, step.timestamp_us, _int64(number), step.visibility, step)
 
     async def _delete_cells(self, step: DeleteCells) -> None:
         family = self._family(step)
         column = self._column(family, step.qualifier)
         if family.rule.versions_that_count:
-            await self._delete_hidden(family, column)
-        await self._delete_span(keys.cell_key(column, step.last_us), keys.past_timestamp(column, step.start_us))
+            await self._delete_hidden(step, family, column)
+        await self._delete(step, keys.cell_key(column, step.last_us), keys.past_timestamp(column, step.start_us))
 
-    async def _delete_hidden(self, family: Family, column: bytes) -> None:
+    async def _delete_hidden(self, step: DeleteCells, family: Family, column: bytes) -> None:
         """What is hidden by versions that are about to be deleted must not come back."""
         if self._view.has_labels or self._draft.has_labels:
             counts, hidden = Counter[bytes](), []
@@ -225,29 +237,50 @@ class RowEditor:
                     hidden.append(key)
                 counts[visibility] += 1
             for key in hidden:
-                await self._delete_span(key, key + b"\x00")
+                await self._delete(None, key, key + b"\x00", is_collected=True)
             return
         for versions, age_us in family.expiries:
             youngest_us = self._view.now_us - age_us - 1 if age_us else keys.MAX_TIMESTAMP
             if versions and youngest_us >= 0 and (first := await self._version(column, versions)):
-                await self._delete_span(max(first, keys.cell_key(column, youngest_us)), keys.past(column))
+                hidden_step = step._replace(start_us=0, last_us=min(keys.timestamp_of(first), youngest_us))
+                start = keys.cell_key(column, hidden_step.last_us)
+                await self._delete(hidden_step, start, keys.past(column), is_collected=True)
 
-    async def _delete_span(self, start: bytes, end: bytes) -> None:
+    async def _delete(
+        self,
+        step: DeleteCells | DeleteFamily | DeleteRow | None,
+        start: bytes,
+        end: bytes,
+        *,
+        is_collected: bool = False,
+    ) -> None:
+        """A span, which `step` describes if it is given."""
+        draft, description = self._draft, self._description
+        by_cell = description is not None and (step is None or names_each_cell(self._view) or draft.has_labels)
+        if description and step and not by_cell:
+            description.delete(step, is_collected=is_collected)
+
+        def remove(key: bytes) -> None:
+            if description and by_cell and not self._is_deleted(key):
+                description.edit(key, None, is_collected=is_collected)
+            self._edits[key] = None
+
         written = slice(bisect_left(self._written, start), bisect_left(self._written, end))
-        self._edits.update(dict.fromkeys(self._written[written]))
+        for key in self._written[written]:
+            remove(key)
         del self._written[written]
         if (start, end) in self._cleared:
             return
         self._cleared.add((start, end))
-        draft, most_bytes = self._draft, min(self._draft.listed_bytes + _LISTED_SPAN_BYTES, _LISTED_BYTES)
+        most_bytes = min(draft.listed_bytes + _LISTED_SPAN_BYTES, _LISTED_BYTES)
         for key in self._stored_keys(start, end):
-            if draft.listed_bytes > most_bytes:
+            if draft.listed_bytes > most_bytes and not by_cell:
                 low, high = bisect_left(self._erased, key), bisect_right(self._erased, end)
                 # An edge that falls inside an earlier span is dropped, which joins the two.
                 self._erased[low:high] = [edge for edge, at in ((key, low), (end, high)) if at % 2 == 0]
                 return
             if self._view.shows(key):
-                self._edits[key] = None
+                remove(key)
                 draft.listed_bytes += len(key)
             await draft.pause_after(1 + len(self._view.iterator.value()) // _VALUE_BYTES_PER_KEY)
 
@@ -310,11 +343,15 @@ class RowEditor:
     def _column(self, family: Family, qualifier: bytes) -> bytes:
         return keys.column_prefix(self._row, family.id, qualifier)
 
-    def _put(self, column: bytes, timestamp_us: int, value: bytes, visibility: bytes) -> None:
+    def _put(
+        self, column: bytes, timestamp_us: int, value: bytes, visibility: bytes, by: Combine | None = None
+    ) -> None:
         key = keys.cell_key(column, timestamp_us, visibility)
         self._draft.has_labels |= bool(visibility)
         self._edits[key] = keys.PLAIN_VALUE + value
         insort(self._written, key)
+        if self._description:
+            self._description.combine(by) if by else self._description.edit(key, self._edits[key])
 
 
 def _int64(number: int) -> bytes:

@@ -72,10 +72,16 @@ class Resolved(NamedTuple):
     blind: bool = False
     erased: Sequence[pb.KeyRange] = ()
     has_labels: bool = False
+    # For a table with a history.
+    described: Sequence[pb.RecordHead.Described] = ()
+    kind: "pb.RecordHead.Kind" = pb.RecordHead.CELLS
 
     def describe_in(self, head: pb.RecordHead, scope: Scope) -> None:
         if self.has_labels:
             head.has_labels = True
+        if self.described or self.kind:
+            head.described.extend(self.described)
+            head.kind = self.kind
         if self.erased:
             head.erased.extend(self.erased)
             if scope.labels:
@@ -89,7 +95,8 @@ async def mutate_rows(write: Write) -> Resolved:
     doubtful = timestamps.doubtful_span(timestamp_us, schema.granularity_us)
     is_plain = not earlier and not scope.subset
     sets = is_plain and encode_sets(serialized, _plain_ids(schema), schema.granularity_us, timestamp_us, doubtful)
-    if sets and not (sets[-1] and timestamps.are_behind):
+    # A history can tell two writes to a row apart only if they are described.
+    if sets and not (sets[-1] and timestamps.are_behind) and not (schema.table.history_us and len(sets[1]) < sets[2]):
         edits, rows, count, visibilities, last_timestamp_us = sets
         for visibility in visibilities:
             check_visibility(visibility, scope.labels)
@@ -130,7 +137,9 @@ async def mutate_rows(write: Write) -> Resolved:
     outcome = entries_outcome(done_now, failed)
     reply = pb.Reply(failures=failures_among(numbers, [outcome, earlier] if earlier else [outcome]))
     edits = b"".join(draft.edits)
-    return Resolved(reply, outcome if done_now else None, edits, rows, blind, draft.erased, draft.has_labels)
+    return Resolved(
+        reply, outcome if done_now else None, edits, rows, blind, draft.erased, draft.has_labels, draft.described
+    )
 
 
 async def check_and_mutate_row(write: Write) -> Resolved:
@@ -204,7 +213,8 @@ async def delete_range(write: Write) -> Resolved:
         if doomed.keys:
             tablet.note_deleted_rows(doomed.keys, doomed.size, reply.page.last_row)
     outcome = pb.WriteOutcome(response=reply.SerializeToString())
-    return Resolved(reply, outcome, encode_edits((key, None) for key in doomed.keys), doomed.rows, False, doomed.erased)
+    edits = encode_edits((key, None) for key in doomed.keys)
+    return Resolved(reply, outcome, edits, doomed.rows, False, doomed.erased, False, doomed.described, doomed.kind)
 
 
 RESOLVERS = {
@@ -288,4 +298,13 @@ async def _edit_row(
             outcome = pb.WriteOutcome(error=wire_error(error))
             return Resolved(reply_of(outcome), outcome, rows={row})
     editor.finish()
-    return Resolved(pb.Reply(response=response), outcome, draft.edits[0], {row}, False, draft.erased, draft.has_labels)
+    return Resolved(
+        pb.Reply(response=response),
+        outcome,
+        draft.edits[0],
+        {row},
+        False,
+        draft.erased,
+        draft.has_labels,
+        draft.described,
+    )

@@ -1,0 +1,72 @@
+"""Answers a reader of a tablet's changes, and makes it wait for one if there is none."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.errors import InvalidArgument, NotServed
+from tabletdb.protocol.ranges import RowRange
+from tabletdb.protocol.steady_clock import LEAP_US
+from tabletdb.storage.tablet.tablet import Tablet
+from tabletdb.tabletserver.read.changes import ChangeReader, starting_point
+from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
+from tabletdb.tabletserver.tablets.scope import Scope
+
+_LONGEST_WAIT_SECONDS = 30.0
+# A reader's position in a quiet tablet lags by at most this share of the window, so that its token stays good.
+_LAG_SHARE = 16
+
+
+async def seal(lifecycle: TabletLifecycle, tablet: Tablet, through_us: int) -> None:
+    """Return once all changes up to a time are applied, and no other can be given such a time by any owner."""
+    if tablet.last_commit_us < through_us:
+        if (ahead_us := through_us - tablet.now_us()) > LEAP_US:
+            raise InvalidArgument(f"the time lies {ahead_us / 1e6:,.0f} s in the future")
+        await asyncio.sleep(max(ahead_us, 0) / 1e6)
+        async with tablet.write_lock:
+            if not lifecycle.serving:
+                raise NotServed(f"tablet {tablet.id} is no longer served here")
+            pending = tablet.submit(pb.RecordHead(commit_us=through_us), b"", frozenset(), blind=True)
+        await tablet.applied(pending)
+
+
+async def next_changes(
+    lifecycle: TabletLifecycle,
+    tablet: Tablet,
+    request: pb.ChangesRequest,
+    scope: Scope,
+    pause: Callable[[], Awaitable[object]],
+) -> pb.ChangePage:
+    def checked_start() -> pb.ChangePosition:
+        return starting_point(request, tablet.history, tablet.schema, tablet.now_us())
+
+    if (rows := tablet.bounds.intersect(RowRange(request.rows.start, request.rows.end))) is None:
+        raise InvalidArgument(f"the rows are not in tablet {tablet.id}")
+    request.position.CopyFrom(start := checked_start())
+    request.is_first = False
+    until_us = request.until_us if request.HasField("until_us") else None
+    # Or else a later write, at an owner whose clock is behind, could fall before the reader's start.
+    await seal(lifecycle, tablet, start.commit_us - 1)
+    if tablet.last_commit_us < start.commit_us:
+        wait_us = (
+            request.wait_ms * 1000 if until_us is None else min(request.wait_ms * 1000, until_us - tablet.now_us())
+        )
+        if wait_us > 0:
+            await tablet.committed.wait(
+                min(wait_us / 1e6, _LONGEST_WAIT_SECONDS, tablet.schema.table.history_us / 1e6 / _LAG_SHARE)
+            )
+    if until_us is not None and until_us <= tablet.now_us():
+        await seal(lifecycle, tablet, until_us)
+    elif tablet.last_commit_us < (now_us := tablet.now_us()) - tablet.schema.table.history_us // _LAG_SHARE:
+        await seal(lifecycle, tablet, now_us)
+    if not lifecycle.serving or tablet.broken:
+        raise NotServed(f"tablet {tablet.id} is no longer served here")
+    through_us = tablet.last_commit_us if until_us is None else min(until_us, tablet.last_commit_us)
+    watermark_us = tablet.complete_through_us
+    reader = ChangeReader(tablet.schema, tablet.history, scope, request.by_family)
+    with tablet.history_entries() as entries:
+        page = await reader.page(entries, rows, checked_start(), through_us, pause)
+    page.rows.start, page.rows.end = rows
+    page.is_finished = not page.has_more and through_us == until_us
+    page.watermark_us = page.next.commit_us - 1 if page.has_more or page.is_finished else watermark_us
+    return page
