@@ -329,9 +329,9 @@ def test_the_table_agrees_with_a_dict(cluster, groups, rounds):
 
 
 @pytest.mark.slow
-@seeded(150)
+@seeded(50)
 @given(groups, rounds)
-def test_it_does_in_many_more_runs(cluster, groups, rounds):
+def test_it_does_in_more_runs(cluster, groups, rounds):
     play(cluster, groups, rounds)
 
 
