@@ -12,8 +12,16 @@ class PackedRow:
     _values: tuple[bytes, ...]
     _timestamps: bytes
     _labels: _Labels
+    # Up to the last cell that has one.
+    _visibilities: tuple[str, ...] | None
     def __init__(
-        self, key: bytes, columns: Iterable[str], values: Iterable[bytes], timestamps: bytes, labels: _Labels
+        self,
+        key: bytes,
+        columns: Iterable[str],
+        values: Iterable[bytes],
+        timestamps: bytes,
+        labels: _Labels,
+        visibilities: tuple[str, ...] | None = None,
     ) -> None: ...
     def __getitem__(self, column: str | bytes) -> bytes: ...
     def __iter__(self) -> Iterator[str]: ...
@@ -25,5 +33,5 @@ def decode_wide(
 ) -> tuple[int, _Buffers, dict[bytes, _Buffers]]: ...
 def decode_cells(
     responses: Iterable[bytes], batch_bytes: int
-) -> Iterator[tuple[int, _Buffers, _Buffers, _Buffers, _Buffers, bytes]]: ...
+) -> Iterator[tuple[int, _Buffers, _Buffers, _Buffers, _Buffers, _Buffers | None, bytes]]: ...
 def column_names(responses: Iterable[bytes]) -> list[bytes]: ...

@@ -1,6 +1,7 @@
 """One start of a tablet server, with no sockets of its own: it follows assignments and answers requests."""
 
 import asyncio
+import contextlib
 import copy
 import os
 import uuid
@@ -17,12 +18,13 @@ from tabletdb.protocol.errors import (
     InvalidArgument,
     NotServed,
     TabletDBError,
+    Unavailable,
 )
 from tabletdb.protocol.limits import MAX_MUTATIONS, MIB
 from tabletdb.protocol.names import METADATA_TABLET
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.steady_clock import SteadyClock
-from tabletdb.protocol.tasks import Signal, gather_all, run_together
+from tabletdb.protocol.tasks import Signal, gather_all, run_together, to_the_end
 from tabletdb.rpc.methods import METHODS, Network, Page
 from tabletdb.sql.workers import Workers
 from tabletdb.storage.fencing import Permit
@@ -39,10 +41,12 @@ from tabletdb.tabletserver.read.condition import ConditionalRead, Conditions
 from tabletdb.tabletserver.read.metadata_view import metadata_view
 from tabletdb.tabletserver.read.pages import TabletRead
 from tabletdb.tabletserver.settings import Settings
+from tabletdb.tabletserver.tablets.bulk_loads import BulkLoads
 from tabletdb.tabletserver.tablets.calls import TabletCalls
 from tabletdb.tabletserver.tablets.lifecycle import Host, TabletLifecycle
 from tabletdb.tabletserver.tablets.maintenance import maintain_files, maintain_tablet
 from tabletdb.tabletserver.tablets.reports import Reporter
+from tabletdb.tabletserver.tablets.scope import Scope
 from tabletdb.tabletserver.write.outcomes import wire_error
 
 _PARALLEL_CHECKPOINTS = 4
@@ -78,6 +82,7 @@ class TabletServer:
         self._cluster = cluster
         self._permit = permit
         self._store = store
+        self._work = cache / "work"
         self._clock = clock = SteadyClock(clock)
         log = CommitLog(store, permit, settings.segment_bytes, settings.quick_sync_seconds)
         loader = Loader(store, log, cache, clock)
@@ -86,6 +91,7 @@ class TabletServer:
         self._host = Host(log, loader, self.master, clock, settings, slots, asyncio.Lock(), small_calls)
         self._backpressure = Backpressure(store, self._host, self.lifecycles)
         self._calls = TabletCalls(permit, self._backpressure, clock, small_calls)
+        self._loads = BulkLoads(self._host, self._backpressure)
         self._locator = Locator(address, self.master, self.network, clock)
         self._reporter = Reporter(clock)
         self._version = self._peers_version = (0, 0)
@@ -147,6 +153,27 @@ class TabletServer:
         """With the rights of `access.caller`."""
         return measures.timed("ReadRows", self._read_page(read))
 
+    async def store_load_file(self, data: bytes, path: str) -> pb.StoredFile:
+        local, files = self._work / uuid.uuid4().hex, self._host.loader.files
+
+        async def store() -> pb.StoredFile:
+            try:
+                self._work.mkdir(parents=True, exist_ok=True)
+                await asyncio.to_thread(local.write_bytes, data)
+                stored = await files.store(local, path)
+                # It has no checksums inside, so it must be verified afresh when it is attached.
+                await files.evict([await files.fetch(stored)])
+                return stored
+            except OSError as error:
+                raise Unavailable(f"{self.address} could not store the load's file: {error!r}") from None
+            finally:
+                with contextlib.suppress(OSError):
+                    await asyncio.to_thread(local.unlink)
+
+        self._backpressure.admit(len(data))
+        # A thread cannot be cancelled, and would leave its file behind.
+        return await to_the_end(store())
+
     async def _answer(self, call: pb.Call) -> pb.Reply:
         try:
             return await measures.timed(_CALL_NAMES.get(call.method, "Unknown"), self._carry_out(call))
@@ -154,31 +181,31 @@ class TabletServer:
             return pb.Reply(error=wire_error(error))
 
     async def _carry_out(self, call: pb.Call) -> pb.Reply:
-        lifecycle, readable = self._permitted(call)
+        lifecycle, scope = self._permitted(call)
         if lifecycle:
-            return await self._calls.carry_out(lifecycle, call, readable)
+            return await self._calls.carry_out(lifecycle, call, scope)
         if call.method != pb.Call.SAMPLE:
             raise FailedPrecondition("METADATA is read-only")
         return pb.Reply()
 
     async def _read_page(self, read: TabletRead) -> Page:
-        lifecycle, readable = self._permitted(read.call)
+        lifecycle, scope = self._permitted(read.call)
         if lifecycle:
-            return await self._calls.read_page(lifecycle, read, readable)
+            return await self._calls.read_page(lifecycle, read, scope)
         records = await self.master.ask("ReadMetadata", pb.Empty(), read.call.timeout_ms / 1000 or 60)
         return await read.next_page(metadata_view(records), lambda: asyncio.sleep(0, 0.0))
 
-    def _permitted(self, call: pb.Call) -> tuple[TabletLifecycle | None, frozenset[str] | None]:
-        """The call's tablet, None for METADATA; and the families that it may read, None for all."""
+    def _permitted(self, call: pb.Call) -> tuple[TabletLifecycle | None, Scope]:
+        """The call's tablet, None for METADATA, and what it may reach there."""
         rights = self.keyring.current(caller.get())
         if rights is CLUSTER and call.on_behalf_of:
             rights = self.keyring.look_up(call.on_behalf_of)
         if lifecycle := self.lifecycles.get(call.tablet):
-            return lifecycle, None if rights.is_admin else permit_call(rights, lifecycle.schema, call)
+            return lifecycle, permit_call(rights, lifecycle.schema, call)
         if call.tablet != METADATA_TABLET:
             raise NotServed(f"tablet {call.tablet} is not served at {self.address}")
         rights.require_admin()
-        return None, None
+        return None, Scope()
 
     async def handle_for_caller(self, method: str, request: Any, timeout: float) -> Any:
         """As `handle`, but Locate and Admin calls have only the rights of `access.caller`."""
@@ -259,7 +286,7 @@ class TabletServer:
             if record.id in self.lifecycles:
                 self.lifecycles[record.id].update(record, self._schemas[record.table])
             else:
-                self._start(TabletLifecycle(record, self._schemas[record.table], self._host))
+                self._start(TabletLifecycle(record, self._schemas[record.table], self._host, self._loads.follow))
 
     def _start(self, lifecycle: TabletLifecycle) -> None:
         def finished(task: "asyncio.Task[None]") -> None:

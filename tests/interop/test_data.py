@@ -69,7 +69,7 @@ def test_request_stats_come_once_and_last(filled):
 def test_a_sparse_scan_says_how_far_it_has_come(api):
     api.create()
     assert not any(api.bulk([(b"%05d" % number, [put()]) for number in range(60_000)]))
-    responses = api.data("ReadRows", filter=F(value_regex_filter=b"absent"))
+    responses = api.data("ReadRows", filter=F(value_regex_filter=b".*absent"))
     progress = [response.last_scanned_row_key for response in responses if response.last_scanned_row_key]
     assert progress and progress == sorted(set(progress))
     assert not any(response.chunks for response in responses)
@@ -226,7 +226,8 @@ def test_refusals_name_their_cause_and_change_nothing(filled):
         (read(filter=F(family_name_regex_filter="absent")), Code.NOT_FOUND, "absent"),
         (read(table_name=f"{filled.instance}/tables/absent"), Code.NOT_FOUND, "absent"),
         (read(table_name="t"), invalid, "table_name"),
-        (read(table_name="", authorized_view_name="v"), Code.UNIMPLEMENTED, "views"),
+        (read(table_name="", authorized_view_name="v"), Code.INVALID_ARGUMENT, "authorized_view_name"),
+        (read(table_name="", materialized_view_name="v"), Code.UNIMPLEMENTED, "materialized views"),
     ]:
         with refused(code, text):
             filled.data(method, **fields)

@@ -1,9 +1,11 @@
 import uuid
+from contextlib import contextmanager
 
 import grpc
 import pytest
 
 import tabletdb
+from tests.interop.raw import Api
 from tests.support.serve import Serve, run_tabletdb
 
 
@@ -26,7 +28,16 @@ class Secured:
         credentials = grpc.ssl_channel_credentials((self.certs / "ca.pem").read_bytes())
         if token:
             credentials = grpc.composite_channel_credentials(credentials, grpc.access_token_call_credentials(token))
-        return grpc.secure_channel(address or self.serve.address, credentials)
+        # With a fixed window, a stream that is not read stays near its start.
+        return grpc.secure_channel(address or self.serve.address, credentials, [("grpc.http2.bdp_probe", 0)])
+
+    @contextmanager
+    def api(self, token, table_id, address=None):
+        """Google's services, aimed at one table."""
+        with self.channel(address, token) as channel:
+            api = Api(address or self.serve.address, "projects/local/instances/local", channel)
+            api.table = f"{api.instance}/tables/{table_id}"
+            yield api
 
 
 @pytest.fixture(scope="session")
