@@ -88,7 +88,7 @@ class TabletServer:
         loader = Loader(store, log, cache, clock)
         slots = asyncio.Semaphore(_PARALLEL_CHECKPOINTS)
         small_calls = CallRate(clock.monotonic())
-        self._host = Host(log, loader, self.master, clock, settings, slots, asyncio.Lock(), small_calls)
+        self._host = Host(permit, log, loader, self.master, clock, settings, slots, asyncio.Lock(), small_calls)
         self._backpressure = Backpressure(store, self._host, self.lifecycles)
         self._calls = TabletCalls(permit, self._backpressure, clock, small_calls)
         self._loads = BulkLoads(self._host, self._backpressure)

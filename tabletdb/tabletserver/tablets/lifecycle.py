@@ -17,6 +17,7 @@ from tabletdb.protocol.errors import Damaged, FailedPrecondition, NotServed, Tab
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.tasks import Signal, run_together
+from tabletdb.storage.fencing import Permit
 from tabletdb.storage.files import files_named_by, files_of, load_files_of
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.load import Loader
@@ -46,6 +47,7 @@ def tablet_limit() -> int:
 class Host:
     """What the tablets of a server share."""
 
+    permit: Permit
     log: CommitLog
     loader: Loader
     master: MasterClient
@@ -205,6 +207,8 @@ class TabletLifecycle:
             self._note(Event.PASSED_LOCAL_STEPS)
             self.tablet.on_broken = self.changed.notify
             self.log_floor = self._host.log.unsettled_segment
+            # A master may admit again a server that it has fenced and forgotten, and whose log is therefore gone.
+            await self._host.permit.await_lease()
             await self._commit(pb.TabletCommit.LOADED, checkpoint, self.log_floor)
             return self.tablet
         return None
