@@ -20,7 +20,7 @@ from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.names import METADATA_TABLET
 from tabletdb.protocol.tasks import in_slices
 from tabletdb.storage import layout
-from tabletdb.storage.files import files_named_by
+from tabletdb.storage.files import files_named_by, files_of
 from tabletdb.storage.layout import FileOrigin
 from tabletdb.storage.stores.store import Store
 
@@ -133,22 +133,29 @@ class GarbageCollector:
             new = self._catalog.tablets.get(old.id)
             if not new or new.checkpoint.number != old.checkpoint.number:
                 self._superseded.update(file.path for file in files_named_by(old))
+        for record in change.delete:
+            if isinstance(record, pb.DroppedTablet):
+                self._superseded.update(file.path for file in files_named_by(record.tablet))
+            elif isinstance(record, pb.Base):
+                self._superseded.update(file.path for file in files_of(record.checkpoint))
         self._closed_loads.update(load.id for load in change.delete if isinstance(load, pb.LoadRecord))
         self._closed_loads.update(
             load.id for load in change.put if isinstance(load, pb.LoadRecord) and load.commit_digest
         )
 
     async def _delete_unneeded(self, paths: list[str]) -> None:
-        tablets = self._catalog.tablets | {METADATA_TABLET: self._metadata.root.metadata}
+        tablets = self._catalog.tablets_with_dropped() | {METADATA_TABLET: self._metadata.root.metadata}
         # All of one moment, since other tasks run between the slices.
         next_id, importing = self._catalog.cluster.next_id, set(self.importing)
         loads = self._catalog.loads.values()
         importing.update(layout.load_origin(load.id).tablet for load in loads if not load.commit_digest)
-        unnamed = set(paths)
+        bases, unnamed = list(self._catalog.all_bases()), set(paths)
         async for some in in_slices(list(tablets.values())):
             unnamed.difference_update(file.path for tablet in some for file in files_named_by(tablet))
             if not unnamed:
                 return
+        async for some_bases in in_slices(bases):
+            unnamed.difference_update(file.path for base in some_bases for file in files_of(base.checkpoint))
         await self._delete(
             [
                 path
@@ -161,7 +168,7 @@ class GarbageCollector:
 
     async def _collect_logs(self) -> None:
         pointers: defaultdict[str, list[pb.LogPointer]] = defaultdict(list)
-        for tablet in (self._metadata.root.metadata, *self._catalog.tablets.values()):
+        for tablet in (self._metadata.root.metadata, *self._catalog.tablets_with_dropped().values()):
             pointers[tablet.log.server].append(tablet.log)
         # A live server also reports what the tablets that it is still loading will point to.
         floors = {

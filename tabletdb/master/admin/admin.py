@@ -31,7 +31,7 @@ from tabletdb.protocol.limits import check_row_key
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.schema import metadata_table
 from tabletdb.protocol.text import brief
-from tabletdb.storage.files import files_named_by
+from tabletdb.storage.files import files_named_by, files_of
 from tabletdb.storage.stores.store import Store
 
 _BY_OPERATOR = "an operator asked"
@@ -316,8 +316,9 @@ class Admin:
         return list(lasting.values())
 
     def _named_files(self) -> dict[str, pb.StoredFile]:
-        tablets = (self._metadata.root.metadata, *self._catalog.tablets.values())
-        return {file.path: file for tablet in tablets for file in files_named_by(tablet)}
+        tablets = (self._metadata.root.metadata, *self._catalog.tablets_with_dropped().values())
+        of_bases = {file.path: file for base in self._catalog.all_bases() for file in files_of(base.checkpoint)}
+        return of_bases | {file.path: file for tablet in tablets for file in files_named_by(tablet)}
 
     async def _when_served(self, name: str, *, despite_damage: bool = False) -> pb.Table:
         table = self._catalog.table(name)

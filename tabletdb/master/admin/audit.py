@@ -20,12 +20,13 @@ async def audit(store: Store, metadata: Metadata, registry: ServerRegistry) -> l
     written = {
         heartbeat.id: heartbeat.report.log_segments for heartbeat in registry.heartbeats.values() if heartbeat.report
     }
-    for log in (tablet.log for tablet in catalog.tablets.values()):
+    for log in (tablet.log for tablet in catalog.tablets_with_dropped().values()):
         written[log.server] = max(written.get(log.server, 0), log.known_segments, log.last_segment)
     written[metadata.root.metadata.owner] = metadata.log_segments
     present = segments_by_server(await asyncio.to_thread(store.list, layout.LOGS))
     problems = []
-    for server, segment in missing_segments((metadata.root.metadata, *catalog.tablets.values()), written, present):
+    tablets = (metadata.root.metadata, *catalog.tablets_with_dropped().values())
+    for server, segment in missing_segments(tablets, written, present):
         if server == metadata.root.metadata.owner:
             remedy = _FOR_METADATA
         else:

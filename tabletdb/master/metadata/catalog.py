@@ -1,14 +1,32 @@
 """METADATA's records in memory. Only durable changes are applied here, and no record is changed in place."""
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import NotFound
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.ranges import RowRange
 
-Record = pb.ClusterRecord | pb.Table | pb.Tablet | pb.Server | pb.Resource | pb.Token | pb.LoadRecord | pb.LoadUpload
+Record = (
+    pb.ClusterRecord
+    | pb.Table
+    | pb.Tablet
+    | pb.Server
+    | pb.Resource
+    | pb.Token
+    | pb.LoadRecord
+    | pb.LoadUpload
+    | pb.DroppedTable
+    | pb.DroppedTablet
+    | pb.Base
+    | pb.PastSchema
+)
+_Outer = TypeVar("_Outer", bound=Hashable)
+_Inner = TypeVar("_Inner", bound=Hashable)
+_Value = TypeVar("_Value")
 
 _KINDS: dict[bytes, type[Record]] = {
     b"cluster": pb.ClusterRecord,
@@ -19,6 +37,10 @@ _KINDS: dict[bytes, type[Record]] = {
     b"token": pb.Token,
     b"load": pb.LoadRecord,
     b"upload": pb.LoadUpload,
+    b"dropped-table": pb.DroppedTable,
+    b"dropped-tablet": pb.DroppedTablet,
+    b"base": pb.Base,
+    b"past-schema": pb.PastSchema,
 }
 
 
@@ -47,6 +69,12 @@ class Catalog:
         self.loads: dict[str, pb.LoadRecord] = {}
         # By load and name.
         self.uploads: dict[str, dict[str, pb.LoadUpload]] = {}
+        # By the table's id, and then the tablet's.
+        self.dropped: dict[int, pb.DroppedTable] = {}
+        self.dropped_tablets: dict[int, dict[int, pb.DroppedTablet]] = {}
+        # By the table's id and the row key.
+        self.bases: dict[int, dict[bytes, pb.Base]] = {}
+        self.past_schemas: dict[int, dict[bytes, pb.PastSchema]] = {}
         # The tablets that have `load_files`.
         self.attaching: dict[int, pb.Tablet] = {}
         self._by_table: defaultdict[int, dict[int, pb.Tablet]] = defaultdict(dict)
@@ -73,6 +101,14 @@ class Catalog:
     def tablet_at(self, table: str, key: bytes) -> pb.Tablet:
         tablets = self._by_table[self.table(table).id].values()
         return next(tablet for tablet in tablets if RowRange(tablet.start, tablet.end).holds(key))
+
+    def tablets_with_dropped(self) -> dict[int, pb.Tablet]:
+        """Every tablet whose files and log must be kept."""
+        dropped = (each.tablet for tablets in self.dropped_tablets.values() for each in tablets.values())
+        return self.tablets | {tablet.id: tablet for tablet in dropped}
+
+    def all_bases(self) -> Iterator[pb.Base]:
+        return (base for bases in self.bases.values() for base in bases.values())
 
     def owned_by(self, server: str) -> list[pb.Tablet]:
         """The server "" has those with no owner."""
@@ -107,9 +143,15 @@ class Catalog:
             elif isinstance(record, pb.LoadRecord):
                 del self.loads[record.id]
             elif isinstance(record, pb.LoadUpload):
-                del self.uploads[record.load][record.name]
-                if not self.uploads[record.load]:
-                    del self.uploads[record.load]
+                _remove(self.uploads, record.load, record.name)
+            elif isinstance(record, pb.DroppedTable):
+                del self.dropped[record.table.id]
+            elif isinstance(record, pb.DroppedTablet):
+                _remove(self.dropped_tablets, record.tablet.table, record.tablet.id)
+            elif isinstance(record, pb.Base):
+                _remove(self.bases, record.table, row_key(record))
+            elif isinstance(record, pb.PastSchema):
+                _remove(self.past_schemas, record.table.id, row_key(record))
         for record in change.put:
             self.add(record)
         return replaced
@@ -137,6 +179,14 @@ class Catalog:
             self.loads[record.id] = record
         elif isinstance(record, pb.LoadUpload):
             self.uploads.setdefault(record.load, {})[record.name] = record
+        elif isinstance(record, pb.DroppedTable):
+            self.dropped[record.table.id] = record
+        elif isinstance(record, pb.DroppedTablet):
+            self.dropped_tablets.setdefault(record.tablet.table, {})[record.tablet.id] = record
+        elif isinstance(record, pb.Base):
+            self.bases.setdefault(record.table, {})[row_key(record)] = record
+        elif isinstance(record, pb.PastSchema):
+            self.past_schemas.setdefault(record.table.id, {})[row_key(record)] = record
         else:
             self.cluster = record
 
@@ -156,6 +206,12 @@ class Catalog:
         return tablet
 
 
+def _remove(nested: dict[_Outer, dict[_Inner, _Value]], outer: _Outer, inner: _Inner) -> None:
+    del nested[outer][inner]
+    if not nested[outer]:
+        del nested[outer]
+
+
 def row_key(record: Record) -> bytes:
     if isinstance(record, pb.Tablet):
         return b"tablet/%012d/%012d" % (record.table, record.id)
@@ -171,6 +227,14 @@ def row_key(record: Record) -> bytes:
         return f"load/{record.id}".encode()
     if isinstance(record, pb.LoadUpload):
         return f"upload/{record.load}/{record.name}".encode()
+    if isinstance(record, pb.DroppedTable):
+        return b"dropped-table/%012d" % record.table.id
+    if isinstance(record, pb.DroppedTablet):
+        return b"dropped-tablet/%012d/%012d" % (record.tablet.table, record.tablet.id)
+    if isinstance(record, pb.Base):
+        return b"base/%012d/%012d/%012d" % (record.table, record.tablet, record.checkpoint.number)
+    if isinstance(record, pb.PastSchema):
+        return b"past-schema/%012d/%012d" % (record.table.id, record.table.version)
     return b"cluster"
 
 
