@@ -110,15 +110,18 @@ class Admin:
 
     async def backup(self, request: pb.BackupRequest) -> pb.BackupResponse:
         name, table = TableName.parse(request.table), tables.writable_table(self._catalog, request.table)
-        await self._backups.check_destination(request.url, governing_table(table))
+        await self._backups.check_destination(request, governing_table(table))
         # It holds the files meanwhile, and expires by itself if this master does not last.
         snapshot = str(name._replace(id=f"_backup-{uuid.uuid4().hex[:12]}", is_snapshot=True))
         expires_us = self._clock.now_us() + _BACKUP_SNAPSHOT_US
         await self.clone_table(pb.CloneTableRequest(table=request.table, name=snapshot, expires_us=expires_us))
         try:
-            return await self._backups.export(snapshot, request.url)
+            return await self._backups.export(snapshot, request)
         finally:
             await self._metadata.update(lambda catalog: tables.drop(catalog, pb.DropTableRequest(table=snapshot)))
+
+    async def list_backups(self, request: pb.ListBackupsRequest) -> pb.BackupInfos:
+        return await self._backups.list_at(request.url)
 
     async def restore_backup(self, request: pb.RestoreBackupRequest) -> pb.Table:
         await self._backups.restore(request)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.tools.commands import options as o
 from tabletdb.tools.commands.session import Session, with_session
-from tabletdb.tools.output import counted
+from tabletdb.tools.output import counted, note
 from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, format_of
 
 ChosenFormat = Annotated[Format | None, Option("--format", help="[default: from the file's name]")]
@@ -68,7 +68,10 @@ def import_file(
         message += f"; left out {result.empty:,} with no values"
     if result.had_rows:
         message += "; the table had rows already, and any with the same key got newer versions"
-    facts = {f"{result.unit}s": result.written, "duplicates": result.duplicates, "empty": result.empty}
+    facts: dict[str, object] = {f"{result.unit}s": result.written, "duplicates": result.duplicates, "empty": result.empty}
+    if warning := result.too_old.warning(table):
+        facts |= {"hidden": result.too_old.hidden.total(), "warning": warning}
+        note(f"warning: {warning}")
     session.done(message, table=table, created=result.created, bulk=result.bulk, **facts)
 
 

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from tabletdb.protocol.errors import InvalidArgument, NotFound, ResourceExhauste
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.text import brief
 from tabletdb.tools.output import counted, progress
+from tabletdb.tools.transfer.ages import TooOld, count_too_old
 from tabletdb.tools.transfer.duplicates import Keys
 from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, codec_of
 from tabletdb.tools.transfer.layouts import Layout, Shape, shape_of
@@ -39,6 +41,7 @@ class Result(NamedTuple):
     created: bool
     had_rows: bool
     bulk: bool
+    too_old: TooOld
 
 
 @dataclass
@@ -78,7 +81,10 @@ class Import:
             shipment = Shipment(_without_surplus(spool, keys), written, layout, self.visibility)
             bulk = spool.bytes >= _BULK_BYTES if self.bulk is None else self.bulk
             (shipment.load if bulk else shipment.write)(table)
-            return Result(written, self._unit, surplus, self._empty, self.target.is_new, had_rows, bulk)
+            # Afterwards, since cells go on ageing while they are written. Other layouts get the server's time.
+            cells = _without_surplus(spool, keys) if layout == "cells" else ()
+            too_old = count_too_old(cells, self.target.known_families, time.time_ns() // 1000)
+            return Result(written, self._unit, surplus, self._empty, self.target.is_new, had_rows, bulk, too_old)
 
     @property
     def _unit(self) -> Literal["row", "cell"]:

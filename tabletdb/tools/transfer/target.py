@@ -33,11 +33,16 @@ class Target:
     def is_new(self) -> bool:
         return self._known is None
 
+    @property
+    def known_families(self) -> Mapping[str, FamilyInfo]:
+        """Those that the table had before the import."""
+        return self._known or {}
+
     def fill(self, families: Collection[str]) -> None:
         """Note that the file has cells for these."""
         self._filled.update(families)
         self._check_known(families, "name one with --family, or ")
-        for name, family in (self._known or {}).items():
+        for name, family in self.known_families.items():
             if family.aggregate and name in families:
                 raise InvalidArgument(f"{name} is a {family.aggregate} family, which only `add` can fill")
 
