@@ -1,11 +1,13 @@
 import os
 import shutil
+import tarfile
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import tabletdb
 from tests.storage.test_damage import file_holding, flip
+from tests.storage.test_stored_formats import STORES
 from tests.support.serve import Serve, wait_until
 
 
@@ -76,9 +78,41 @@ def test_old_cells_expire_on_arrival_unless_age_rules_are_left_out(db, table_id,
     assert datetime.now(UTC) < now + timedelta(seconds=4)
     wait_until(lambda: not table.count())
 
-    assert not db.restore_backup(str(tmp_path), table_id + "-aged").count()
+    with pytest.warns(tabletdb.AgeRuleWarning, match="without_age_rules=True") as caught:
+        assert not db.restore_backup(str(tmp_path), table_id + "-aged").count()
+    assert caught[0].filename == __file__
     kept = db.restore_backup(str(tmp_path), table_id + "-kept", without_age_rules=True)
     assert [(key, [cell.value for cell in found]) for key, found in cells(kept)] == [(b"expires after", [b"newest"])]
+
+
+def test_keep_prunes_older_backups_and_only_the_files_that_they_alone_name(db, table_id, tmp_path):
+    table, url = db.create_table(table_id, ["f"]), str(tmp_path)
+    (tmp_path / "files").mkdir()
+    (foreign := tmp_path / "files/notes.txt").write_text("not ours")
+    for value in "abc":
+        table.put("k", {"f:": value})
+        report = db.backup(table_id, url, keep=2)
+    assert report.pruned_backups == 1 and report.pruned_files > 0
+    older, newer = db.backups(url)
+    assert (newer.table, newer.files, newer.bytes) == (table_id, report.files, report.bytes)
+    assert db.restore_backup(url, table_id + "-b", at=newer.time - timedelta(microseconds=1)).get("k")["f:"] == b"b"
+    with pytest.raises(tabletdb.NotFound, match="the earliest"):
+        db.restore_backup(url, table_id + "-a", at=older.time - timedelta(microseconds=1))
+
+    report = db.backup(table_id, url, keep=1)
+    assert len([path for path in tmp_path.rglob("*") if path.is_file() and path != foreign]) == report.files + 1
+    assert foreign.exists() and cells(db.restore_backup(url, table_id + "-c")) == cells(table)
+    with pytest.raises(tabletdb.InvalidArgument, match="keep"):
+        db.backup(table_id, url, keep=0)
+
+
+def test_a_backup_of_the_first_release_is_listed_and_restored_by_its_time(db, table_id, tmp_path):
+    with tarfile.open(STORES / "format-1.tar.gz") as tar:
+        tar.extractall(tmp_path, filter="data")
+    [old] = db.backups(url := str(tmp_path / "backup"))
+    assert (old.table, old.files) == ("pages", len(list(tmp_path.glob("backup/files/*"))))
+    assert old.time == old.as_of and old.time.year > 2020
+    assert db.restore_backup(url, table_id, at=old.time).count() == 4
 
 
 def test_places_that_would_mix_data_are_refused(db, table_id, tmp_path):
