@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from tabletdb.client.blocking import ArrowStream, Batch, Client, Result, Scan, Table, connect
     from tabletdb.client.blocking_load import Load, LoadPart
     from tabletdb.client.catalog import Family, FamilyInfo, TableInfo, TabletInfo, TokenInfo
+    from tabletdb.client.changes_blocking import Changes
+    from tabletdb.client.changes_values import Change, ChangeStep
     from tabletdb.client.filters import Filter
     from tabletdb.client.mutation import Mutation
     from tabletdb.client.query_values import Record
@@ -39,6 +41,9 @@ __all__ = [
     "Batch",
     "BatchError",
     "Cell",
+    "Change",
+    "ChangeStep",
+    "Changes",
     "Client",
     "Credentials",
     "Damaged",
@@ -82,6 +87,8 @@ _HOMES = {
     "client.blocking_load": ("Load", "LoadPart"),
     "client.query_values": ("Record",),
     "client.catalog": ("Family", "FamilyInfo", "TableInfo", "TabletInfo", "TokenInfo"),
+    "client.changes_blocking": ("Changes",),
+    "client.changes_values": ("Change", "ChangeStep"),
     "client.filters": ("Filter",),
     "client.mutation": ("Mutation",),
     "client.row": ("Cell", "Row", "Version"),

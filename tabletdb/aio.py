@@ -6,6 +6,7 @@ from types import TracebackType
 from typing import Any
 
 from tabletdb.client.batch import Batch
+from tabletdb.client.changes import Changes
 from tabletdb.client.database import DEFAULT_TIMEOUT, Client, parse_addresses
 from tabletdb.client.load import Load, LoadPart
 from tabletdb.client.query import Result
@@ -15,7 +16,7 @@ from tabletdb.client.table import Table
 from tabletdb.rpc.aio_network import AioNetwork
 from tabletdb.rpc.credentials import Credentials, chosen_credentials
 
-__all__ = ["Batch", "Client", "Load", "LoadPart", "Result", "Scan", "Table", "connect"]
+__all__ = ["Batch", "Changes", "Client", "Load", "LoadPart", "Result", "Scan", "Table", "connect"]
 
 
 def connect(

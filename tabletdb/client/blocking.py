@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, Unpack
 
 from tabletdb.client import batch, database, query, scan, table
 from tabletdb.client.blocking_load import Load, LoadPart
+from tabletdb.client.changes import ChangeOptions
+from tabletdb.client.changes_blocking import Changes
 from tabletdb.client.driver import Owner, blocking, finish, in_turn
 from tabletdb.client.load import WriterOptions
 from tabletdb.client.query_values import Record
@@ -232,6 +234,10 @@ class Table:
     def scan(self, **options: Unpack[table.ScanOptions]) -> Scan:
         """Rows in key order, from `start` up to but not including `stop`. Those bounds mean the same in reverse."""
         return Scan(self._inner.scan(**options), self._owner)
+
+    def changes(self, **options: Unpack[ChangeOptions]) -> Changes:
+        """Each change once, and in order for its row, from `since` through `until` or after the token `resume`."""
+        return Changes(self._inner.changes(**options), self._owner)
 
     def batch(self, *, timestamp: datetime | None = None) -> Batch:
         """For many writes. `timestamp` stands in for the server's time in each put."""

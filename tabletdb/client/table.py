@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Unpack
 from tabletdb.client import filters
 from tabletdb.client._encode import Encoder, as_bytes, split_column
 from tabletdb.client.batch import Batch
+from tabletdb.client.changes import Changes
 from tabletdb.client.filters import Filter
 from tabletdb.client.load import DEFAULT_MEMORY, Load, LoadPart, WriterOptions
 from tabletdb.client.mutation import Mutation, encode_put
@@ -117,6 +118,21 @@ class Table:
     async def count(self, **options: Unpack[ScanOptions]) -> int:
         """How many rows `scan` would give."""
         return await self.scan(**options).count()
+
+    def changes(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        resume: str | None = None,
+        start: Text | None = None,
+        stop: Text | None = None,
+    ) -> Changes:
+        """Each change once, and in order for its row, from `since` through `until` or after the token `resume`.
+
+        With no `since` it begins at the earliest that is kept, and with no `until` it follows the table.
+        """
+        return Changes(self._session, self._full_name, since, until, resume, start, stop)
 
     async def put(
         self, key: Text, columns: Values, *, timestamp: datetime | None = None, visibility: str | None = None

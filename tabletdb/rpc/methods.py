@@ -17,7 +17,6 @@ _MISSING_FEATURES = {
     "Open": "session protocol",
     "ClientConfiguration": "session protocol",
     "MaterializedView": "materialized views",
-    "ChangeStream": "change streams",
     "SchemaBundle": "schema bundles",
     "Iam": "IAM policies; it has tokens",
     "Undelete": "way to bring back a dropped table",

@@ -27,6 +27,7 @@ from tabletdb.rpc.methods import METHODS, IsLost, Page
 _KEEPALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 # OpenSSL's codes for a certificate that names another host, or another IP address.
 _WRONG_HOST = (62, 64)
+_STREAMS = {pb.Call.QUERY: "Query", pb.Call.FOLLOW: "Follow"}
 
 
 class Exchange(http2.Stream):
@@ -141,7 +142,7 @@ class GrpcNetwork(ABC):
         return replies.replies
 
     def read(self, address: str, call: pb.Call) -> "_Pages":
-        headers = self._headers_for(address, "Query" if call.method == pb.Call.QUERY else "Read")
+        headers = self._headers_for(address, _STREAMS.get(call.method, "Read"))
         return _Pages(self, self.start(address, headers, call.SerializeToString(), call.timeout_ms / 1000))
 
     def check_open(self) -> None:

@@ -31,6 +31,7 @@ from tabletdb.storage.fencing import Permit
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.load import Loader
 from tabletdb.storage.stores.store import Store
+from tabletdb.tabletserver.changes.commits import await_commits
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
 from tabletdb.tabletserver.frontend.forwarding import ForwardingNetwork
@@ -224,6 +225,9 @@ class TabletServer:
                 return await self._locator.locate(request, timeout)
             case "Held":
                 return await self._held(request)
+            case "AwaitCommits":
+                await self._permit.await_lease()  # Or a server that has been replaced would say that nothing changes.
+                return await await_commits(self.lifecycles, request, self._clock)
             case "Maintain":
                 return await self._maintain(request, timeout)
         if "request_id" in METHODS[method].request.DESCRIPTOR.fields_by_name and not request.request_id:

@@ -39,7 +39,6 @@ def test_a_read_ends_with_no_empty_message(api):
     ("service", "method", "feature"),
     [
         (INSTANCES, "CreateMaterializedView", "materialized views"),
-        (DATA, "ReadChangeStream", "change streams"),
         (TABLES, "GetIamPolicy", "IAM"),
         ("other.Service", "Method", "'Method' of 'other.Service'"),
     ],

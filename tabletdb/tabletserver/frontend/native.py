@@ -9,8 +9,10 @@ from tabletdb.protocol.errors import NotServed, Unavailable
 from tabletdb.protocol.tasks import run_together
 from tabletdb.rpc.methods import METHODS, time_to_answer
 from tabletdb.rpc.server import ServerCall
+from tabletdb.tabletserver.changes.follower import ChangeSources
 from tabletdb.tabletserver.frontend.admission import Admission
 from tabletdb.tabletserver.frontend.dispatcher import Method, Service, methods_of
+from tabletdb.tabletserver.frontend.native_changes import NativeChanges
 from tabletdb.tabletserver.frontend.native_loads import NativeLoads
 from tabletdb.tabletserver.frontend.native_sql import NativeSql
 from tabletdb.tabletserver.frontend.rights import any_token
@@ -24,13 +26,15 @@ _AHEAD_SECONDS = 0.05
 def native_services(server: TabletServer, queries: Queries, limit_bytes: int) -> list[Service]:
     sql = pb.DESCRIPTOR.services_by_name["Sql"].full_name
     services = [Service(sql, methods_of(NativeSql(queries)), Admission(limit_bytes)), *_loads(server, limit_bytes)]
+    changes = NativeChanges(ChangeSources.of(server, queries.resources.router, limit_bytes))
     for name in ("Data", "Admin", "Control"):
         adapter, service = _Native(server, Admission(limit_bytes)), pb.DESCRIPTOR.services_by_name[name]
         methods = []
         for method in service.methods:
             _, _, request, response = METHODS[method.name]
             others = partial(adapter.ask_master if name == "Admin" else adapter.handle, method.name)
-            function: Any = {"Send": adapter.send, "Read": adapter.read}.get(method.name, others)
+            own = {"Send": adapter.send, "Read": adapter.read, "Follow": changes.follow}
+            function: Any = own.get(method.name, others)
             methods.append(Method(method.name, request, response, any_token, method.server_streaming, function))
         services.append(Service(service.full_name, methods, adapter.admission))
     return services

@@ -35,11 +35,15 @@ def starting_point(
         return pb.ChangePosition(commit_us=earliest_us)
     # A reader that began at the window's edge may take a while to get away from it.
     if wanted_us < (earliest_us if request.is_first else max(kept_from_us, now_us - schema.history_kept_us)):
-        raise InvalidArgument(
-            f"the history of table {schema.name.id} does not reach back to {_time(wanted_us)}: "
-            f"the earliest time kept is {_time(earliest_us)}"
-        )
+        raise outside_window(schema.name.id, wanted_us, earliest_us)
     return request.position
+
+
+def outside_window(table: str, wanted_us: int, earliest_us: int) -> InvalidArgument:
+    return InvalidArgument(
+        f"the history of table {table} does not reach back to {_time(wanted_us)}: "
+        f"the earliest time kept is {_time(earliest_us)}"
+    )
 
 
 class ChangeReader:

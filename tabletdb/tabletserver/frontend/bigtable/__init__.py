@@ -1,9 +1,11 @@
 """Google's gRPC services, so that Bigtable's own clients work against any tablet server."""
 
 from tabletdb.rpc.router import Router
+from tabletdb.tabletserver.changes.follower import ChangeSources
 from tabletdb.tabletserver.frontend.admission import Admission
 from tabletdb.tabletserver.frontend.bigtable.authorized_views import AuthorizedViews
 from tabletdb.tabletserver.frontend.bigtable.backups import Backups
+from tabletdb.tabletserver.frontend.bigtable.changes import ChangeStreams
 from tabletdb.tabletserver.frontend.bigtable.data import Data
 from tabletdb.tabletserver.frontend.bigtable.discovery import discovery_services
 from tabletdb.tabletserver.frontend.bigtable.instances import Instances
@@ -25,8 +27,11 @@ def google_services(server: TabletServer, router: Router, queries: Queries, limi
     backups = Backups(ask_master, instances, operations, clock)
     authorized = AuthorizedViews(ask_master, operations, clock)
     views = LogicalViews(queries.views, operations, clock)
+    changes = ChangeStreams(ChangeSources.of(server, router, limit_bytes), instances)
     services = {
-        "google.bigtable.v2.Bigtable": methods_of(Data(router, admission)) + methods_of(Sql(queries, clock)),
+        "google.bigtable.v2.Bigtable": methods_of(Data(router, admission))
+        + methods_of(Sql(queries, clock))
+        + methods_of(changes),
         "google.bigtable.admin.v2.BigtableTableAdmin": methods_of(tables)
         + methods_of(backups)
         + methods_of(authorized),

@@ -1,0 +1,1 @@
+"""Follows a table's changes for a reader, at whichever servers its tablets are."""
