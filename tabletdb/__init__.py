@@ -22,22 +22,26 @@ from tabletdb.protocol.errors import (
 if TYPE_CHECKING:
     from tabletdb import aio
     from tabletdb.client import filters
+    from tabletdb.client.backups import AgeRuleWarning, BackupInfo
     from tabletdb.client.batch import BatchError
     from tabletdb.client.blocking import ArrowStream, Batch, Client, Result, Scan, Table, connect
     from tabletdb.client.blocking_load import Load, LoadPart
-    from tabletdb.client.catalog import Family, FamilyInfo, TableInfo, TabletInfo, TokenInfo
+    from tabletdb.client.catalog import DroppedTableInfo, Family, FamilyInfo, TableInfo, TabletInfo
     from tabletdb.client.changes_blocking import Changes
     from tabletdb.client.changes_values import Change, ChangeStep
     from tabletdb.client.filters import Filter
     from tabletdb.client.mutation import Mutation
     from tabletdb.client.query_values import Record
     from tabletdb.client.row import Cell, Row, Version
+    from tabletdb.client.tokens import TokenInfo
     from tabletdb.client.values import counter
     from tabletdb.rpc.credentials import Credentials
 
 __all__ = [
+    "AgeRuleWarning",
     "AlreadyExists",
     "ArrowStream",
+    "BackupInfo",
     "Batch",
     "BatchError",
     "Cell",
@@ -48,6 +52,7 @@ __all__ = [
     "Credentials",
     "Damaged",
     "DeadlineExceeded",
+    "DroppedTableInfo",
     "FailedPrecondition",
     "Family",
     "FamilyInfo",
@@ -82,16 +87,18 @@ __all__ = [
 # Every command and server imports this package, and gRPC and Google's messages take half a second to load.
 _MODULES = {"aio": "tabletdb.aio", "filters": "tabletdb.client.filters"}
 _HOMES = {
+    "client.backups": ("AgeRuleWarning", "BackupInfo"),
     "client.batch": ("BatchError",),
     "client.blocking": ("ArrowStream", "Batch", "Client", "Result", "Scan", "Table", "connect"),
     "client.blocking_load": ("Load", "LoadPart"),
     "client.query_values": ("Record",),
-    "client.catalog": ("Family", "FamilyInfo", "TableInfo", "TabletInfo", "TokenInfo"),
+    "client.catalog": ("DroppedTableInfo", "Family", "FamilyInfo", "TableInfo", "TabletInfo"),
     "client.changes_blocking": ("Changes",),
     "client.changes_values": ("Change", "ChangeStep"),
     "client.filters": ("Filter",),
     "client.mutation": ("Mutation",),
     "client.row": ("Cell", "Row", "Version"),
+    "client.tokens": ("TokenInfo",),
     "client.values": ("counter",),
     "rpc.credentials": ("Credentials",),
 }

@@ -84,5 +84,5 @@ def _fail_over(name, cluster, db, rows):
     progress(f"failover of {rows:,} rows: {STORES[name]}")
     loaded = LoadedServer(cluster, db, rows, _TABLETS)
     stall, _ = loaded.lose()
-    db.drop_table(loaded.table.name)
+    db.drop_table(loaded.table.name, purge=True)
     return stall, len(loaded.probes.failures)

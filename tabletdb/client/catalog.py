@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from typing import Self, TypeAlias, TypedDict, Unpack
+from datetime import UTC, datetime, timedelta
+from typing import Literal, Self, TypeAlias, TypedDict, Unpack
 
 from tabletdb.client.values import from_micros, whole_number
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -131,6 +131,19 @@ def group_changes(groups: Mapping[str, str | None]) -> list[pb.FamilyChange]:
     return rule_changes({name: Family(group="" if group is None else group) for name, group in groups.items()})
 
 
+# A window, or False for none.
+History: TypeAlias = timedelta | Literal[False]
+
+
+def history_micros(history: History) -> int:
+    if history is False:
+        return 0
+    # Zero would turn the history off, and so discard it.
+    if not isinstance(history, timedelta) or history <= timedelta(0):
+        raise InvalidArgument(f"history must be a timedelta above zero, or False to keep none, not {history!r}")
+    return whole_number(history // timedelta(microseconds=1), "history, in microseconds,", 1, (1 << 63) - 1)
+
+
 @dataclass(frozen=True)
 class TableInfo:
     """Of a table or a snapshot."""
@@ -140,14 +153,19 @@ class TableInfo:
     created: datetime
     deletion_protection: bool
     millisecond_timestamps: bool
-    # The rest is set for a snapshot, and for a table restored from one.
+    # These four are set for a snapshot, and for a table restored from one.
     source_table: str | None
     source_snapshot: str | None
     source_bytes: int
     expires: datetime | None
+    # The window, the earliest time in it just now, and its stored size, which only the table's admins learn.
+    history: timedelta | None = None
+    history_since: datetime | None = None
+    history_bytes: int | None = None
 
     @classmethod
-    def of(cls, table: pb.Table) -> Self:
+    def of(cls, table: pb.Table, history_bytes: int | None = None) -> Self:
+        history = timedelta(microseconds=table.history_us) or None
         return cls(
             name=TableName.parse(table.name).id,
             families={family.name: FamilyInfo.of(family) for family in table.families},
@@ -158,7 +176,27 @@ class TableInfo:
             source_snapshot=table.origin.snapshot.rpartition("/")[2] or None,
             source_bytes=table.origin.bytes,
             expires=from_micros(table.expires_us) if table.expires_us else None,
+            history=history,
+            history_since=max(from_micros(table.history_since_us), datetime.now(UTC) - history) if history else None,
+            history_bytes=history_bytes,
         )
+
+
+@dataclass(frozen=True)
+class DroppedTableInfo:
+    name: str
+    families: dict[str, FamilyInfo]
+    created: datetime
+    dropped: datetime
+    # It is purged then, or sooner if the store runs short.
+    expires: datetime
+    bytes: int
+
+    @classmethod
+    def of(cls, dropped: pb.DroppedTableInfo) -> Self:
+        table = TableInfo.of(dropped.table)
+        times = from_micros(dropped.dropped_us), from_micros(dropped.expires_us)
+        return cls(table.name, table.families, table.created, *times, dropped.bytes)
 
 
 @dataclass(frozen=True)
@@ -182,6 +220,8 @@ class TabletInfo:
     writes_per_second: float
     pinned_until: datetime | None
     events: tuple[TabletEvent, ...]
+    # Beside `bytes`.
+    history_bytes: int = 0
 
     @classmethod
     def of(cls, tablet: pb.TabletInfo) -> Self:
@@ -197,32 +237,8 @@ class TabletInfo:
             writes_per_second=tablet.writes_per_second,
             pinned_until=from_micros(tablet.pinned_until_us) if tablet.pinned_until_us else None,
             events=tuple(TabletEvent(from_micros(e.time_us), e.kind, e.detail) for e in tablet.events),
+            history_bytes=tablet.history_bytes,
         )
-
-
-@dataclass(frozen=True)
-class TokenInfo:
-    """Grants are as `create_token` takes them, but a table of another instance has its full name."""
-
-    name: str
-    read: tuple[str, ...]
-    write: tuple[str, ...]
-    admin: tuple[str, ...]
-    created: datetime
-    labels: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, token: pb.Token, own_prefix: str) -> Self:
-        read, write, admin = (
-            tuple(_target(grant, own_prefix) for grant in token.grants if grant.right == right)
-            for right in (pb.Grant.READ, pb.Grant.WRITE, pb.Grant.ADMIN)
-        )
-        return cls(token.name, read, write, admin, from_micros(token.created_us), tuple(token.labels))
-
-
-def _target(grant: pb.Grant, own_prefix: str) -> str:
-    view, family = grant.view and f"/{grant.view}", grant.family and f":{grant.family}"
-    return grant.table.removeprefix(own_prefix) + view + family
 
 
 def _with_limits(gc_rule: bytes, limits: Limits) -> bytes:

@@ -2,31 +2,35 @@
 
 import os
 import re
-import secrets
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from types import TracebackType
 from typing import Any, Self
 
+from tabletdb.client.backups import BackupInfo, warn_of_age_rules
 from tabletdb.client.catalog import (
+    DroppedTableInfo,
     Families,
     Family,
+    History,
     TableInfo,
     TabletInfo,
-    TokenInfo,
     family_messages,
     group_changes,
+    history_micros,
     rule_changes,
 )
 from tabletdb.client.query import Result
 from tabletdb.client.query_values import query_request
 from tabletdb.client.session import Session
 from tabletdb.client.table import Table
-from tabletdb.client.values import Text, listed, row_key, to_micros
+from tabletdb.client.tokens import TokenInfo, new_token
+from tabletdb.client.values import Text, listed, row_key, to_micros, whole_number
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.access import ADMIN, EVERY_TABLE, READ, WRITE, check_token, digest_of
-from tabletdb.protocol.errors import AlreadyExists, InvalidArgument, NotFound
-from tabletdb.protocol.names import METADATA, TableName, check_family_name
+from tabletdb.protocol.access import ADMIN, READ, WRITE
+from tabletdb.protocol.errors import AlreadyExists, InvalidArgument, NotFound, PermissionDenied
+from tabletdb.protocol.names import METADATA, TableName
 
 DEFAULT_ADDRESS = "localhost:8086"
 DEFAULT_TIMEOUT = 30.0
@@ -118,6 +122,7 @@ class Client:
         max_versions: int | None = None,
         max_age: timedelta | None = None,
         deletion_protection: bool = False,
+        history: History | None = None,
         exist_ok: bool = False,
     ) -> Table:
         """`families` is a list of names, which share `max_versions` and `max_age`, or maps each name to a Family."""
@@ -125,6 +130,7 @@ class Client:
             name=self._table_name(name),
             families=family_messages(families, Family(max_versions, max_age)),
             deletion_protection=deletion_protection,
+            history_us=None if history is None else history_micros(history),
         )
         keys = sorted({row_key(key) for key in listed(splits)})
         try:
@@ -137,13 +143,13 @@ class Client:
         return self._new_table(name)
 
     async def tables(self) -> list[str]:
-        return [table.name for table in await self.describe_tables()]
+        return [TableName.parse(table.name).id for table in await self._list(is_snapshot=False)]
 
     async def describe_tables(self) -> list[TableInfo]:
-        return await self._list(is_snapshot=False)
+        return [await self._described(table) for table in await self._list(is_snapshot=False)]
 
     async def describe(self, table: str) -> TableInfo:
-        return TableInfo.of(await self._admin("GetTable", pb.TableRequest(table=self._table_name(table))))
+        return await self._described(await self._admin("GetTable", pb.TableRequest(table=self._table_name(table))))
 
     async def alter_table(
         self,
@@ -154,11 +160,13 @@ class Client:
         groups: Mapping[str, str | None] | None = None,
         drop: str | Iterable[str] = (),
         deletion_protection: bool | None = None,
+        history: History | None = None,
     ) -> TableInfo:
         """Drop families with their cells, add families and replace families' rules: in that order, all or none.
 
         `groups` moves each family to a locality group, or with "" or None to the default one.
         To change one limit and keep the rest of a rule, give `describe(table).families[name].with_limits(...)`.
+        `history=False` discards the table's history, and keeps no more.
         """
         kinds = (pb.FamilyChange.DROP, drop), (pb.FamilyChange.CREATE, add)
         changes = [
@@ -167,12 +175,46 @@ class Client:
         changes += rule_changes(rules or {}) + group_changes(groups or {})
         name = self._table_name(table)
         request = pb.AlterTableRequest(table=name, changes=changes, deletion_protection=deletion_protection)
-        altered = await self._admin("AlterTable", request)
+        if history is not None:
+            request.history_us = history_micros(history)
+        # A history begins with a checkpoint of each tablet.
+        altered = await self._admin("AlterTable", request, _LONG_WORK_SECONDS if history else 0.0)
         self._forget(name)
-        return TableInfo.of(altered)
+        return await self._described(altered)
 
-    async def drop_table(self, name: str, *, missing_ok: bool = False) -> None:
-        await self._drop(self._table_name(name), missing_ok)
+    async def drop_table(self, name: str, *, missing_ok: bool = False, purge: bool = False) -> None:
+        """`undrop_table` can bring it back for a day. `purge` is for good, and takes its dropped namesakes too."""
+        await self._drop(pb.DropTableRequest(table=self._table_name(name), purge=purge), missing_ok)
+
+    async def dropped_tables(self) -> list[DroppedTableInfo]:
+        """Those that can be brought back, by name and then the latest first."""
+        found = await self._admin("ListDroppedTables", pb.ListRequest(prefix=self._prefix()))
+        return [DroppedTableInfo.of(table) for table in found.tables]
+
+    async def undrop_table(self, table: str, new: str | None = None) -> Table:
+        """Bring back the latest dropped table of this name, under the name `new` if that is given."""
+        new = table if new is None else new
+        request = pb.UndropTableRequest(table=self._table_name(table), name=self._table_name(new))
+        await self._admin("UndropTable", request, _LONG_WORK_SECONDS)
+        return self._new_table(new)
+
+    async def purge_dropped(self, name: str, *, missing_ok: bool = False) -> None:
+        """Free the dropped tables of this name for good. A table that has the name now stays."""
+        await self._drop(pb.DropTableRequest(table=self._table_name(name), purge=True, only_dropped=True), missing_ok)
+
+    async def clone_table(self, table: str, new: str, at: datetime | None = None) -> Table:
+        """A copy that shares the table's files: as it is now, or as it was `at` a moment in its history."""
+        at_us = None if at is None else to_micros(at, "at")
+        request = pb.CloneTableRequest(table=self._table_name(table), name=self._table_name(new), at_us=at_us)
+        await self._admin("CloneTable", request, _LONG_WORK_SECONDS)
+        return self._new_table(new)
+
+    async def rename_table(self, table: str, new: str, replace: bool = False) -> Table:
+        """With `replace`, a table that has the name `new` is dropped in the same step."""
+        request = pb.RenameTableRequest(table=self._table_name(table), name=self._table_name(new), replace=replace)
+        await self._admin("RenameTable", request, _LONG_WORK_SECONDS)
+        self._forget(request.table)
+        return self._new_table(new)
 
     async def tablets(self, table: str) -> list[TabletInfo]:
         """In key order."""
@@ -227,29 +269,40 @@ class Client:
         return TableInfo.of(await self._admin("CloneTable", request, _LONG_WORK_SECONDS))
 
     async def snapshots(self) -> list[TableInfo]:
-        return await self._list(is_snapshot=True)
+        return [TableInfo.of(snapshot) for snapshot in await self._list(is_snapshot=True)]
 
     async def delete_snapshot(self, name: str, *, missing_ok: bool = False) -> None:
-        await self._drop(self._snapshot_name(name), missing_ok)
+        await self._drop(pb.DropTableRequest(table=self._snapshot_name(name)), missing_ok)
 
     async def restore_snapshot(self, snapshot: str, table: str, *, without_age_rules: bool = False) -> Table:
         """Make a new table from a snapshot. `without_age_rules` keeps cells that have since grown too old."""
         request = pb.CloneTableRequest(
             table=self._snapshot_name(snapshot), name=self._table_name(table), without_age_rules=without_age_rules
         )
-        await self._admin("CloneTable", request, _LONG_WORK_SECONDS)
-        return self._new_table(table)
+        return self._restored(await self._admin("CloneTable", request, _LONG_WORK_SECONDS))
 
-    async def backup(self, name: str, url: str, *, snapshot: bool = False) -> pb.BackupResponse:
-        """Copy a table, or a snapshot, to a store URL as the servers see it."""
-        request = pb.BackupRequest(table=str(self._name(name, is_snapshot=snapshot)), url=url)
+    async def backup(
+        self, name: str, url: str, *, snapshot: bool = False, keep: int | None = None
+    ) -> pb.BackupResponse:
+        """Copy a table, or a snapshot, to a store URL as the servers see it. Then prune all but the newest `keep`."""
+        keep = None if keep is None else whole_number(keep, "keep", 1)
+        request = pb.BackupRequest(table=str(self._name(name, is_snapshot=snapshot)), url=url, keep=keep)
         report: pb.BackupResponse = await self._admin("Backup", request, _LONG_WORK_SECONDS)
         return report
 
-    async def restore_backup(self, url: str, table: str, *, without_age_rules: bool = False) -> Table:
+    async def backups(self, url: str) -> list[BackupInfo]:
+        """Oldest first."""
+        found = await self._admin("ListBackups", pb.ListBackupsRequest(url=url), _LONG_WORK_SECONDS)
+        return [BackupInfo.of(backup) for backup in found.backups]
+
+    async def restore_backup(
+        self, url: str, table: str, at: datetime | None = None, *, without_age_rules: bool = False
+    ) -> Table:
+        """Make a new table from the newest backup, or the newest that was made by `at`."""
         request = pb.RestoreBackupRequest(url=url, name=self._table_name(table), without_age_rules=without_age_rules)
-        await self._admin("RestoreBackup", request, _LONG_WORK_SECONDS)
-        return self._new_table(table)
+        if at is not None:
+            request.at_us = to_micros(at, "at")
+        return self._restored(await self._admin("RestoreBackup", request, _LONG_WORK_SECONDS))
 
     async def create_token(
         self,
@@ -264,58 +317,45 @@ class Client:
 
         It sees the cells whose visibility `labels` satisfy. The cluster never learns the secret that is returned.
         """
-        secret = "tdb_" + secrets.token_urlsafe(32)
-        grants = [
-            self._grant(right, target)
-            for right, targets in ((READ, read), (WRITE, write), (ADMIN, admin))
-            for target in ([targets] if isinstance(targets, str) else targets)
-        ]
-        held = list(dict.fromkeys([labels] if isinstance(labels, str | bytes) else labels))
-        if not all(isinstance(label, str) for label in held):
-            raise InvalidArgument(f"each label must be a str: {held[:20]} has another type")
-        token = pb.Token(name=name, sha256=digest_of(secret), grants=grants, labels=held)
-        check_token(token)
+        secret, token = new_token(name, {READ: read, WRITE: write, ADMIN: admin}, labels, self._table_name)
         await self._admin("CreateToken", token)
         return secret
 
     async def tokens(self) -> list[TokenInfo]:
-        prefix = TableName(self.project, self.instance, "").prefix
-        return [TokenInfo.of(token, prefix) for token in (await self._admin("ListTokens", pb.Empty())).tokens]
+        return [TokenInfo.of(token, self._prefix()) for token in (await self._admin("ListTokens", pb.Empty())).tokens]
 
     async def revoke_token(self, name: str) -> None:
         await self._admin("RevokeToken", pb.RevokeTokenRequest(name=name))
 
-    def _grant(self, right: "pb.Grant.Right", target: str) -> pb.Grant:
-        table, colon, family = target.partition(":")
-        # An empty family would grant the whole table.
-        if colon:
-            check_family_name(family)
-        table, slash, view = table.partition("/")
-        if slash and (not view or "/" in view):
-            raise InvalidArgument(f'{target[:200]!r} is not of the form "TABLE/AUTHORIZED_VIEW"')
-        table = table if table == EVERY_TABLE else self._table_name(table)
-        return pb.Grant(right=right, table=table, family=family, view=view)
-
     async def _admin(self, method: str, request: Any, work_seconds: float = 0.0) -> Any:
         return await self._session.router.admin(method, request, self._session.timeout, work_seconds)
 
-    async def _list(self, *, is_snapshot: bool) -> list[TableInfo]:
-        prefix = TableName(self.project, self.instance, "", is_snapshot).prefix
-        return [
-            TableInfo.of(table) for table in (await self._admin("ListTables", pb.ListRequest(prefix=prefix))).tables
-        ]
+    async def _list(self, *, is_snapshot: bool) -> list[pb.Table]:
+        return list((await self._admin("ListTables", pb.ListRequest(prefix=self._prefix(is_snapshot)))).tables)
 
-    async def _drop(self, name: str, missing_ok: bool) -> None:
+    async def _described(self, table: pb.Table) -> TableInfo:
+        if table.history_us:
+            with suppress(PermissionDenied, NotFound):
+                found = await self._admin("ListTablets", pb.TableRequest(table=table.name))
+                return TableInfo.of(table, sum(tablet.history_bytes for tablet in found.tablets))
+        return TableInfo.of(table)
+
+    async def _drop(self, request: pb.DropTableRequest, missing_ok: bool) -> None:
         try:
-            await self._admin("DropTable", pb.DropTableRequest(table=name))
+            await self._admin("DropTable", request, _LONG_WORK_SECONDS)
         except NotFound:
             if not missing_ok:
                 raise
-        self._forget(name)
+        self._forget(request.table)
 
     async def _change_tablet(self, method: str, table: str, key: bytes, address: str = "") -> None:
         request = pb.TabletRequest(table=self._table_name(table), key=key, address=address)
         await self._admin(method, request, _LONG_WORK_SECONDS)
+
+    def _restored(self, table: pb.Table) -> Table:
+        handle = self._new_table(TableName.parse(table.name).id)
+        warn_of_age_rules(table)
+        return handle
 
     def _new_table(self, name: str) -> Table:
         self._forget(self._table_name(name))
@@ -323,6 +363,9 @@ class Client:
 
     def _forget(self, name: str) -> None:
         self._session.router.locator.cached.pop(name, None)
+
+    def _prefix(self, is_snapshot: bool = False) -> str:
+        return TableName(self.project, self.instance, "", is_snapshot).prefix
 
     def _name(self, name: str, *, is_snapshot: bool) -> TableName:
         if not isinstance(name, str):

@@ -32,12 +32,19 @@ class TabletSeen(NamedTuple):
     reads_per_second: float
     writes_per_second: float
     history: heat.History
+    # Of the table's history of changes, which `bytes` leaves out.
+    history_bytes: int
 
 
 class TableSeen(NamedTuple):
     name: str
     # In key order.
     tablets: list[TabletSeen]
+    keeps_history: bool
+
+    @property
+    def history_bytes(self) -> int | None:
+        return sum(tablet.history_bytes for tablet in self.tablets) if self.keeps_history else None
 
 
 class ServerSeen(NamedTuple):
@@ -91,7 +98,7 @@ async def take_cluster_snapshot(
                 events.update(_events_of(table, record))
             if len(events) > _EVENTS_PER_SORT:
                 events = set(latest(events))
-        tables[table.id] = TableSeen(table.name, tablets)
+        tables[table.id] = TableSeen(table.name, tablets, keeps_history=bool(table.history_us) and not is_snapshot)
     return ClusterSnapshot(
         [now_us, *previous.times_us][: heat.SAMPLES],
         sorted(servers, key=lambda server: server.info.address),
@@ -124,6 +131,7 @@ def _see(registry: ServerRegistry, record: pb.Tablet, history: heat.History, is_
         info.reads_per_second,
         info.writes_per_second,
         heat.extended(history, info.reads_per_second + info.writes_per_second),
+        info.history_bytes,
     )
 
 

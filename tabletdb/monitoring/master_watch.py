@@ -86,6 +86,8 @@ class MasterWatch:
             yield labelled(GaugeMetricFamily, "servers", "The cluster's tablet servers.", "state", servers)
             yield labelled(GaugeMetricFamily, "tablets", "The cluster's tablets.", "state", tablets)
             yield gauge("tables", "The cluster's tables and snapshots.", len(cluster_snapshot.tables))
+            history_bytes = sum(table.history_bytes or 0 for table in cluster_snapshot.tables.values())
+            yield gauge("history_bytes", "The tables' histories of changes, as stored.", history_bytes)
 
 
 def _file(name: str, content_type: str) -> Page:

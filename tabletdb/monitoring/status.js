@@ -173,10 +173,11 @@ function tableFigure(table, times) {
   );
   figure.onpointermove = (event) => showTip(event, columns, canvas, times);
   const ramp = `linear-gradient(to right, ${[0, 0.05, 0.25, 0.5, 1].map((at) => `${heatColour(at)} ${100 * at}%`)})`;
+  const history = table.history_bytes === null ? "" : ` · history ${size(table.history_bytes)}`;
   const heading = element(
     "div", "heading",
     element("h3", "", element("bdi", "", table.name)),
-    element("span", "quiet", `${count(table.tablets, "tablet")} · ${size(table.bytes)} · ${traffic(table)}`),
+    element("span", "quiet", `${count(table.tablets, "tablet")} · ${size(table.bytes)}${history} · ${traffic(table)}`),
     element("span", "scale quiet", "0", styled(element("i", ""), { background: ramp }), `${whole(peak)} rows/s`),
   );
   return element("article", "", heading, figure);

@@ -52,7 +52,15 @@ def describe(cluster_snapshot: ClusterSnapshot, find: str) -> Json:
         ],
         "servers": [_server(server) for server in cluster_snapshot.servers],
         "found": len(found),
-        "tables": [{"name": labels[t.name], **totals[t.name], "columns": _columns(t.tablets, most)} for t in drawn],
+        "tables": [
+            {
+                "name": labels[table.name],
+                **totals[table.name],
+                "history_bytes": table.history_bytes,
+                "columns": _columns(table.tablets, most),
+            }
+            for table in drawn
+        ],
         "events": [
             {"time": time_us // 1000, "kind": kind, "table": labels[table], "detail": one_line(detail)}
             for time_us, kind, table, detail in cluster_snapshot.events

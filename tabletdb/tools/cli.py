@@ -28,7 +28,7 @@ COMMANDS = {
         for name in ["servers", "tablets", "events", "split", "merge", "move", "balance"]
     },
     **{name: f"commands.cluster:{name}" for name in ["drain", "undrain", "compact", "verify", "repair"]},
-    **{name: f"commands.copies:{name}" for name in ["snapshot", "backup", "restore"]},
+    **{name: f"commands.copies:{name}" for name in ["snapshot", "backup", "backups", "restore"]},
     "certs": "commands.security:certs",
     "token": "commands.security:token",
     "job": "commands.job:job",

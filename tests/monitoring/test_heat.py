@@ -53,8 +53,8 @@ def test_many_moves_do_not_hide_the_failover_before_them():
 def table(name, tablets, rate):
     keys = [b"", *(b"%05d" % number + b"\xff" * 4000 for number in range(1, tablets))]
     history = [rate] * heat.SAMPLES
-    seen = [TabletSeen(pb.Tablet(), key, "a:1", "serving", "", 10, rate, 0, history) for key in keys]
-    return TableSeen(f"projects/p/instances/i/tables/{name}", seen)
+    seen = [TabletSeen(pb.Tablet(), key, "a:1", "serving", "", 10, rate, 0, history, 0) for key in keys]
+    return TableSeen(f"projects/p/instances/i/tables/{name}", seen, keeps_history=False)
 
 
 def test_thousands_of_tablets_make_a_small_page_with_the_same_totals():

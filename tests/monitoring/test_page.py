@@ -1,8 +1,10 @@
 """The status page in Chromium."""
 
 import os
+import re
 import shutil
 import signal
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -72,6 +74,12 @@ def test_the_page_follows_the_cluster_and_keys_stay_text(browser):
 
         assert serve.run("create", "other", "f").returncode == 0
         expect(page.locator("h3")).to_have_count(2)
+        expect(page.locator("#tables")).not_to_contain_text("history")
+        db.alter_table("keys", history=timedelta(days=1))
+        table.put("a", {"f:x": os.urandom(100_000)})
+        db.compact("keys")
+        expect(page.locator("article", has_text=re.compile(r"history \d+\.\d KB"))).to_have_count(1)
+        expect(page.locator("article", has_text="history")).to_have_count(1)
         page.fill("#find", "<i>")
         expect(page.locator("h3")).to_have_count(1)
         expect(page.locator("h3")).to_contain_text(r"/<i>x<\x0a/keys")

@@ -46,5 +46,5 @@ def run(server, capsys):
     session = Session(address=server.address, instance=uuid.uuid4().hex)
     yield Commands(session, capsys)
     for table in session.db.tables():
-        session.db.drop_table(table)
+        session.db.drop_table(table, purge=True)
     session.close()

@@ -16,7 +16,7 @@ def scratch_table(db: tabletdb.Client, splits: Sequence[bytes] = ()) -> Iterator
     try:
         yield db.create_table(name, families=[FAMILY], splits=splits, max_versions=1)
     finally:
-        db.drop_table(name, missing_ok=True)
+        db.drop_table(name, missing_ok=True, purge=True)
 
 
 class ClientDriver(PythonDriver[tabletdb.Row]):

@@ -164,7 +164,7 @@ def _verify_by_ingest(session: Session, seconds: float, kept_table: str | None) 
         outcome = ingest_and_check(table, seconds)
     finally:
         if not kept_table and not (outcome and outcome.faults):
-            session.db.drop_table(name)
+            session.db.drop_table(name, purge=True)
     summary = f"wrote {counted(outcome.acknowledged, 'row')}, checked {outcome.checked:,}"
     counts = {name: getattr(outcome, name) for name in ("acknowledged", "checked", "failed_batches", "faults")}
     _report(session, summary, outcome.problems, table=name, **counts)
