@@ -33,7 +33,7 @@ from tabletdb.storage.recovery.replay import LogSorter, Replay
 from tabletdb.storage.stores.store import Store
 from tabletdb.storage.tablet.checkpoint import Checkpointer
 from tabletdb.storage.tablet.data import ATTACHED, TabletData, head_of
-from tabletdb.storage.tablet.history import HISTORY_END, entry_key, merge_states
+from tabletdb.storage.tablet.history import HISTORY_END, entry_key, merged_state
 from tabletdb.storage.tablet.tablet import Tablet
 
 # By a table file's smallest and largest keys.
@@ -199,7 +199,7 @@ class Loader:
 
     async def _merge_into(self, merged: TabletData, record: pb.Tablet) -> None:
         """Copy only cells within each half's bounds: those a half has not yet shed would revive deleted ones."""
-        middle = record.merge_source.start
+        middle, histories = record.merge_source.start, []
         for checkpoint, bounds in (
             (record.checkpoint, RowRange(record.start, middle)),
             (record.merge_source.checkpoint, RowRange(middle, record.end)),
@@ -216,10 +216,11 @@ class Loader:
             now = self._clock.monotonic()
             merged.ledger.absorb(half.ledger.save(now), now)
             merged.schema = half.schema  # The master merges only halves with the same rules in force.
-            merged.history = merge_states(half.history, merged.history)
+            histories.append((half.history, bounds))
             merged.has_labels |= half.has_labels
             merged.sequence = max(merged.sequence, half.sequence)
             merged.last_timestamp_us = max(merged.last_timestamp_us, half.last_timestamp_us)
+        merged.history = merged_state(histories)
 
 
 def _cells(bounds: RowRange, schema: Schema) -> _FileTest:

@@ -3,13 +3,13 @@
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged
 from tabletdb.protocol.limits import MIB
-from tabletdb.protocol.ranges import RowRange
+from tabletdb.protocol.ranges import RowRange, complement, intersection, merged
 from tabletdb.protocol.schema import Schema
 from tabletdb.storage.leveldb.erase import erase
 from tabletdb.storage.leveldb.groups import FLAT
 from tabletdb.storage.tablet._entries import split_key, split_value
 from tabletdb.storage.tablet.data import TabletData
-from tabletdb.storage.tablet.history import entry_key
+from tabletdb.storage.tablet.history import entry_key, lost_through_us
 
 _SLICE_ENTRIES = 500
 
@@ -19,13 +19,15 @@ def span_of(redo: pb.Redo) -> tuple[bytes, bytes]:
 
 
 async def redo_into(data: TabletData, source: TabletData, redo: pb.Redo, bounds: RowRange) -> None:
-    if source.history.lost_through_us > redo.after_us:
+    if lost_through_us(source.history, bounds) > redo.after_us:
         raise Damaged(f"{redo.checkpoint.state.path} lacks the history that the clone needs")
     data.has_labels |= source.has_labels
     data.last_timestamp_us = max(data.last_timestamp_us, source.last_timestamp_us)
     start, end = span_of(redo)
     edits: list[bytes] = []
     seen = size = 0
+    # By a schema's version, the rows that it had come into force for.
+    adopted: dict[int, list[RowRange]] = {}
 
     async def apply() -> None:
         await data.copy.apply_gently(b"".join(edits), 0)
@@ -36,11 +38,16 @@ async def redo_into(data: TabletData, source: TabletData, redo: pb.Redo, bounds:
         entries.seek(start)
         while entries.valid() and (key := entries.key()) < end:
             (_, row), value = split_key(key), entries.value()
-            if not row or bounds.holds(row):
-                _, described, edits_start = split_value(value)
-                history = pb.RowHistory.FromString(described)
-                if history.HasField("table"):
+            kind, described, edits_start = split_value(value)
+            history = pb.RowHistory.FromString(described)
+            if kind == pb.RecordHead.SCHEMA and history.table.version > data.schema.table.version:
+                # Under a schema that only some rows had, hidden versions of the others would come back.
+                rows = adopted[history.table.version] = merged(
+                    [*adopted.get(history.table.version, ()), RowRange(history.rows.start, history.rows.end)]
+                )
+                if not intersection([bounds], complement(rows)):
                     data.schema = Schema(history.table)
+            elif bounds.holds(row):
                 if history.erased:
                     await apply()
                     await erase(data.copy, [(span.start, span.end) for span in history.erased])

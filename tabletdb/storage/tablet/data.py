@@ -13,7 +13,7 @@ from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.visibility import Labels
 from tabletdb.storage.leveldb.erase import erase
 from tabletdb.storage.leveldb.working_copy import WorkingCopy
-from tabletdb.storage.tablet.history import edits_with_entries, note_schema
+from tabletdb.storage.tablet.history import edits_with_entries, note_schema, note_swept
 from tabletdb.storage.tablet.ledger import Ledger
 
 # A larger one is applied beside the event loop.
@@ -84,7 +84,8 @@ class TabletData:
             self.ledger.record(head.write, head.outcome, self.clock.monotonic())
         if head.commit_us:
             self.history.last_commit_us = max(self.history.last_commit_us, head.commit_us)
-            self.history.owes_sweep &= not head.ends_sweep
+            if head.ends_sweep:
+                note_swept(self.history, head.commit_us)
         if head.HasField("table"):
             note_schema(self.history, self.schema.table, head.table, head.commit_us)
             self.schema = Schema(head.table)

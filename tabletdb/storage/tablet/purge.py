@@ -15,7 +15,7 @@ from tabletdb.storage.leveldb.erase import DeletedRun, erase
 from tabletdb.storage.leveldb.erase import Pause as Pause
 from tabletdb.storage.leveldb.groups import FLAT, HISTORY
 from tabletdb.storage.tablet._sweep import find_dead
-from tabletdb.storage.tablet.history import HISTORY_END, entry_key
+from tabletdb.storage.tablet.history import HISTORY_END, entry_key, note_trimmed
 from tabletdb.storage.tablet.tablet import Tablet
 
 _SLICE_STEPS = 2000
@@ -50,7 +50,9 @@ async def adopt(tablet: Tablet, schema: Schema, as_of_us: int | None = None) -> 
                 tablet.frozen_us = as_of_us or tablet.now_us()
                 await _Sweep(tablet).finish()
             if tablet.data.schema.table != schema.table:
-                await tablet.applied(tablet.submit(pb.RecordHead(table=schema.table), b"", frozenset()))
+                head, (start, end) = pb.RecordHead(table=schema.table, kind=pb.RecordHead.SCHEMA), tablet.bounds
+                head.described.add(key=start, value=pb.RowHistory(rows=pb.KeyRange(start=start, end=end)))
+                await tablet.applied(tablet.submit(head, b"", frozenset()))
             await _sweep_dropped(tablet)
         finally:
             tablet.frozen_us = None
@@ -78,10 +80,8 @@ async def shed(tablet: Tablet, pause_seconds: Pause = lambda: 0) -> None:
 
 async def trim_history(tablet: Tablet, through_us: int, pause_seconds: Pause) -> None:
     """Delete the entries up to a time. The log need not know: a checkpoint says how far it may lack them."""
-    copy, state, end = tablet.data.copy, tablet.history, entry_key(through_us + 1)
-    state.lost_through_us = max(state.lost_through_us, through_us)
-    for family in [family for family, dropped in state.dropped.items() if dropped.commit_us <= through_us]:
-        del state.dropped[family]
+    copy, end = tablet.data.copy, entry_key(through_us + 1)
+    note_trimmed(tablet.history, through_us)
     if count := await erase(copy, [(HISTORY, end)], pause_seconds, layout=FLAT):
         copy.deletes_since_compaction -= count
         await copy.compact(HISTORY, end)

@@ -80,7 +80,8 @@ class Tablet:
         self.pending_bytes = 0
         # Told of each record with a commit time that has been applied.
         self.committed = Signal()
-        self._submitted_us = data.history.last_commit_us
+        self._submitted_us = max(data.history.last_commit_us, data.applying_us)
+        self._schema_sequence = 0
         self._log = log
         self._submitted = data.sequence
         self._pending: deque[PendingWrite] = deque()
@@ -125,6 +126,11 @@ class Tablet:
     def schema(self) -> Schema:
         """The one in force."""
         return self.data.schema
+
+    @property
+    def is_between_schemas(self) -> bool:
+        """To a holder of the write lock: a change of schema was cut short, and no write may come before its end."""
+        return self._schema_sequence > self.data.sequence or self.data.history.owes_sweep
 
     @property
     def history(self) -> pb.HistoryState:
@@ -214,6 +220,8 @@ class Tablet:
         erased_rows = [row_of(span.start) for span in head.erased]
         erases = RowRange(min(erased_rows), successor(max(erased_rows))) if erased_rows else None
         self._submitted += 1
+        if head.kind == pb.RecordHead.SCHEMA:
+            self._schema_sequence = self._submitted
         body, write = record_body(head, edits), (head.write.client, head.write.number)
         segment = self._log.unsettled_segment
         pending = PendingWrite(self._submitted, body, write, head.outcome.entries, rows, blind, segment, erases)

@@ -132,8 +132,10 @@ class CompactionPolicy:
     async def _trim_history(self, tablet: Tablet, floor_us: int) -> None:
         state, schema = tablet.history, tablet.schema
         through_us = state.lost_through_us if state.since_us else state.last_commit_us
-        if state.since_us and floor_us <= tablet.data.clock.lasted_us() - schema.history_kept_us:
-            through_us = max(through_us, floor_us)
+        unneeded_us = min(floor_us, tablet.data.clock.lasted_us() - schema.history_kept_us)
+        # Each trim ends with a compaction, so it goes in large steps.
+        if state.since_us and (unneeded_us == floor_us or unneeded_us > through_us + schema.table.history_us // 8):
+            through_us = max(through_us, unneeded_us)
         if through_us > self._trimmed_through_us and not schema.name.is_snapshot:
             async with self._slot:
                 await trim_history(tablet, through_us, self._pause_seconds)

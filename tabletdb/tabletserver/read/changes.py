@@ -11,7 +11,7 @@ from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.visibility import visibility_of
 from tabletdb.storage.tablet._entries import families_in, mutations_of, split_key, split_value
-from tabletdb.storage.tablet.history import entry_key
+from tabletdb.storage.tablet.history import entry_key, lost_through_us
 from tabletdb.storage.view import RawIterator
 from tabletdb.tabletserver.tablets.scope import Scope
 
@@ -29,7 +29,9 @@ def starting_point(
     """Refuses a position from which changes may be missing."""
     if not (window_us := schema.table.history_us):
         raise FailedPrecondition(f"table {schema.name.id} keeps no history: turn it on with `alter --history`")
-    kept_from_us = max(state.lost_through_us + 1, state.since_us)
+    if request.until_us < 0:
+        raise InvalidArgument("a stream cannot end before 1970")
+    kept_from_us = max(lost_through_us(state, RowRange(request.rows.start, request.rows.end)) + 1, state.since_us)
     earliest_us = max(kept_from_us, now_us - window_us)
     if not (wanted_us := request.position.commit_us):
         return pb.ChangePosition(commit_us=earliest_us)
@@ -54,6 +56,7 @@ class ChangeReader:
         self._readable = scope.families
         self._names = {family: name.encode() for family, name in families.items() if self._may_read(name)}
         self._dropped_us = {family: dropped.commit_us for family, dropped in state.dropped.items()}
+        self._swept_us = {family: dropped.swept_us for family, dropped in state.dropped.items() if dropped.swept_us}
         self._labels = scope.labels
         self._by_family = by_family or scope.families is not None
         self._granularity_us = schema.granularity_us
@@ -103,7 +106,9 @@ class ChangeReader:
         kind, described, start = split_value(value)
         history = pb.RowHistory.FromString(described) if described else None
         if kind == pb.RecordHead.DROPPED_FAMILIES:
-            return [(False, self._family_deletes(value, start, history))]
+            # Stray cells of a family that went earlier must not pass for those of its namesake.
+            gone = {family for family, swept_us in self._swept_us.items() if swept_us < commit_us}
+            return [(False, self._deletes_of(families_in(value, start, self._labels) - gone))]
         if kind == pb.RecordHead.DELETED_ROWS:
             return [(False, self._row_delete(value, start, history))]
         if history is None:
@@ -128,7 +133,11 @@ class ChangeReader:
         return self._family_deletes(value, start, history) if self._by_family else [_DELETE_ROW]
 
     def _family_deletes(self, value: bytes, start: int, history: pb.RowHistory | None) -> list[bytes]:
-        families = families_in(value, start, self._labels).union(history.erased_families if history else ())
+        return self._deletes_of(
+            families_in(value, start, self._labels).union(history.erased_families if history else ())
+        )
+
+    def _deletes_of(self, families: set[int]) -> list[bytes]:
         return [
             v2.Mutation(delete_from_family={"family_name": name}).SerializeToString()
             for name in dict.fromkeys(self._names[family].decode() for family in sorted(families & self._names.keys()))

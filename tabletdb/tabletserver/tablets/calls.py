@@ -70,7 +70,9 @@ class TabletCalls:
                 )
             elif call.method == pb.Call.READ_CHANGES:
                 request = parse(pb.ChangesRequest, call.request, "the ChangesRequest")
-                page = await next_changes(lifecycle, tablet, request, scope, self._scans.give_way)
+                page = await next_changes(
+                    lifecycle, tablet, request, scope, self._scans.give_way, self._backpressure.admit
+                )
                 reply, pending = pb.Reply(response=page.SerializeToString()), None
             else:
                 reply, pending = await self._write(
@@ -125,7 +127,7 @@ class TabletCalls:
                 elif write.client not in tablet.data.ledger:
                     self._backpressure.admit_client()
             _check_usable(lifecycle, tablet)
-            if slices and lifecycle.state is State.WINDING_DOWN:
+            if (slices and lifecycle.state is State.WINDING_DOWN) or tablet.is_between_schemas:
                 raise NotServed(f"tablet {tablet.id} is being handed over")
             if (now := self._clock.monotonic()) > deadline:
                 raise NotServed("the write waited too long for its turn, and has not been applied")

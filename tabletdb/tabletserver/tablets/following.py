@@ -1,10 +1,11 @@
 """Answers a reader of a tablet's changes, and makes it wait for one if there is none."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.errors import InvalidArgument, NotServed
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotServed, ResourceExhausted
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.steady_clock import LEAP_US
 from tabletdb.storage.tablet.tablet import Tablet
@@ -19,7 +20,7 @@ _LAG_SHARE = 16
 
 async def seal(lifecycle: TabletLifecycle, tablet: Tablet, through_us: int) -> None:
     """Return once all changes up to a time are applied, and no other can be given such a time by any owner."""
-    if tablet.last_commit_us < through_us:
+    if max(tablet.last_commit_us, tablet.history.since_us - 1) < through_us:
         if (ahead_us := through_us - tablet.now_us()) > LEAP_US:
             raise InvalidArgument(f"the time lies {ahead_us / 1e6:,.0f} s in the future")
         await asyncio.sleep(max(ahead_us, 0) / 1e6)
@@ -30,23 +31,41 @@ async def seal(lifecycle: TabletLifecycle, tablet: Tablet, through_us: int) -> N
         await tablet.applied(pending)
 
 
+def check_commit_times(tablet: Tablet) -> None:
+    """For whoever wants the changes up to a moment, which commit times that run ahead would leave out."""
+    if (ahead_us := tablet.last_commit_us - tablet.now_us()) > 2 * LEAP_US:
+        raise FailedPrecondition(
+            f"the commit times of tablet {tablet.id} are {ahead_us / 1e6:,.0f} s ahead, since a clock once was: "
+            "until that has passed, its history can be followed, but not read or cloned up to a time"
+        )
+
+
 async def next_changes(
     lifecycle: TabletLifecycle,
     tablet: Tablet,
     request: pb.ChangesRequest,
     scope: Scope,
     pause: Callable[[], Awaitable[object]],
+    admit: Callable[[int], None],
 ) -> pb.ChangePage:
+    """`admit` refuses a record for which the log or the store has no room."""
+
+    async def seal_if_room(through_us: int) -> None:
+        if tablet.last_commit_us < through_us:
+            admit(0)
+            await seal(lifecycle, tablet, through_us)
+
     def checked_start() -> pb.ChangePosition:
         return starting_point(request, tablet.history, tablet.schema, tablet.now_us())
 
     if (rows := tablet.bounds.intersect(RowRange(request.rows.start, request.rows.end))) is None:
         raise InvalidArgument(f"the rows are not in tablet {tablet.id}")
+    request.rows.start, request.rows.end = rows
     request.position.CopyFrom(start := checked_start())
     request.is_first = False
     until_us = request.until_us if request.HasField("until_us") else None
     # Or else a later write, at an owner whose clock is behind, could fall before the reader's start.
-    await seal(lifecycle, tablet, start.commit_us - 1)
+    await seal_if_room(start.commit_us - 1)
     if tablet.last_commit_us < start.commit_us:
         wait_us = (
             request.wait_ms * 1000 if until_us is None else min(request.wait_ms * 1000, until_us - tablet.now_us())
@@ -56,12 +75,15 @@ async def next_changes(
                 min(wait_us / 1e6, _LONGEST_WAIT_SECONDS, tablet.schema.table.history_us / 1e6 / _LAG_SHARE)
             )
     if until_us is not None and until_us <= tablet.now_us():
-        await seal(lifecycle, tablet, until_us)
+        check_commit_times(tablet)
+        await seal_if_room(until_us)
     elif tablet.last_commit_us < (now_us := tablet.now_us()) - tablet.schema.table.history_us // _LAG_SHARE:
-        await seal(lifecycle, tablet, now_us)
+        with contextlib.suppress(ResourceExhausted):
+            await seal_if_room(now_us)
     if not lifecycle.serving or tablet.broken:
         raise NotServed(f"tablet {tablet.id} is no longer served here")
-    through_us = tablet.last_commit_us if until_us is None else min(until_us, tablet.last_commit_us)
+    sealed_us = max(tablet.last_commit_us, tablet.history.since_us - 1)
+    through_us = sealed_us if until_us is None else min(until_us, sealed_us)
     watermark_us = tablet.complete_through_us
     reader = ChangeReader(tablet.schema, tablet.history, scope, request.by_family)
     with tablet.history_entries() as entries:

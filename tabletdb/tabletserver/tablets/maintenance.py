@@ -8,7 +8,7 @@ from tabletdb.protocol.tasks import gather_all
 from tabletdb.storage.files import FileCache
 from tabletdb.storage.stores.store import Store
 from tabletdb.storage.stores.urls import open_store
-from tabletdb.tabletserver.tablets.following import seal
+from tabletdb.tabletserver.tablets.following import check_commit_times, seal
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 
 Task = pb.MaintainRequest
@@ -17,6 +17,7 @@ Task = pb.MaintainRequest
 async def maintain_tablet(lifecycle: TabletLifecycle, request: pb.MaintainRequest, timeout: float) -> None:
     tablet = await lifecycle.await_serving(timeout, request.schema_version)
     if request.through_us:
+        check_commit_times(tablet)
         await seal(lifecycle, tablet, request.through_us)
     if request.task == Task.COMPACT:
         await lifecycle.compaction.compact_now()
