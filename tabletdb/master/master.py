@@ -10,6 +10,8 @@ from tabletdb.lock.service import LockService
 from tabletdb.master.admin import views
 from tabletdb.master.admin.admin import Admin
 from tabletdb.master.admin.backups import Backups
+from tabletdb.master.admin.clones import Clones
+from tabletdb.master.admin.history import BaseKeeper
 from tabletdb.master.admin.loads import Loads
 from tabletdb.master.assignment import capacity
 from tabletdb.master.assignment.manager import AssignmentManager
@@ -57,7 +59,11 @@ class Master:
         self._assignments = AssignmentManager(self.metadata, self.registry, operations, clock, settings)
         backups = Backups(self.metadata, operations, self.collector, clock)
         self._loads = loads = Loads(self.metadata, self.registry, operations)
-        self._admin = Admin(self.metadata, self.registry, operations, self._assignments, backups, loads, store, clock)
+        self._bases = BaseKeeper(self.metadata, self.registry, operations, clock)
+        clones = Clones(self.catalog, operations, loads, clock)
+        self._admin = Admin(
+            self.metadata, self.registry, operations, self._assignments, backups, clones, self._bases, store, clock
+        )
         self._permit = permit
         self._locks = locks
         self._clock = clock
@@ -109,6 +115,7 @@ class Master:
             self._assignments.run(),
             self.collector.run(),
             self._loads.run(),
+            self._bases.run(),
             record_clock(self.metadata, self._clock),
         )
 

@@ -1,10 +1,13 @@
 r"""Bytes as people read and type them: UTF-8 where it is printable, `\xNN` elsewhere."""
 
 import re
+from datetime import UTC, datetime, timedelta
 
 from tabletdb.protocol.errors import InvalidArgument
 
 _ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|\\)?")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LAST_US = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(microseconds=1)
 
 
 def show(data: bytes) -> str:
@@ -27,6 +30,11 @@ def parse(text: str) -> bytes:
 def brief(data: bytes, limit: int = 80) -> str:
     """Quoted and short enough for an error message, which gRPC carries in a header."""
     return f"'{show(data[:limit])}{'…' if len(data) > limit else ''}'"
+
+
+def iso_time(time_us: int) -> str:
+    """For an error message, so a time that no date can say is shown as the nearest that one can."""
+    return (_EPOCH + timedelta(microseconds=min(max(time_us, 0), _LAST_US))).isoformat().replace("+00:00", "Z")
 
 
 def _escape(character: str) -> str:

@@ -7,13 +7,14 @@ import uuid
 from tabletdb.master.admin import views
 from tabletdb.master.admin.audit import audit
 from tabletdb.master.admin.backups import Backups
-from tabletdb.master.admin.loads import Loads
+from tabletdb.master.admin.clones import Clones
+from tabletdb.master.admin.history import BaseKeeper
 from tabletdb.master.assignment import capacity
 from tabletdb.master.assignment.manager import AssignmentManager
 from tabletdb.master.assignment.operations import Operations, Task
 from tabletdb.master.metadata import tables
 from tabletdb.master.metadata.catalog import Catalog, Change, is_loaded
-from tabletdb.master.metadata.loads import attaching, with_loads_dropped
+from tabletdb.master.metadata.loads import with_loads_dropped
 from tabletdb.master.metadata.metadata import Metadata
 from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -50,7 +51,8 @@ class Admin:
         operations: Operations,
         assignments: AssignmentManager,
         backups: Backups,
-        loads: Loads,
+        clones: Clones,
+        bases: BaseKeeper,
         store: Store,
         clock: Clock,
     ) -> None:
@@ -61,7 +63,8 @@ class Admin:
         self._operations = operations
         self._assignments = assignments
         self._backups = backups
-        self._loads = loads
+        self._clones = clones
+        self._bases = bases
         self._clock = clock
 
     async def create_table(self, request: pb.CreateTableRequest) -> pb.Table:
@@ -77,7 +80,7 @@ class Admin:
         return pb.Tables(tables=[by_name[name] for name in sorted(by_name) if name.startswith(request.prefix)])
 
     async def alter_table(self, request: pb.AlterTableRequest) -> pb.Table:
-        await self._metadata.update(lambda catalog: tables.alter(catalog, request))
+        await self._metadata.update(lambda catalog: tables.alter(catalog, request, self._clock.now_us()))
         return await self._when_served(request.table, despite_damage=True)
 
     async def drop_table(self, request: pb.DropTableRequest) -> pb.Empty:
@@ -87,25 +90,7 @@ class Admin:
         return pb.Empty()
 
     async def clone_table(self, request: pb.CloneTableRequest) -> pb.Table:
-        started_us = self._clock.now_us()
-        if not tables.is_done(self._catalog, request.name, request.request_id):
-            source = tables.writable_table(self._catalog, request.table)
-            tables.check_name_is_free(self._catalog, request.name)
-            if not TableName.parse(request.table).is_snapshot:
-                # A tablet born from here on begins with everything that its parents had acknowledged.
-                await self._operations.on_every_tablet(request.table, Task.CHECKPOINT, successors=False)
-
-            def decide(catalog: Catalog) -> Change:
-                contents = tables.contents_of(catalog, request.table, started_us, now_us := self._clock.now_us())
-                if contents.table.id != source.id:
-                    raise FailedPrecondition(f"{TableName.parse(request.table).id} was dropped meanwhile")
-                if any(attaching(catalog, source.id)):
-                    raise NotServed("the checkpoints hold only a part of a bulk load")
-                return tables.clone(catalog, contents, request, now_us)
-
-            with self._loads.commits_held(source.id):
-                await self._loads.until_attached(source.id)
-                await self._operations.add_table(decide)
+        await self._clones.make(request)
         return await self._when_served(request.name)
 
     async def backup(self, request: pb.BackupRequest) -> pb.BackupResponse:
@@ -212,6 +197,8 @@ class Admin:
         if has_failed():
             await self._metadata.update(mark)
             await self._metadata.changed.until(lambda: not self._tablet(request).salvage)
+            # Bases from before it may name the damaged files.
+            await self._bases.upkeep(self._tablet(request).table)
         elif not request.resent:
             raise FailedPrecondition(f"the tablet that holds {brief(request.key)} is being served: nothing to repair")
         await self._operations.persist(lambda: self._serving_tablet(request))
@@ -327,7 +314,8 @@ class Admin:
         table = self._catalog.table(name)
         if not TableName.parse(name).is_snapshot:
             await self._operations.on_every_tablet(name, Task.AWAIT_SERVING, despite_damage=despite_damage)
-        return table
+            await self._bases.until_based(table.id)
+        return self._catalog.tables.get(table.id, table)
 
     def _check_reshapeable(self, name: str) -> None:
         tables.writable_table(self._catalog, name)

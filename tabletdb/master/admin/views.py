@@ -52,6 +52,7 @@ def tablet_info(registry: ServerRegistry, tablet: pb.Tablet, lack_of_room: str =
         writes_per_second=report.writes_per_second,
         events=tablet.events,
         pinned_until_us=tablet.pinned_until_us,
+        history_bytes=report.history_bytes if report.serving else tablet.checkpoint.history.bytes,
     )
 
 

@@ -40,7 +40,7 @@ class Operations:
                 _logger.debug("trying again: %s", error)
                 await self._metadata.changed.wait(0.1)
 
-    async def add_table(self, decide: Callable[[Catalog], Change]) -> None:
+    async def add_table(self, decide: Callable[[Catalog], Change]) -> Change:
         """Persist a new table or snapshot. A table is refused unless the servers can hold its tablets."""
 
         def decide_within_limits(catalog: Catalog) -> Change:
@@ -49,7 +49,7 @@ class Operations:
                 self.check_room(sum(isinstance(new, pb.Tablet) for new in change.put))
             return change
 
-        await self.persist(lambda: self._metadata.update(decide_within_limits))
+        return await self.persist(lambda: self._metadata.update(decide_within_limits))
 
     def check_room(self, wanted: int) -> None:
         limits = self._registry.limits()
@@ -57,10 +57,24 @@ class Operations:
             raise NotServed("it is not known yet how many tablets the servers can hold")
         capacity.check_room(self._catalog, limits, wanted)
 
-    async def ask_owner(self, tablet: pb.Tablet, task: pb.MaintainRequest.Task, schema_version: int = 0) -> None:
+    async def ask_owner(
+        self, tablet: pb.Tablet, task: pb.MaintainRequest.Task, schema_version: int = 0, through_us: int = 0
+    ) -> None:
         if not (heartbeat := self._registry.heartbeats.get(tablet.owner)):
             raise NotServed(f"tablet {tablet.id} has no owner")
-        await heartbeat.maintain(pb.MaintainRequest(task=task, tablet=tablet.id, schema_version=schema_version))
+        await heartbeat.maintain(
+            pb.MaintainRequest(task=task, tablet=tablet.id, schema_version=schema_version, through_us=through_us)
+        )
+
+    async def checkpoint(self, table: pb.Table, tablets: Iterable[pb.Tablet], through_us: int = 0) -> None:
+        """One attempt at a checkpoint of each under the table's schema, with its history complete up to a time."""
+        slots = asyncio.Semaphore(_PARALLEL_CALLS)
+
+        async def visit(tablet: pb.Tablet) -> None:
+            async with slots:
+                await self.ask_owner(tablet, Task.CHECKPOINT, table.version, through_us)
+
+        await gather_all(*map(visit, tablets))
 
     async def on_every_tablet(
         self, table: str, task: pb.MaintainRequest.Task, *, successors: bool = True, despite_damage: bool = False

@@ -260,7 +260,9 @@ class Scheduler:
                     snapshot.loads.append(Load(tablet.id, tablet.owner, report.bytes, rate, movable))
                     if report.size_middle or report.load_middle or report.needs_reload or tablet.table in snapshots:
                         snapshot.notable.append(tablet.id)
-                    elif not (pinned or tablet.load_files) and is_tiny(report.bytes, rate, self._settings):
+                    elif not (pinned or tablet.load_files) and is_tiny(
+                        report.bytes + report.history_bytes, rate, self._settings
+                    ):
                         snapshot.tiny.append(tablet.id)
                 elif tablet.owner:
                     snapshot.loads.append(Load(tablet.id, tablet.owner, tablet.checkpoint.bytes, 0, False))

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, MutableSequence
 from itertools import pairwise
 
+from tabletdb.master.metadata import history
 from tabletdb.master.metadata.authorized_views import change_view
 from tabletdb.master.metadata.catalog import Catalog, Change
 from tabletdb.master.metadata.transitions import note
@@ -38,14 +39,15 @@ def create(catalog: Catalog, request: pb.CreateTableRequest, now_us: int) -> Cha
     for family in wanted.families:
         _add_family(table, family)
     _check_groups(table)
+    history.set_window(table, wanted.history_us, now_us)
     tablets = [pb.Tablet(start=start, end=end) for start, end in pairwise([b"", *sorted(set(request.splits)), b""])]
     return _introduce(catalog, table, tablets, request.request_id, now_us, "with its table")
 
 
-def alter(catalog: Catalog, request: pb.AlterTableRequest) -> Change:
+def alter(catalog: Catalog, request: pb.AlterTableRequest, now_us: int) -> Change:
     if is_done(catalog, request.table, request.request_id):
         return Change()
-    table = copy.copy(writable_table(catalog, request.table))
+    table = copy.copy(before := writable_table(catalog, request.table))
     if request.changes and TableName.parse(table.name).is_snapshot:
         raise FailedPrecondition("a snapshot's column families cannot be changed")
     for change in request.changes:
@@ -57,6 +59,8 @@ def alter(catalog: Catalog, request: pb.AlterTableRequest) -> Change:
         if not TableName.parse(table.name).is_snapshot:
             raise InvalidArgument("only a snapshot can expire")
         table.expires_us = request.expires_us
+    if request.HasField("history_us"):
+        history.set_window(table, request.history_us, now_us)
     for key, value in request.annotations.items():
         table.annotations[key] = value
         if not value:
@@ -65,7 +69,7 @@ def alter(catalog: Catalog, request: pb.AlterTableRequest) -> Change:
     if request.HasField("view_change"):
         change_view(table, request.view_change)
     _remember(table.request_ids, request.request_id)
-    return Change([table])
+    return history.altered(catalog, before, table, now_us)
 
 
 def drop(catalog: Catalog, request: pb.DropTableRequest) -> Change:
@@ -103,6 +107,7 @@ def clone(catalog: Catalog, source: pb.BackupRecord, request: pb.CloneTableReque
             start_cause=tablet.start_cause,
             checkpoint=tablet.checkpoint,
             merge_source=tablet.merge_source if tablet.HasField("merge_source") else None,
+            redo=tablet.redo if tablet.HasField("redo") else None,
         )
         for tablet in source.tablets
     ]

@@ -10,6 +10,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping
 
 from tabletdb.master.metadata.catalog import Catalog, Change, is_loaded
+from tabletdb.master.metadata.history import after_repairs
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import NotServed
 from tabletdb.protocol.ranges import RowRange
@@ -82,6 +83,7 @@ class Commits:
         self._room = dict(room)
         self._now_us = now_us
         self._changed: dict[int, pb.Tablet | None] = {}
+        self._repaired: list[pb.Tablet] = []
         self._next_id = catalog.cluster.next_id
 
     def judge(self, tablet_commit: pb.TabletCommit) -> bool:
@@ -109,9 +111,11 @@ class Commits:
             _keep_load_files(tablet, lambda each: each.file.path not in attached)
         tablet.log.CopyFrom(pb.LogPointer(server=self._server, epoch=tablet.epoch, segment=tablet_commit.segment))
         tablet.ClearField("merge_source")
+        tablet.ClearField("redo")
         if tablet.salvage:
             tablet.salvage = False
             note(tablet, self._now_us, "repaired", "loaded without what was damaged")
+            self._repaired.append(tablet)
         self._changed[tablet.id] = tablet
         if tablet_commit.kind == pb.TabletCommit.RELEASED:
             self._released(tablet)
@@ -120,6 +124,7 @@ class Commits:
     def change(self) -> Change:
         change = Change([tablet for tablet in self._changed.values() if tablet])
         change.delete += [self._catalog.tablets[gone] for gone, tablet in self._changed.items() if not tablet]
+        change.put += after_repairs(self._catalog, self._repaired)
         if self._next_id != self._catalog.cluster.next_id:
             cluster = copy.copy(self._catalog.cluster)
             cluster.next_id = self._next_id
@@ -172,6 +177,7 @@ class Commits:
         merged = self._successor(lower)
         self._changed[upper.id] = None
         merged.end = upper.end
+        merged.history_floor_us = min(lower.history_floor_us, upper.history_floor_us)
         merged.merge_source.CopyFrom(pb.MergeSource(start=upper.start, checkpoint=upper.checkpoint))
         merged.ClearField("plan")
         note(merged, self._now_us, "merged", f"tablets {lower.id} and {upper.id}: {wanted.reason}")

@@ -265,6 +265,6 @@ class ServerRegistry:
         self._version = self._peers_version = self._version + 1
 
 
-def _orders(tablet: pb.Tablet) -> tuple[str, int, bool, bool]:
+def _orders(tablet: pb.Tablet) -> tuple[str, int, bool, bool, int]:
     """What an owner acts on. It need not hear back the checkpoints that it proposed."""
-    return tablet.owner, tablet.epoch, tablet.HasField("plan"), tablet.salvage
+    return tablet.owner, tablet.epoch, tablet.HasField("plan"), tablet.salvage, tablet.history_floor_us

@@ -51,6 +51,7 @@ class Reporter:
                 unflushed_history = tablet.unflushed_bytes // 2 if tablet.history.since_us else 0
                 report.bytes = size.stored_bytes + tablet.unflushed_bytes - unflushed_history
                 report.history_bytes = size.history_bytes + unflushed_history
+                report.history_written_bytes = tablet.history.written_bytes
                 # Within reason, since under a heavy load a purge may always be due.
                 if size.middle and (
                     size.stored_bytes > 3 * split_bytes or not lifecycle.compaction.may_be_mostly_garbage(tablet)
