@@ -29,6 +29,7 @@ SUITES = {
     "load": 0.1,
     "groups": 1,
     "labels": 1,
+    "history": 1,
     "sql": 1,
     "spark": 1,
     "master": 1,

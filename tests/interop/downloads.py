@@ -32,8 +32,12 @@ def go_tour(scratch):
 
 
 def java_tour(scratch):
+    return java("Tour.java")
+
+
+def java(source):
     jars = classpath(f"bigtable-java-{JAVA_VERSION}", f"com.google.cloud:google-cloud-bigtable:{JAVA_VERSION}")
-    return ["java", "-XX:TieredStopAtLevel=1", "-cp", jars, CLIENTS / "Tour.java"]
+    return ["java", "-XX:TieredStopAtLevel=1", "-cp", jars, CLIENTS / source]
 
 
 def node_tour(scratch):

@@ -64,10 +64,15 @@ GO_TESTS = [
 ]
 
 
-def run(server, *command, settings=(), **options):
+def environment_for(server, settings=()):
     cloud = ("GOOGLE_", "GCLOUD_", "BIGTABLE_", "PYTEST_", "PYTHONPATH")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(cloud)}
     environment.update(settings, BIGTABLE_EMULATOR_HOST=server.address)
+    return environment
+
+
+def run(server, *command, settings=(), **options):
+    environment = environment_for(server, settings)
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600, **options)
     assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-4000:]
     return result.stdout
