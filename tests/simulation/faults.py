@@ -11,6 +11,7 @@ from tests.simulation.store import OPERATIONS
 _DELICATE = [" Commit ", " Maintain ", " upload ", " download ", " append ", " confirm ", " read logs/", " list "]
 _DELICATE += [" create root/", " read root/", " list root", " delete logs/", " delete tablets/", " delete root/"]
 _LOADING = [" attaches a slice", " attaches a slice", " commits a load", " registers a load's file"]
+_UNDOING = [" drops a table", " undrops a table", " renames a table", " Commit "]
 
 # A seed's last digit can set its run on one kind of trouble, which a wide mix would seldom let play out.
 MAROONINGS = 0
@@ -19,6 +20,8 @@ CLOCK_LEAPS = 2
 LARGE_DELETES = 3
 REGROUPING = 4
 BULK_LOADS = 5
+CHANGES = 6
+UNDO = 7
 THEMES = 10
 
 _YEAR_US = 365 * 86_400 * 1_000_000
@@ -27,6 +30,8 @@ _YEAR_US = 365 * 86_400 * 1_000_000
 class Faults:
     def __init__(self, cluster, disks, theme):
         self.theme = theme
+        # A store that is full purges dropped tables.
+        self.may_fill_store = True
         self._cluster = cluster
         self._disks = disks
         self._random = cluster.random
@@ -43,7 +48,8 @@ class Faults:
             self._fail_loads,
         ] * 2
         kinds += [self._terminate, self._delete_cache, self._lose_power, self._upset_locks, self._upset_store]
-        kinds += [self._fill_store, self._step_clock, self._leap_clock, self._leap_clocks, self._fail_loads]
+        kinds += [self._step_clock, self._leap_clock, self._leap_clocks, self._fail_loads]
+        kinds += [self._fill_store] * self.may_fill_store
         kinds = self._random.sample(kinds, self._random.randint(2, len(kinds)))
         interval, loop = self._random.choice([0.8, 2, 4]), self._cluster.loop
         if self.theme == MAROONINGS:
@@ -56,6 +62,10 @@ class Faults:
             kinds, interval = [*kinds[:2], *[partial(self._ambush, [" regroups a slice"])] * 3], 2.5
         elif self.theme == BULK_LOADS:
             kinds, interval = [*kinds[:2], *[partial(self._ambush, _LOADING)] * 4], 2.5
+        elif self.theme == CHANGES:
+            kinds, interval = [*kinds[:3], self._crash, self._ambush], 2.5
+        elif self.theme == UNDO:
+            kinds, interval = [*kinds[:2], *[partial(self._ambush, _UNDOING)] * 3], 2.5
         end = loop.now + seconds
         with self._noise():
             async with asyncio.TaskGroup() as faults:

@@ -22,7 +22,7 @@ class Operation(NamedTuple):
     is_sequel: bool = False
 
 
-def first_unexplained(operations):
+def first_unexplained(operations, first_row=Row()):  # noqa: B008 - immutable
     """None if the operations are linearizable; else the one that no order of them gets past.
 
     A depth-first search over which operation takes effect next, which visits each (set done, row) once.
@@ -31,7 +31,7 @@ def first_unexplained(operations):
     answered = [operation for operation in operations if operation.end < math.inf]
     unanswered = [operation for operation in operations if operation.end == math.inf]
     # The first answered operation not done, a bit set of those done from there on, one of unanswered ones, the row.
-    stack = [(0, 0, 0, Row())]
+    stack = [(0, 0, 0, first_row)]
     seen = set(stack)
     furthest = 0
     while stack:

@@ -10,7 +10,7 @@ from tabletdb.protocol.errors import Damaged
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.storage import layout
 from tabletdb.storage.fencing import Fenced
-from tabletdb.storage.files import files_named_by
+from tabletdb.storage.files import files_named_by, files_of
 from tabletdb.storage.formats import unseal
 from tests.simulation.cluster import Observer
 from tests.simulation.loop import Violation
@@ -42,6 +42,8 @@ class Invariants(Observer):
         self._progress = {}
         self._checksums = {}
         self._first_answers = {}
+        # By table id. That of a dropped table is None.
+        self._names = {}
         disks.on_write, disks.on_delete = self._on_write, self._on_delete
 
     def leads(self, master):
@@ -97,6 +99,10 @@ class Invariants(Observer):
             return f"the tablets {planned} have yet to be released"
         if loading := [load for load in catalog.loads if not self.loads_attached_at.get(load)]:
             return f"the loads {loading} are open, or being attached"
+        if orphans := sorted((catalog.bases.keys() | catalog.past_schemas.keys()) - catalog.tables.keys()):
+            return f"the tables {orphans} are gone, and their histories are not"
+        if catalog.dropped or catalog.dropped_tablets:
+            return f"the dropped tables {sorted(catalog.dropped | catalog.dropped_tablets)} are kept"
         for server in servers.values():
             copies = sorted(path.name for path in (cluster.cache(server.address) / "work").glob("*"))
             if len(copies) != len(server.lifecycles):
@@ -119,12 +125,22 @@ class Invariants(Observer):
         self._cluster.loop.fail(Violation(message))
 
     def _tablets(self):
-        return [self._root.metadata, *(self.master.catalog.tablets.values() if self.master else ())]
+        """With those of dropped tables."""
+        if not self.master:
+            return [self._root.metadata]
+        dropped = [each for table in self.master.catalog.dropped for each in self._dropped_tablets(table)]
+        return [self._root.metadata, *self.master.catalog.tablets.values(), *dropped]
+
+    def _dropped_tablets(self, table):
+        tablets = [each.tablet for each in self.master.catalog.dropped_tablets.get(table, {}).values()]
+        return sorted(tablets, key=lambda tablet: tablet.start)
 
     def _named_files(self):
         """By path, what names each."""
         uploads = self.master.catalog.uploads if self.master else {}
         named = {upload.file.file.path: f"load {load}" for load in uploads for upload in uploads[load].values()}
+        for base in self.master.catalog.all_bases() if self.master else ():
+            named |= {file.path: f"a base of table {base.table}" for file in files_of(base.checkpoint)}
         return named | {file.path: f"tablet {t.id}" for t in self._tablets() for file in files_named_by(t)}
 
     def _segments(self, server):
@@ -133,8 +149,9 @@ class Invariants(Observer):
 
     def _check_catalog(self):
         catalog = self.master.catalog
-        for table in catalog.tables:
-            edges = [b"", *(edge for t in catalog.tablets_of(table) for edge in (t.start, t.end)), b""]
+        for table in [*catalog.tables, *catalog.dropped]:
+            tablets = catalog.tablets_of(table) if table in catalog.tables else self._dropped_tablets(table)
+            edges = [b"", *(edge for tablet in tablets for edge in (tablet.start, tablet.end)), b""]
             if len(edges) == 2 or edges[::2] != edges[1::2] or any(a >= b for a, b in pairwise(edges[:-2:2])):
                 self._fail(f"coverage: the tablets of table {table} have the bounds {edges[1:-1]}")
         for tablet in catalog.tablets.values():
@@ -147,7 +164,15 @@ class Invariants(Observer):
             if len(held) > self._cluster.tablet_limit:
                 self._fail(f"bounded servers: {server} was given the tablets {held}")
         self._check_loads(catalog)
+        self._note_names(catalog)
         self._check_files_exist()
+
+    def _note_names(self, catalog):
+        names = dict.fromkeys(catalog.dropped) | {table.id: table.name for table in catalog.tables.values()}
+        for table, name in names.items():
+            if (old := self._names.get(table, name)) != name:
+                self._cluster.trace.own_step(f"{'undrops' if not old else 'renames' if name else 'drops'} a table")
+        self._names = names
 
     def _check_loads(self, catalog):
         paths = [each.file.path for tablet in catalog.tablets.values() for each in tablet.load_files]

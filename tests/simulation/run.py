@@ -14,7 +14,8 @@ from tabletdb.protocol.errors import ResourceExhausted
 from tabletdb.tabletserver.settings import Settings as ServerSettings
 from tests.simulation.callers import TABLE, AsyncioCaller, BlockingCaller, GoogleCaller
 from tests.simulation.cluster import Cluster, laboratory
-from tests.simulation.faults import BULK_LOADS, LARGE_DELETES, REGROUPING, THEMES, Faults
+from tests.simulation.faults import BULK_LOADS, CHANGES, LARGE_DELETES, REGROUPING, THEMES, UNDO, Faults
+from tests.simulation.following import WINDOW, Following
 from tests.simulation.invariants import Invariants
 from tests.simulation.loads import Loads
 from tests.simulation.loop import Violation, VirtualLoop, as_violation
@@ -23,6 +24,7 @@ from tests.simulation.sockets import simulated_sockets
 from tests.simulation.store import Disks, SimulatedStore
 from tests.simulation.streams import LINGER_SECONDS
 from tests.simulation.trace import Trace
+from tests.simulation.undo import Undo
 from tests.simulation.workload import KEYS, Workload
 
 _FAULT_SECONDS = 12
@@ -80,6 +82,10 @@ def simulate(seed, *, tell_steps=False):
         theme = seed % THEMES
         workload = Workload(cluster, invariants.check_damage, theme)
         loads = Loads(cluster, workload, invariants)
+        faults = Faults(cluster, disks, theme)
+        following = Following(cluster, workload, invariants) if theme == CHANGES or random.random() < 0.3 else None
+        if undo := Undo(cluster, workload) if theme == UNDO or random.random() < 0.1 else None:
+            cluster.tablet_limit, faults.may_fill_store = 1000, False
         has_large_rows = theme == LARGE_DELETES or random.random() < 0.25
         has_large_records = theme == REGROUPING or random.random() < 0.25
         try:
@@ -91,9 +97,11 @@ def simulate(seed, *, tell_steps=False):
                 large_deletes(workload.counts) if has_large_rows else contextlib.nullcontext(),
                 short_pages(workload.counts) if random.random() < 0.5 else contextlib.nullcontext(),
             ):
-                loop.run(_scenario(cluster, workload, loads, Faults(cluster, disks, theme), invariants))
+                loop.run(_scenario(cluster, workload, loads, following, undo, faults, invariants))
             loads.add_to_history()
             workload.check()
+            if following:
+                following.check()
         except Exception as error:
             violation = as_violation(error)
         finally:
@@ -101,7 +109,7 @@ def simulate(seed, *, tell_steps=False):
     return Outcome(seed, violation, trace.story, trace.digest, workload.counts + cluster.wires.counts)
 
 
-async def _scenario(cluster, workload, loads, faults, invariants):
+async def _scenario(cluster, workload, loads, following, undo, faults, invariants):
     random = cluster.random
     cluster.loop.create_task(cluster.locks.run())
     for role, count in ("master", random.randint(1, 3)), ("server", random.randint(2, 4)):
@@ -109,7 +117,9 @@ async def _scenario(cluster, workload, loads, faults, invariants):
             cluster.start(f"{role}-{number}")
     await asyncio.sleep(0.1)
     operator = AsyncioCaller(cluster, "operator")
-    await operator.process.spawn(workload.create_table(operator.db))
+    await operator.process.spawn(workload.create_table(operator.db, WINDOW if following else None))
+    if undo:
+        await operator.process.spawn(undo.create_table(operator.db))
     users = [operator.process.spawn(workload.operate(operator, random.choice([0.05, 0.2, 1])))]
     for number, (kinds, callers, habits) in enumerate(_CLIENTS):
         client = random.choice(kinds)(cluster, f"client-{number}")
@@ -119,6 +129,14 @@ async def _scenario(cluster, workload, loads, faults, invariants):
     if faults.theme == BULK_LOADS or random.random() < 0.5:
         loader = AsyncioCaller(cluster, "loader")
         users.append(loader.process.spawn(loads.use(loader, 0.3 if faults.theme == BULK_LOADS else 2)))
+    if following:
+        follower, cloner = AsyncioCaller(cluster, "follower"), AsyncioCaller(cluster, "cloner")
+        follower.process.spawn(following.follow(follower))
+        users.append(cloner.process.spawn(following.clone(cloner, 0.5 if faults.theme == CHANGES else 2)))
+    if undo:
+        undoer, *appenders = (AsyncioCaller(cluster, name) for name in ("undoer", "appender-0", "appender-1"))
+        users.append(undoer.process.spawn(undo.operate(undoer, 0.4)))
+        users += [each.process.spawn(undo.write(each, random.choice([0.05, 0.5]))) for each in appenders]
 
     async def disturb():
         await faults.inflict(_FAULT_SECONDS)
@@ -132,8 +150,13 @@ async def _scenario(cluster, workload, loads, faults, invariants):
     except TimeoutError:
         raise Violation("progress: a call has long outlived its timeout") from None
     operator.allow(30)
+    if undo:
+        await operator.process.spawn(undo.check(operator.db))
     await operator.process.spawn(_settle(cluster, operator.db, invariants))
-    await _use_without_master(cluster, workload)
+    rule = (await operator.process.spawn(operator.db.describe(TABLE))).families["v"]
+    rows = await _use_without_master(cluster, workload)
+    if following:
+        await following.catch_up(rows, rule)
 
 
 async def _settle(cluster, db, invariants):
@@ -143,7 +166,9 @@ async def _settle(cluster, db, invariants):
             await db.delete_snapshot(snapshot.name)
         for name in await db.tables():
             if name != TABLE:
-                await db.drop_table(name)
+                await db.drop_table(name, purge=True)
+        for name in sorted({table.name for table in await db.dropped_tables()}):
+            await db.purge_dropped(name)
         if not (unrest := invariants.unrest()):
             if problems := (await asyncio.wait_for(db.verify(), 30)).problems:
                 raise Violation(f"the cluster settles: `verify` finds {problems}")
@@ -171,6 +196,7 @@ async def _use_without_master(cluster, workload):
             while True:
                 await workload.fill(caller, KEYS[0])
         await workload.scan(caller, KEYS)
+        return await caller.scan(reverse=False)
 
     newcomer = cluster.random.choice(_OURS)(cluster, "newcomer")
-    await newcomer.process.spawn(use(newcomer))
+    return await newcomer.process.spawn(use(newcomer))

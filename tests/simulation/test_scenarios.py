@@ -70,7 +70,7 @@ def test_a_file_that_metadata_did_not_issue_is_kept_even_once_its_tablets_id_has
         await db.create_table("t")
         cluster.processes["master-0"].kill()
         cluster.start("master-0")
-        await db.drop_table("t")
+        await db.drop_table("t", purge=True)
         await asyncio.sleep(2 * SWEEP_SECONDS)
         assert [name for name in disks.objects if name.startswith("tablets/2/")] == [path]
         [problem] = (await db.verify()).problems

@@ -51,20 +51,23 @@ class Workload:
         self.stopping = False
         # Answered calls, by kind.
         self.counts = Counter()
+        # By row.
+        self.operations = defaultdict(list)
+        self.versions_written = defaultdict(dict)
+        # For v:, whether or not they took effect.
+        self.rules_tried = [_FAMILIES["v"]]
         self._cluster = cluster
         self._loop = cluster.loop
         self._random = cluster.random
         self._check_damage = check_damage
         self._theme = theme
         self._numbers = itertools.count(1)
-        self._operations = defaultdict(list)
         self._sightings = defaultdict(list)
-        self._versions_written = defaultdict(dict)
         self._last_value = dict.fromkeys(KEYS, b"")
 
-    async def create_table(self, db):
+    async def create_table(self, db, history):
         families = {name: replace(_FAMILIES[name], group=group) for name, group in self._any_groups().items()}
-        await db.create_table(TABLE, families, self._random.sample(KEYS, self._random.randint(0, 3)))
+        await db.create_table(TABLE, families, self._random.sample(KEYS, self._random.randint(0, 3)), history=history)
 
     async def use(self, caller, *, reads, writes, rows, pause):
         actions = [self.get] * 5 * reads
@@ -96,13 +99,13 @@ class Workload:
         await self.repeat(act, pause)
 
     def check(self):
-        for key, operations in self._operations.items():
+        for key, operations in self.operations.items():
             if stuck := first_unexplained(operations):
                 near = [op for op in sorted(operations, key=lambda op: op.start) if op.start < stuck.end + 0.5][-25:]
                 lines = "".join(f"\n  {op.start:8.4f} {op.end:8.4f} {op.text}" for op in near)
                 raise Violation(f"linearizable rows: {key} cannot get past {stuck.text} at {stuck.start:.4f}{lines}")
         for key, sightings in self._sightings.items():
-            if revived := first_revived(self._versions_written[key], sightings):
+            if revived := first_revived(self.versions_written[key], sightings):
                 raise Violation(f"hidden versions stay hidden: in {key}, version {revived[0]} is back in {revived[1]}")
 
     async def get(self, caller, keys):
@@ -140,7 +143,7 @@ class Workload:
 
     async def version(self, caller, keys):
         key, timestamp = self._random.choice(keys), next(self._numbers)
-        if (written := self._versions_written[key]) and self._random.random() < 0.3:
+        if (written := self.versions_written[key]) and self._random.random() < 0.3:
             newest = {"since": from_micros(max(written)), "until": from_micros(timestamp)}
             await self._mutate(caller, {key: (Change("delete", ("v:",), newest), None, None)})
         else:
@@ -182,7 +185,7 @@ class Workload:
             self._record(key, start, *effect)
 
     def add_operation(self, key, operation):
-        self._operations[key].append(operation)
+        self.operations[key].append(operation)
 
     async def _attempt(self, act):
         try:
@@ -194,12 +197,15 @@ class Workload:
         except Exception as error:
             self._loop.fail(as_violation(error))
 
-    async def repeat(self, act, pause):
+    async def repeat(self, act, pause, patience=1):
         """A call that is stuck on one tablet does not keep its caller from the others for long."""
         async with asyncio.TaskGroup() as calls:
             while not self.stopping:
-                await asyncio.wait([calls.create_task(self._attempt(act))], timeout=1)
+                await asyncio.wait([calls.create_task(self._attempt(act))], timeout=patience)
                 await asyncio.sleep(self._random.expovariate(1 / pause))
+
+    def new_name(self, prefix):
+        return f"{prefix}{next(self._numbers)}"
 
     def new_put(self, key, padding=None):
         value = b"%06d" % next(self._numbers) + MARK + self._random.randbytes(padding or self._random.choice([0, 300]))
@@ -262,7 +268,7 @@ class Workload:
                 timestamps = frozenset(cell.timestamp_us for cell in columns["v:"])
                 self._sightings[key].append(Sighting(start, end, timestamps))
 
-    async def _admin(self, method, *arguments, **options):
+    async def admin(self, method, *arguments, **options):
         """The client lets a call whose work grows with the data take a day, so the operator cancels it."""
         self._cluster.trace.tell(f"operator: {method.__name__} {arguments} {options or ''}")
         try:
@@ -276,48 +282,49 @@ class Workload:
         return self._random.choice(self._cluster.names("server"))
 
     async def _split(self, caller):
-        await self._admin(caller.db.split, TABLE, self._random.choice(KEYS))
+        await self.admin(caller.db.split, TABLE, self._random.choice(KEYS))
 
     async def _merge(self, caller):
         rows = self._random.choice(await caller.db.table(TABLE).locations()).rows
-        await self._admin(caller.db.merge, TABLE, rows.start or rows.end)
+        await self.admin(caller.db.merge, TABLE, rows.start or rows.end)
 
     async def _move(self, caller):
-        await self._admin(caller.db.move, TABLE, self._random.choice(KEYS), self._any_server())
+        await self.admin(caller.db.move, TABLE, self._random.choice(KEYS), self._any_server())
 
     async def _alter(self, caller):
-        await self._admin(caller.db.alter_table, TABLE, rules={"v": self._random.choice(_RULES)})
+        self.rules_tried.append(rule := self._random.choice(_RULES))
+        await self.admin(caller.db.alter_table, TABLE, rules={"v": rule})
 
     def _any_groups(self):
         groups = _GROUPS if self._random.random() < 0.7 else [""]
         return {name: self._random.choice(groups) for name in _FAMILIES}
 
     async def _regroup(self, caller):
-        await self._admin(caller.db.alter_table, TABLE, groups=(groups := self._any_groups()))
+        await self.admin(caller.db.alter_table, TABLE, groups=(groups := self._any_groups()))
         self.counts["groups" if any(groups.values()) else "no groups"] += 1
 
     async def _drain(self, caller):
-        await self._admin(caller.db.drain, address := self._any_server())
-        await self._admin(caller.db.undrain, address)
+        await self.admin(caller.db.drain, address := self._any_server())
+        await self.admin(caller.db.undrain, address)
 
     async def _compact(self, caller):
-        await self._admin(caller.db.compact, TABLE)
+        await self.admin(caller.db.compact, TABLE)
 
     async def _balance(self, caller):
-        await self._admin(caller.db.balance)
+        await self.admin(caller.db.balance)
 
     async def _snapshot(self, caller):
         """Whenever it is read, a snapshot is a read of every row at some moment of its making."""
-        db, name, start = caller.db, f"s{next(self._numbers)}", self._loop.now
-        await self._admin(db.create_snapshot, TABLE, name)
+        db, name, start = caller.db, self.new_name("s"), self._loop.now
+        await self.admin(db.create_snapshot, TABLE, name)
         end, table, drop = self._loop.now, db.snapshot(name), db.delete_snapshot
         await asyncio.sleep(self._random.random())
         if self._random.random() < 0.5:
-            await self._admin(db.restore_snapshot, name, name)
-            await self._admin(db.delete_snapshot, name)
+            await self.admin(db.restore_snapshot, name, name)
+            await self.admin(db.delete_snapshot, name)
             table, drop = db.table(name), db.drop_table
         self._saw(KEYS, [row async for row in table.scan(versions="all")], start, end, "snapshot")
-        await self._admin(drop, name)
+        await self.admin(drop, name)
 
     async def _snapshot_during_a_delete(self, caller):
         key = self._random.choice(KEYS)
@@ -331,14 +338,14 @@ class Workload:
 
     async def _pass_through(self, caller):
         """A table that is made, written and dropped, so that it leaves garbage."""
-        await self._admin(caller.db.create_table, name := f"p{next(self._numbers)}", "f", [b"k"])
+        await self.admin(caller.db.create_table, name := self.new_name("p"), "f", [b"k"])
         try:
             async with caller.db.table(name).batch() as batch:
                 for key in KEYS:
                     await batch.put(key, {"f:": MARK})
         except BatchError as error:
             raise error.failures[0].error from None
-        await self._admin(caller.db.drop_table, name)
+        await self.admin(caller.db.drop_table, name, purge=self._random.random() < 0.5)
 
 
 def _by_key(rows, keys, how, reverse):
