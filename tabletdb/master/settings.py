@@ -11,3 +11,4 @@ class Settings:
     segment_bytes: int = MIB
     # How long neighbours that were split for their size must have been tiny before they are merged.
     merge_after_seconds: float = 30.0
+    keep_dropped_seconds: float = 24 * 3600.0

@@ -23,6 +23,8 @@ class Tablet(NamedTuple):
     # Empty while it has no known owner.
     address: str
     epoch: int
+    # Its table's. The owner refuses a call with any other, which was aimed by a name that may have moved on.
+    name_epoch: int = 0
 
 
 class TabletMap:
@@ -30,10 +32,12 @@ class TabletMap:
 
     def __init__(self, found: pb.Locations, earlier: "TabletMap | None" = None) -> None:
         """What `found` does not speak of stays as it was in the `earlier` map."""
-        self.table_id = found.table.id
+        self.table_id, self.name_epoch = found.table.id, found.table.name_epoch
         self.families = {family.name for family in found.table.families}
-        known = [Tablet(at.tablet, RowRange(at.start, at.end), at.address, at.epoch) for at in found.tablets]
-        if earlier and earlier.table_id == self.table_id and known:
+        known = [
+            Tablet(at.tablet, RowRange(at.start, at.end), at.address, at.epoch, self.name_epoch) for at in found.tablets
+        ]
+        if earlier and (earlier.table_id, earlier.name_epoch) == (self.table_id, self.name_epoch) and known:
             start, end = known[0].rows.start, known[-1].rows.end
             before = earlier.tablets[: bisect_right(earlier.starts, start) - 1]
             known = before + known + (earlier.tablets[bisect_left(earlier.starts, end) :] if end else [])

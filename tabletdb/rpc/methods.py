@@ -19,7 +19,6 @@ _MISSING_FEATURES = {
     "MaterializedView": "materialized views",
     "SchemaBundle": "schema bundles",
     "Iam": "IAM policies; it has tokens",
-    "Undelete": "way to bring back a dropped table",
     "HotTablets": "list of hot tablets",
     "MemoryLayer": "memory layers",
 }

@@ -79,7 +79,7 @@ class Attempts:
         if self.table_id is not None and self.table_id != tablets.table_id:
             name = TableName.parse(table)
             self._give_up(
-                NotFound(f"{name.kind} {name.id} was dropped, and another made in its name, during this call")
+                NotFound(f"{name.kind} {name.id} was dropped or renamed, and another took its name, during this call")
             )
         return self.remaining()
 

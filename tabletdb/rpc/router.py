@@ -184,7 +184,8 @@ class Router:
 
 def aimed(call: pb.Call, tablet: Tablet, seconds: float) -> pb.Call:
     # A little early, so that the server's refusal arrives before we give up.
-    call.tablet, call.timeout_ms = tablet.id, int(min(seconds, 3600) * 900) + 1
+    call.timeout_ms = int(min(seconds, 3600) * 900) + 1
+    call.tablet, call.name_epoch = tablet.id, tablet.name_epoch
     return call
 
 

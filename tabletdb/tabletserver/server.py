@@ -202,6 +202,8 @@ class TabletServer:
         if rights is CLUSTER and call.on_behalf_of:
             rights = self.keyring.look_up(call.on_behalf_of)
         if lifecycle := self.lifecycles.get(call.tablet):
+            if call.name_epoch != lifecycle.schema.table.name_epoch:
+                raise NotServed(f"the table of tablet {call.tablet} has been renamed or undropped")
             return lifecycle, permit_call(rights, lifecycle.schema, call)
         if call.tablet != METADATA_TABLET:
             raise NotServed(f"tablet {call.tablet} is not served at {self.address}")
@@ -265,6 +267,7 @@ class TabletServer:
             log_segments=log.written_segments,
             tablet_limit=self._host.tablet_limit,
             load_failure_age_seconds=None if failed_at is None else self._clock.monotonic() - failed_at,
+            space_wanted_bytes=self._backpressure.space_wanted_bytes(),
             leaving=self.leaving,
             lease_age_seconds=self._permit.age_seconds,
             clock=self._clock.reading(),

@@ -36,7 +36,7 @@ PRINTED = [
     "samples g,n,t",
 ]
 
-# The rest want materialized views, IAM, change streams, sessions, encryption at rest or other cloud
+# The rest want materialized views, IAM, sessions, encryption at rest or other cloud
 # services, or (LargeReadsWritesAndScans) a larger row than the client accepts under BIGTABLE_EMULATOR_HOST.
 GO_TESTS = [
     "AdminBackup",
@@ -47,6 +47,7 @@ GO_TESTS = [
     "Aggregates",
     "AuthorizedView",
     "Autoscaling",
+    "EnableChangeStream",
     "Execute",
     "FullReadStats",
     "Granularity",

@@ -50,7 +50,7 @@ def test_a_growing_table_splits_spreads_and_leaves_nothing_behind_when_dropped(s
     assert min(tablet.bytes for tablet in tablets) > MB // 5, "each was cut near its middle"
     assert len({tablet.server for tablet in tablets}) == 2
     assert [row.key for row in table.scan()] == keys
-    db.drop_table("growing")
+    db.drop_table("growing", purge=True)
     wait_until(lambda: stored_bytes(serve.data / "tablets") < MB // 10)
 
 

@@ -1,8 +1,10 @@
 """Carries out what the scheduler decides, keeps the history that it decides by, and drops expired snapshots."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Coroutine
+from collections import Counter
+from collections.abc import Coroutine, Iterator
 from functools import partial
 from typing import Any
 
@@ -45,6 +47,16 @@ class AssignmentManager:
         if TableName.parse(table.name).is_snapshot:
             history = self._history
             history.snapshots_used_at[table.id] = history.snapshots_sought_at[table.id] = self._clock.monotonic()
+            self._metadata.changed.notify()
+
+    @contextlib.contextmanager
+    def withholding(self, table: int) -> Iterator[None]:
+        """Meanwhile its tablets that have no owner get none."""
+        self._history.withheld[table] += 1
+        try:
+            yield
+        finally:
+            self._history.withheld -= Counter([table])
             self._metadata.changed.notify()
 
     async def run(self) -> None:

@@ -1,7 +1,7 @@
 """What the master should do unasked: which tablets to assign, split, merge and move. It changes nothing."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -74,6 +74,8 @@ class History:
     snapshots_used_at: dict[int, float] = field(default_factory=dict)
     snapshots_sought_at: dict[int, float] = field(default_factory=dict)
     served_since: dict[int, float] = field(default_factory=dict)
+    # By table, how many calls are taking it off its servers.
+    withheld: Counter[int] = field(default_factory=Counter)
 
 
 class ClusterSnapshot(NamedTuple):
@@ -107,6 +109,8 @@ class Scheduler:
         ]
 
     def is_wanted(self, table: pb.Table) -> bool:
+        if table.id in self._history.withheld:
+            return False
         idle_seconds = self._clock.monotonic() - self._history.snapshots_used_at.get(table.id, -math.inf)
         return idle_seconds < _SNAPSHOT_IDLE_SECONDS or not TableName.parse(table.name).is_snapshot
 

@@ -73,13 +73,23 @@ def alter(catalog: Catalog, request: pb.AlterTableRequest, now_us: int) -> Chang
 
 
 def drop(catalog: Catalog, request: pb.DropTableRequest) -> Change:
-    if request.request_id and request.request_id in catalog.cluster.drop_request_ids:
+    """For good."""
+    if is_remembered(catalog, request.request_id):
         return Change()
     table = writable_table(catalog, request.table)
     check_unprotected(table)
+    return Change([cluster_remembering(catalog, request.request_id)], [table, *catalog.tablets_of(table.id)])
+
+
+def is_remembered(catalog: Catalog, request_id: bytes) -> bool:
+    """For the requests that take a name from a table or give it one, and so have no table to remember them."""
+    return bool(request_id) and request_id in catalog.cluster.drop_request_ids
+
+
+def cluster_remembering(catalog: Catalog, request_id: bytes) -> pb.ClusterRecord:
     cluster = copy.copy(catalog.cluster)
-    _remember(cluster.drop_request_ids, request.request_id)
-    return Change([cluster], [table, *catalog.tablets_of(table.id)])
+    _remember(cluster.drop_request_ids, request_id)
+    return cluster
 
 
 def clone(catalog: Catalog, source: pb.BackupRecord, request: pb.CloneTableRequest, now_us: int) -> Change:

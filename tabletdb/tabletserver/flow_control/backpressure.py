@@ -23,6 +23,8 @@ _MAX_SEGMENTS_BEHIND = 500
 _FLUSHES_AT_ONCE = 8
 _PREFETCH_SECONDS = 60.0
 _CAP_PATIENCE_SECONDS = 10.0
+# Long enough for a heartbeat to tell of it.
+_REFUSAL_SECONDS = 2.0
 _logger = logging.getLogger(__name__)
 
 
@@ -37,6 +39,8 @@ class Backpressure:
         self._admitted_bytes = 0
         self._ledger_bytes = 0
         self._capped_at = math.inf
+        # When a write was last refused for lack of space, and its size.
+        self._refused = -math.inf, 0
         self._pressed = asyncio.Event()
         self._line = asyncio.Lock()
         self.follow_split_size(200 * MIB)
@@ -129,6 +133,7 @@ class Backpressure:
             )
         if self._is_short_of_space(size):
             measures.refusals["reserve"] += 1
+            self._refused = self._host.clock.monotonic(), size
             raise ResourceExhausted(
                 f"writes are refused: the store is down to its reserve of {self._settings.reserve_bytes:,} bytes "
                 "(--reserve); free some space or drop a table"
@@ -144,12 +149,21 @@ class Backpressure:
                 "the server remembers as many recent clients as --memory allows: try again later, and reuse clients"
             )
 
+    def space_wanted_bytes(self) -> int:
+        """What would keep the store a second reserve away from refusing writes: freeing space takes seconds."""
+        refused_at, size = self._refused
+        is_recent = self._host.clock.monotonic() - refused_at < _REFUSAL_SECONDS
+        return self._lacking_bytes(max(self._settings.reserve_bytes, 3 * size * is_recent))
+
     def _is_short_of_space(self, size: int = 0) -> bool:
+        return self._lacking_bytes(3 * size) > 0
+
+    def _lacking_bytes(self, more_bytes: int) -> int:
         if self._free_bytes is None:
-            return False
+            return 0
         # Whoever recovers the log needs room to sort it and to checkpoint what it holds.
-        needed = self._settings.reserve_bytes + 2 * self.log_bytes() + self._admitted_bytes + 3 * size
-        return self._free_bytes < needed
+        needed = self._settings.reserve_bytes + 2 * self.log_bytes() + self._admitted_bytes + more_bytes
+        return max(needed - self._free_bytes, 0)
 
     async def watch_free_space(self) -> None:
         while True:

@@ -22,7 +22,7 @@ Handle = Callable[[str, Any, float], Awaitable[Any]]
 # Refuses a request that these rights do not cover.
 Rule = Callable[[Rights, Message], None]
 
-_TABLE_ADMIN = ("DropTable", "ListTablets", "Split", "Merge", "Compact", "CloneTable")
+_TABLE_ADMIN = ("DropTable", "UndropTable", "RenameTable", "ListTablets", "Split", "Merge", "Compact", "CloneTable")
 
 
 def any_token(rights: Rights, request: Message) -> None:
@@ -162,6 +162,11 @@ async def handle_for(rights: Rights, handle: Handle, method: str, request: Any, 
     if method == "ListTables":
         tables = (await handle(method, request, timeout)).tables
         return pb.Tables(tables=[_seen(rights, t) for t in tables if rights.known_families(governing_table(t))])
+    if method == "ListDroppedTables":
+        known = [each for each in (await handle(method, request, timeout)).tables if rights.known_families(each.table.name)]
+        for each in known:
+            each.table.CopyFrom(_seen(rights, each.table))
+        return pb.DroppedTableInfos(tables=known)
     if method == "CreateTable":
         rights.require(ADMIN, request.table.name)
     elif method == "Locate" and TableName.parse(request.table).is_metadata:
@@ -197,6 +202,9 @@ def _permit_on_table(rights: Rights, method: str, request: Any, table: str) -> N
     if method in _TABLE_ADMIN:
         rights.require(ADMIN, table)
         if method == "CloneTable" and not TableName.parse(request.name).is_snapshot:
+            rights.require(ADMIN, request.name)
+        elif method in ("UndropTable", "RenameTable") and request.name:
+            # Grants go by name, so the table comes under those of its new one.
             rights.require(ADMIN, request.name)
     elif method == "AlterTable":
         only_families = pb.AlterTableRequest(

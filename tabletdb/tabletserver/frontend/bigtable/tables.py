@@ -31,8 +31,9 @@ from tabletdb.tabletserver.frontend.bigtable.records import MAX_RECORD_BYTES, As
 from tabletdb.tabletserver.frontend.dispatcher import rpc
 
 _Table = admin.Table
+_DAY_US = 24 * 3600 * 1_000_000
 # Turning one of these off is accepted, since it is off.
-_UNSUPPORTED_FIELDS = ("change_stream_config", "automated_backup_policy")
+_UNSUPPORTED_FIELDS = ("automated_backup_policy",)
 # These change no ReadRows or write. Each is kept in the annotation of its name, and shown again.
 _RECORDED_FIELDS = ("tiered_storage_config", "row_key_schema")
 
@@ -59,6 +60,7 @@ class Tables:
             families=[_family(name, given.column_families[name]) for name in sorted(given.column_families)],
             millisecond_timestamps=given.granularity != _Table.MICROS,
             deletion_protection=given.deletion_protection,
+            history_us=_history_us(given),
             annotations={name: value for name, value in annotations_of(given, _RECORDED_FIELDS).items() if value},
         )
         create = pb.CreateTableRequest(table=table, splits=sorted(splits))
@@ -83,11 +85,14 @@ class Tables:
         alter = pb.AlterTableRequest(table=table_name(request.table.name, "table.name"))
         if any(path.partition(".")[0] == "column_families" for path in request.update_mask.paths):
             raise Unimplemented("UpdateTable does not change column_families: use ModifyColumnFamilies")
-        fields = masked_fields(request.update_mask, ("deletion_protection", *_RECORDED_FIELDS, *_UNSUPPORTED_FIELDS))
+        allowed = ("deletion_protection", "change_stream_config", *_RECORDED_FIELDS, *_UNSUPPORTED_FIELDS)
+        fields = masked_fields(request.update_mask, allowed)
         _refuse_unsupported(request.table, fields.intersection(_UNSUPPORTED_FIELDS))
         alter.annotations.update(annotations_of(request.table, fields.intersection(_RECORDED_FIELDS)))
         if "deletion_protection" in fields:
             alter.deletion_protection = request.table.deletion_protection
+        if "change_stream_config" in fields:
+            alter.history_us = _history_us(request.table)
         table = schema_view(await self._ask_master("AlterTable", alter, call.timeout))
         metadata = admin.UpdateTableMetadata(
             name=table.name, start_time=started, end_time=timestamp(self._clock.now_us())
@@ -98,6 +103,16 @@ class Tables:
     async def delete_table(self, request: Message, call: ServerCall) -> Message:
         await self._ask_master("DropTable", pb.DropTableRequest(table=table_name(request.name, "name")), call.timeout)
         return Empty()
+
+    @rpc(admin.UndeleteTableRequest, Operation, rights.on_table("name", ADMIN))
+    async def undelete_table(self, request: Message, call: ServerCall) -> Message:
+        started = timestamp(self._clock.now_us())
+        undrop = pb.UndropTableRequest(table=table_name(request.name, "name"))
+        table = schema_view(await self._ask_master("UndropTable", undrop, call.timeout))
+        metadata = admin.UndeleteTableMetadata(
+            name=table.name, start_time=started, end_time=timestamp(self._clock.now_us())
+        )
+        return await self._operations.finished(table, metadata, call.timeout)
 
     @rpc(admin.ModifyColumnFamiliesRequest, _Table, rights.on_table("name", ADMIN))
     async def modify_column_families(self, request: Message, call: ServerCall) -> Message:
@@ -161,6 +176,8 @@ def annotations_of(table: Message, fields: Iterable[str]) -> dict[str, bytes]:
 def schema_view(table: pb.Table) -> Message:
     granularity = _Table.MILLIS if table.millisecond_timestamps else _Table.MICROS
     view = _Table(name=table.name, granularity=granularity, deletion_protection=table.deletion_protection)
+    if table.history_us:
+        view.change_stream_config.retention_period.FromMicroseconds(table.history_us)
     for field in ("restore_info", *_RECORDED_FIELDS):
         if value := table.annotations.get(f"bigtable.{field}"):
             getattr(view, field).MergeFromString(value)
@@ -173,6 +190,15 @@ def schema_view(table: pb.Table) -> Message:
         if shown.value_type.HasField("aggregate_type"):
             shown.value_type.aggregate_type.state_type.CopyFrom(shown.value_type.aggregate_type.input_type)
     return view
+
+
+def _history_us(table: Message) -> int:
+    """No retention period, or one of zero, turns the history off."""
+    period = table.change_stream_config.retention_period
+    history_us: int = period.seconds * 1_000_000 + period.nanos // 1000
+    if history_us and not _DAY_US <= history_us <= 7 * _DAY_US:
+        raise InvalidArgument("table.change_stream_config.retention_period must be from 1 to 7 days")
+    return history_us
 
 
 def _family(name: str, given: Message) -> pb.Family:
