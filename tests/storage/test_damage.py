@@ -186,11 +186,13 @@ def test_past_the_log_cap_writes_are_refused_and_reads_go_on(tmp_path):
 class SmallDisk:
     """A cluster whose store is on `tests.support.small_disk`."""
 
+    RESERVE = 20 << 20
+
     def __init__(self, directory):
         self._capacity = directory / "capacity"
         self.resize(40 << 20)
         environment = {"SMALL_DISK_CAPACITY_FILE": str(self._capacity)}
-        arguments = ["--reserve", "20MB"]
+        arguments = ["--reserve", self.RESERVE]
         self.cluster = Cluster(
             directory, servers=1, environment=environment, server_arguments=arguments, module="tests.support.small_disk"
         )

@@ -311,7 +311,16 @@ def copy_as_google(twin, _):
     api.operation("RestoreTable", admin.Table, parent=api.instance, table_id=f"copy{twin.name}", backup=copied.name)
 
 
+def copy_by_clone_and_bring_back(twin, _):
+    clone, renamed = f"clone{twin.name}", f"copy{twin.name}"
+    twin.db.clone_table(twin.name, clone)
+    twin.db.drop_table(clone)
+    twin.api.operation("UndeleteTable", admin.Table, name=f"{twin.api.instance}/tables/{clone}")
+    twin.db.rename_table(clone, renamed)
+
+
 COPIES = {
+    copy_by_clone_and_bring_back: ["UndropTable", "UndeleteTable", "RenameTable"],
     copy_by_snapshot: ["CloneTable"],
     copy_by_backup: ["Backup", "RestoreBackup"],
     copy_as_google: ["CreateBackup", "CopyBackup", "RestoreTable"],

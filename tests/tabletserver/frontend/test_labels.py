@@ -6,6 +6,7 @@ and leave them looking the same, and the hidden cells must stay as they were.
 
 import uuid
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 import pytest
@@ -44,8 +45,9 @@ WITHOUT_CELLS = {
     *("Balance", "Drain", "Verify", "CreateToken", "ListTokens", "RevokeToken"),
     *("GetBackup", "ListBackups", "UpdateBackup", "DeleteBackup"),
     *("GetAuthorizedView", "ListAuthorizedViews", "UpdateAuthorizedView", "DeleteAuthorizedView"),
-    *("RenewLoad", "AbortLoad"),
+    *("RenewLoad", "AbortLoad", "ListDroppedTables", "GenerateInitialChangeStreamPartitions"),
 }
+TESTED_APART = {"SAMPLE", "READ_CHANGES", "FOLLOW", "Follow", "ReadChangeStream"}
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +56,7 @@ def token(secured):
     return secured.token(admin=["*"], labels=HELD)
 
 
-def make_twins(secured, token):
+def make_twins(secured, token, **options):
     families = {
         "f": Family(),
         "g": Family(group="apart"),
@@ -65,8 +67,8 @@ def make_twins(secured, token):
         db, twins = stack.enter_context(secured.connect(token)), []
         for with_hidden in (False, True):
             name = f"t{uuid.uuid4().hex[:12]}"
-            fill(secured.root.create_table(name, families, ["m"]), with_hidden)
-            stack.callback(secured.root.drop_table, name)
+            fill(secured.root.create_table(name, families, ["m"], **options), with_hidden)
+            stack.callback(secured.root.drop_table, name, purge=True)
             twins.append(Twin(name, db, db.table(name), stack.enter_context(secured.api(token, name))))
         yield twins
 
@@ -81,6 +83,11 @@ def twins(secured, token):
     yield from make_twins(secured, token)
 
 
+@pytest.fixture
+def twins_with_history(secured, token):
+    yield from make_twins(secured, token, history=timedelta(hours=1))
+
+
 def test_every_method_and_every_kind_of_filter_is_tried(secured):
     with secured.channel(token=secured.cluster_token) as channel:
         pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
@@ -89,8 +96,7 @@ def test_every_method_and_every_kind_of_filter_is_tried(secured):
     services += [each for name, each in pb.DESCRIPTOR.services_by_name.items() if name not in ("Control", "Master")]
     methods = {method.name for service in services for method in service.methods} | set(pb.Call.Method.keys())
     copying = {method for each in COPIES.values() for method in each}
-    # SAMPLE has a test of its own.
-    assert methods - WITHOUT_CELLS == {*ATTEMPTS, *copying, "SAMPLE"}
+    assert methods - WITHOUT_CELLS == {*ATTEMPTS, *copying, *TESTED_APART}
     kinds = {field.name for field in v2.RowFilter.DESCRIPTOR.fields}
     assert {each.message.WhichOneof("filter") for each in FILTERS} == kinds
 
@@ -116,6 +122,20 @@ def test_a_copy_keeps_the_cells_that_its_maker_cannot_see_and_their_labels(secur
     copy(mixed, tmp_path)
     assert contents(mixed.db.table(f"copy{mixed.name}")) == contents(plain.table)
     assert contents(secured.root.table(f"copy{mixed.name}")) == contents(secured.root.table(mixed.name))
+
+
+def test_changes_come_as_if_hidden_cells_were_not_there(twins_with_history):
+    def changes(twin):
+        until = datetime.now(UTC)
+        ours = [(each.key, each.mutations) for each in twin.table.changes(until=until) if not each.is_collected]
+        start = min(each.committed for each in twin.table.changes(until=until))
+        responses = twin.api.data("ReadChangeStream", partition={"row_range": {"end_key_open": b"m"}}, start_time=start, end_time=until)
+        assert not any(b"hidden" in response.SerializeToString() for response in responses)
+        googles = [each.data_change for each in responses if each.data_change.type == each.data_change.USER]
+        return sorted(ours, key=lambda each: each[0]), sorted(each.row_key for each in googles)
+
+    plain, mixed = twins_with_history
+    assert changes(mixed) == changes(plain) != ([], [])
 
 
 def test_each_token_sees_what_its_labels_satisfy(secured, shared_twins):
