@@ -13,6 +13,7 @@ from tabletdb.master.admin.backups import Backups
 from tabletdb.master.admin.clones import Clones
 from tabletdb.master.admin.history import BaseKeeper
 from tabletdb.master.admin.loads import Loads
+from tabletdb.master.admin.undo import Undo
 from tabletdb.master.assignment import capacity
 from tabletdb.master.assignment.manager import AssignmentManager
 from tabletdb.master.assignment.operations import Operations
@@ -61,8 +62,9 @@ class Master:
         self._loads = loads = Loads(self.metadata, self.registry, operations)
         self._bases = BaseKeeper(self.metadata, self.registry, operations, clock)
         clones = Clones(self.catalog, operations, loads, clock)
+        self._undo = Undo(self.metadata, self.registry, operations, self._assignments, clock, settings)
         self._admin = Admin(
-            self.metadata, self.registry, operations, self._assignments, backups, clones, self._bases, store, clock
+            self.metadata, self.registry, operations, self._assignments, backups, clones, self._bases, self._undo, store, clock
         )
         self._permit = permit
         self._locks = locks
@@ -116,6 +118,7 @@ class Master:
             self.collector.run(),
             self._loads.run(),
             self._bases.run(),
+            self._undo.run(),
             record_clock(self.metadata, self._clock),
         )
 

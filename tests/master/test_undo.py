@@ -21,8 +21,8 @@ def db(server, table_id):
     """In an instance of its own, so that its lists hold nothing else."""
     with tabletdb.connect(server.address, instance=table_id) as db:
         yield db
-        for table in db.tables():
-            db.drop_table(table.name, purge=True)
+        for name in db.tables():
+            db.drop_table(name, purge=True)
 
 
 @pytest.fixture
@@ -190,7 +190,7 @@ def test_googles_undelete_and_change_stream_config(db, api):
         return api.operation("UpdateTable", admin.Table, **request)
 
     api.create(change_stream_config={"retention_period": timedelta(days=2)})
-    assert db.tables()[0].history == timedelta(days=2)
+    assert db.describe("t").history == timedelta(days=2)
     db.table("t").put("a", {"f:": "kept"})
     api.admin("DeleteTable", name=api.table)
     table = api.operation("UndeleteTable", admin.Table, name=api.table)

@@ -9,12 +9,12 @@ from tabletdb.master.admin.audit import audit
 from tabletdb.master.admin.backups import Backups
 from tabletdb.master.admin.clones import Clones
 from tabletdb.master.admin.history import BaseKeeper
+from tabletdb.master.admin.undo import Undo
 from tabletdb.master.assignment import capacity
 from tabletdb.master.assignment.manager import AssignmentManager
 from tabletdb.master.assignment.operations import Operations, Task
 from tabletdb.master.metadata import tables
 from tabletdb.master.metadata.catalog import Catalog, Change, is_loaded
-from tabletdb.master.metadata.loads import with_loads_dropped
 from tabletdb.master.metadata.metadata import Metadata
 from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -53,6 +53,7 @@ class Admin:
         backups: Backups,
         clones: Clones,
         bases: BaseKeeper,
+        undo: Undo,
         store: Store,
         clock: Clock,
     ) -> None:
@@ -65,6 +66,7 @@ class Admin:
         self._backups = backups
         self._clones = clones
         self._bases = bases
+        self._undo = undo
         self._clock = clock
 
     async def create_table(self, request: pb.CreateTableRequest) -> pb.Table:
@@ -84,10 +86,19 @@ class Admin:
         return await self._when_served(request.table, despite_damage=True)
 
     async def drop_table(self, request: pb.DropTableRequest) -> pb.Empty:
-        change = await self._metadata.update(lambda catalog: with_loads_dropped(catalog, tables.drop(catalog, request)))
-        owners = {record.owner for record in change.delete if isinstance(record, pb.Tablet)}
-        await self._registry.until_informed(owners if change else None)
+        await self._undo.drop(request)
         return pb.Empty()
+
+    async def undrop_table(self, request: pb.UndropTableRequest) -> pb.Table:
+        await self._undo.undrop(request)
+        return await self._when_served(request.name or request.table, despite_damage=True)
+
+    async def list_dropped_tables(self, request: pb.ListRequest) -> pb.DroppedTableInfos:
+        return self._undo.listing(request.prefix)
+
+    async def rename_table(self, request: pb.RenameTableRequest) -> pb.Table:
+        await self._undo.rename(request)
+        return await self._when_served(request.name, despite_damage=True)
 
     async def clone_table(self, request: pb.CloneTableRequest) -> pb.Table:
         await self._clones.make(request)

@@ -18,12 +18,15 @@ BACKUP = f"{INSTANCE}/clusters/local-c1/backups/guarded"
 # What any valid token may call. The lists among them show only what the token has a grant on.
 OPEN_TO_EVERY_TOKEN = {
     *("Check", "List", "Watch", "ServerReflectionInfo", "PingAndWarm", "ListTables", "ListBackups", "ListOperations"),
+    "ListDroppedTables",
     *("GetInstance", "ListInstances", "GetCluster", "ListClusters", "GetAppProfile", "ListAppProfiles"),
 }
 
 
 @pytest.fixture(scope="module")
 def guarded(secured):
+    secured.root.create_table("guarded", ["f"])
+    secured.root.drop_table("guarded")
     secured.root.create_table("guarded", ["f"]).put("row", {"f:": "secret"})
     secured.root.create_snapshot("guarded", "guarded")
     return secured.root.tablets("guarded")[0]
@@ -33,6 +36,11 @@ def guarded(secured):
 def master_address(secured):
     store = DirectoryStore(secured.serve.data)
     return read_root(store, newest_number(store)).address
+
+
+def is_open(method):
+    """Our ListBackups reads any URL, and shares only its name with Google's."""
+    return method.name in OPEN_TO_EVERY_TOKEN and method.full_name != "tabletdb.v2.Admin.ListBackups"
 
 
 def our_methods(*services):
@@ -57,6 +65,9 @@ def aimed_at_the_table(method, tablet):
         return pb.Calls(calls=[pb.Call(method=pb.Call.DELETE_RANGE, tablet=tablet.id)])
     if method.name == "Read":
         return pb.Call(tablet=tablet.id)
+    if method.name == "Follow":
+        request = pb.FollowRequest(table=TABLE, cursor={"parts": [{}]}, until_us=0)
+        return pb.Call(method=pb.Call.FOLLOW, request=request.SerializeToString())
     query = {"instance_name": INSTANCE, "query": "SELECT * FROM guarded"}
     if method.name == "Query":
         return pb.Call(method=pb.Call.QUERY, request=v2.ExecuteQueryRequest(**query).SerializeToString())
@@ -108,7 +119,7 @@ def test_every_rpc_refuses_a_missing_or_unknown_token(secured, guarded, served_m
 
 
 def test_every_rpc_refuses_a_token_for_another_table(secured, guarded, served_methods):
-    methods = [method for method in served_methods if method.name not in OPEN_TO_EVERY_TOKEN]
+    methods = [method for method in served_methods if not is_open(method)]
     token = secured.token(admin=["elsewhere"])
     for server in secured.root.servers():
         owns = server.address == guarded.server
@@ -121,7 +132,7 @@ def test_every_rpc_refuses_a_token_for_another_table(secured, guarded, served_me
 def test_the_lists_that_every_token_may_call_leave_out_other_tables(secured, guarded, served_methods):
     with secured.channel(token=secured.token(admin=["elsewhere"])) as channel:
         for method in served_methods:
-            if method.name in ("ListTables", "ListBackups"):
+            if is_open(method) and method.name in ("ListTables", "ListDroppedTables", "ListBackups"):
                 request = aimed_at_the_table(method, guarded).SerializeToString()
                 path = f"/{method.containing_service.full_name}/{method.name}"
                 assert b"guarded" not in channel.unary_unary(path)(request)
