@@ -166,6 +166,7 @@ class TableInfo:
     @classmethod
     def of(cls, table: pb.Table, history_bytes: int | None = None) -> Self:
         history = timedelta(microseconds=table.history_us) or None
+        kept_from_us = max(table.history_since_us, table.history_kept_from_us)
         return cls(
             name=TableName.parse(table.name).id,
             families={family.name: FamilyInfo.of(family) for family in table.families},
@@ -177,7 +178,7 @@ class TableInfo:
             source_bytes=table.origin.bytes,
             expires=from_micros(table.expires_us) if table.expires_us else None,
             history=history,
-            history_since=max(from_micros(table.history_since_us), datetime.now(UTC) - history) if history else None,
+            history_since=max(from_micros(kept_from_us), datetime.now(UTC) - history) if history else None,
             history_bytes=history_bytes,
         )
 

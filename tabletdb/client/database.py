@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 from tabletdb.client.backups import BackupInfo, warn_of_age_rules
 from tabletdb.client.catalog import (
@@ -21,23 +20,21 @@ from tabletdb.client.catalog import (
     history_micros,
     rule_changes,
 )
+from tabletdb.client.connection import LONG_WORK_SECONDS, Connection
 from tabletdb.client.query import Result
 from tabletdb.client.query_values import query_request
-from tabletdb.client.session import Session
 from tabletdb.client.table import Table
 from tabletdb.client.tokens import TokenInfo, new_token
 from tabletdb.client.values import Text, listed, row_key, to_micros, whole_number
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import ADMIN, READ, WRITE
 from tabletdb.protocol.errors import AlreadyExists, InvalidArgument, NotFound, PermissionDenied
-from tabletdb.protocol.names import METADATA, TableName
+from tabletdb.protocol.names import TableName
 
 DEFAULT_ADDRESS = "localhost:8086"
 DEFAULT_TIMEOUT = 30.0
 
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[-\w.]+):(\d{1,5})", re.ASCII)
-# Calls whose work grows with the data may take this much longer than the client's timeout.
-_LONG_WORK_SECONDS = 24 * 3600.0
 _SECONDS_PER_SPLIT = 1.0
 
 
@@ -52,39 +49,8 @@ def parse_addresses(address: str | Iterable[str] | None) -> list[str]:
     return addresses
 
 
-class Client:
+class Client(Connection):
     """Calls that change something return once the change is complete."""
-
-    def __init__(self, session: Session, project: str, instance: str) -> None:
-        for what, name in (("project", project), ("instance", instance)):
-            if not 0 < len(name) <= 256 or "/" in name:
-                raise InvalidArgument(f"{what} {name[:80]!r} is not valid: the limit is 256 characters, without '/'")
-        if not 0 < session.timeout <= _LONG_WORK_SECONDS:
-            raise InvalidArgument(f"timeout must be above 0 and at most a day, in seconds, not {session.timeout!r}")
-        self._session = session
-        self.project = project
-        self.instance = instance
-        self._instance_name = f"projects/{project}/instances/{instance}"
-
-    async def open(self) -> Self:
-        """Reach a server, and learn of the others."""
-        try:
-            await self._session.router.locate(self._table_name(METADATA), self._session.timeout)
-        except BaseException:
-            await self.close()
-            raise
-        return self
-
-    async def close(self) -> None:
-        await self._session.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        await self.close()
 
     def table(self, name: str) -> Table:
         """A handle, made without asking the cluster. "METADATA" shows the master's records."""
@@ -178,7 +144,7 @@ class Client:
         if history is not None:
             request.history_us = history_micros(history)
         # A history begins with a checkpoint of each tablet.
-        altered = await self._admin("AlterTable", request, _LONG_WORK_SECONDS if history else 0.0)
+        altered = await self._admin("AlterTable", request, LONG_WORK_SECONDS if history else 0.0)
         self._forget(name)
         return await self._described(altered)
 
@@ -195,7 +161,7 @@ class Client:
         """Bring back the latest dropped table of this name, under the name `new` if that is given."""
         new = table if new is None else new
         request = pb.UndropTableRequest(table=self._table_name(table), name=self._table_name(new))
-        await self._admin("UndropTable", request, _LONG_WORK_SECONDS)
+        await self._admin("UndropTable", request, LONG_WORK_SECONDS)
         return self._new_table(new)
 
     async def purge_dropped(self, name: str, *, missing_ok: bool = False) -> None:
@@ -206,13 +172,13 @@ class Client:
         """A copy that shares the table's files: as it is now, or as it was `at` a moment in its history."""
         at_us = None if at is None else to_micros(at, "at")
         request = pb.CloneTableRequest(table=self._table_name(table), name=self._table_name(new), at_us=at_us)
-        await self._admin("CloneTable", request, _LONG_WORK_SECONDS)
+        await self._admin("CloneTable", request, LONG_WORK_SECONDS)
         return self._new_table(new)
 
     async def rename_table(self, table: str, new: str, replace: bool = False) -> Table:
         """With `replace`, a table that has the name `new` is dropped in the same step."""
         request = pb.RenameTableRequest(table=self._table_name(table), name=self._table_name(new), replace=replace)
-        await self._admin("RenameTable", request, _LONG_WORK_SECONDS)
+        await self._admin("RenameTable", request, LONG_WORK_SECONDS)
         self._forget(request.table)
         return self._new_table(new)
 
@@ -242,22 +208,22 @@ class Client:
         await self._change_tablet("Repair", table, row_key(key) if key else b"")
 
     async def compact(self, table: str) -> None:
-        await self._admin("Compact", pb.TableRequest(table=self._table_name(table)), _LONG_WORK_SECONDS)
+        await self._admin("Compact", pb.TableRequest(table=self._table_name(table)), LONG_WORK_SECONDS)
 
     async def balance(self) -> int:
         """Spread tablets evenly, and count the moves."""
-        return int((await self._admin("Balance", pb.Empty(), _LONG_WORK_SECONDS)).moves)
+        return int((await self._admin("Balance", pb.Empty(), LONG_WORK_SECONDS)).moves)
 
     async def drain(self, address: str) -> None:
         """Move every tablet off a server, and give it no more."""
-        await self._admin("Drain", pb.DrainRequest(address=address, drained=True), _LONG_WORK_SECONDS)
+        await self._admin("Drain", pb.DrainRequest(address=address, drained=True), LONG_WORK_SECONDS)
 
     async def undrain(self, address: str) -> None:
         await self._admin("Drain", pb.DrainRequest(address=address, drained=False))
 
     async def verify(self) -> pb.VerifyResponse:
         """Check coverage, ownership and every file's checksum. All is well if `problems` is empty."""
-        report: pb.VerifyResponse = await self._admin("Verify", pb.Empty(), _LONG_WORK_SECONDS)
+        report: pb.VerifyResponse = await self._admin("Verify", pb.Empty(), LONG_WORK_SECONDS)
         return report
 
     async def create_snapshot(self, table: str, name: str, *, expires: datetime | None = None) -> TableInfo:
@@ -266,7 +232,7 @@ class Client:
             name=self._snapshot_name(name),
             expires_us=0 if expires is None else max(to_micros(expires, "expires"), 1),
         )
-        return TableInfo.of(await self._admin("CloneTable", request, _LONG_WORK_SECONDS))
+        return TableInfo.of(await self._admin("CloneTable", request, LONG_WORK_SECONDS))
 
     async def snapshots(self) -> list[TableInfo]:
         return [TableInfo.of(snapshot) for snapshot in await self._list(is_snapshot=True)]
@@ -279,7 +245,7 @@ class Client:
         request = pb.CloneTableRequest(
             table=self._snapshot_name(snapshot), name=self._table_name(table), without_age_rules=without_age_rules
         )
-        return self._restored(await self._admin("CloneTable", request, _LONG_WORK_SECONDS))
+        return self._restored(await self._admin("CloneTable", request, LONG_WORK_SECONDS))
 
     async def backup(
         self, name: str, url: str, *, snapshot: bool = False, keep: int | None = None
@@ -287,12 +253,12 @@ class Client:
         """Copy a table, or a snapshot, to a store URL as the servers see it. Then prune all but the newest `keep`."""
         keep = None if keep is None else whole_number(keep, "keep", 1)
         request = pb.BackupRequest(table=str(self._name(name, is_snapshot=snapshot)), url=url, keep=keep)
-        report: pb.BackupResponse = await self._admin("Backup", request, _LONG_WORK_SECONDS)
+        report: pb.BackupResponse = await self._admin("Backup", request, LONG_WORK_SECONDS)
         return report
 
     async def backups(self, url: str) -> list[BackupInfo]:
         """Oldest first."""
-        found = await self._admin("ListBackups", pb.ListBackupsRequest(url=url), _LONG_WORK_SECONDS)
+        found = await self._admin("ListBackups", pb.ListBackupsRequest(url=url), LONG_WORK_SECONDS)
         return [BackupInfo.of(backup) for backup in found.backups]
 
     async def restore_backup(
@@ -302,7 +268,7 @@ class Client:
         request = pb.RestoreBackupRequest(url=url, name=self._table_name(table), without_age_rules=without_age_rules)
         if at is not None:
             request.at_us = to_micros(at, "at")
-        return self._restored(await self._admin("RestoreBackup", request, _LONG_WORK_SECONDS))
+        return self._restored(await self._admin("RestoreBackup", request, LONG_WORK_SECONDS))
 
     async def create_token(
         self,
@@ -327,9 +293,6 @@ class Client:
     async def revoke_token(self, name: str) -> None:
         await self._admin("RevokeToken", pb.RevokeTokenRequest(name=name))
 
-    async def _admin(self, method: str, request: Any, work_seconds: float = 0.0) -> Any:
-        return await self._session.router.admin(method, request, self._session.timeout, work_seconds)
-
     async def _list(self, *, is_snapshot: bool) -> list[pb.Table]:
         return list((await self._admin("ListTables", pb.ListRequest(prefix=self._prefix(is_snapshot)))).tables)
 
@@ -342,7 +305,7 @@ class Client:
 
     async def _drop(self, request: pb.DropTableRequest, missing_ok: bool) -> None:
         try:
-            await self._admin("DropTable", request, _LONG_WORK_SECONDS)
+            await self._admin("DropTable", request, LONG_WORK_SECONDS)
         except NotFound:
             if not missing_ok:
                 raise
@@ -350,7 +313,7 @@ class Client:
 
     async def _change_tablet(self, method: str, table: str, key: bytes, address: str = "") -> None:
         request = pb.TabletRequest(table=self._table_name(table), key=key, address=address)
-        await self._admin(method, request, _LONG_WORK_SECONDS)
+        await self._admin(method, request, LONG_WORK_SECONDS)
 
     def _restored(self, table: pb.Table) -> Table:
         handle = self._new_table(TableName.parse(table.name).id)
@@ -360,23 +323,3 @@ class Client:
     def _new_table(self, name: str) -> Table:
         self._forget(self._table_name(name))
         return self.table(name)
-
-    def _forget(self, name: str) -> None:
-        self._session.router.locator.cached.pop(name, None)
-
-    def _prefix(self, is_snapshot: bool = False) -> str:
-        return TableName(self.project, self.instance, "", is_snapshot).prefix
-
-    def _name(self, name: str, *, is_snapshot: bool) -> TableName:
-        if not isinstance(name, str):
-            raise InvalidArgument(f"a table's or snapshot's name must be a str, not a {type(name).__name__}")
-        return TableName.parse(str(TableName(self.project, self.instance, name, is_snapshot)))
-
-    def _table_name(self, name: str) -> str:
-        return str(self._name(name, is_snapshot=False))
-
-    def _view_name(self, name: str) -> str:
-        return f"{self._instance_name}/logicalViews/{name}"
-
-    def _snapshot_name(self, name: str) -> str:
-        return str(self._name(name, is_snapshot=True))

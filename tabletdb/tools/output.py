@@ -33,6 +33,11 @@ def visible(text: str) -> str:
     return text[:-1] + r"\x20" if text.endswith(" ") else text
 
 
+def show_column(family: str, qualifier: bytes) -> str:
+    """`put` takes the first = for the end of the column."""
+    return show(family.encode() + b":" + qualifier).replace("=", r"\x3d")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from tabletdb.protocol.errors import InvalidArgument
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(?:([kmgt])(?:i?b)?|b)?", re.IGNORECASE)
 _SIZE_PREFIXES = ["", "K", "M", "G", "T"]
 _DURATION_PART = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(us|ms|[smhdw]) ?")
@@ -47,6 +48,16 @@ def parse_duration(text: str) -> timedelta:
     return timedelta(microseconds=microseconds)
 
 
+def show_duration(length: timedelta) -> str:
+    """As `parse_duration` takes it, with days as the largest unit."""
+    left, text = length // timedelta(microseconds=1), ""
+    for unit, size in _MICROSECONDS.items():
+        if unit != "w" and left >= size:
+            count, left = divmod(left, size)
+            text += f"{count}{unit}"
+    return text or "0s"
+
+
 def parse_time(text: str, now: datetime) -> datetime:
     """An ISO 8601 time, which is UTC unless it has an offset, or a duration before `now`."""
     if is_duration(text):
@@ -64,3 +75,11 @@ def parse_time(text: str, now: datetime) -> datetime:
 
 def show_time(time: datetime, timespec: str = "microseconds") -> str:
     return time.astimezone(UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
+
+
+def show_micros(time_us: int) -> str:
+    try:
+        return show_time(_EPOCH + timedelta(microseconds=time_us))
+    except OverflowError:
+        # Google's clients may use timestamps as plain numbers, far past the year 9999.
+        return str(time_us)

@@ -24,6 +24,7 @@ from tabletdb.client._encode import Encoder, split_column
 from tabletdb.client.arrow.writes import encoding_steps
 from tabletdb.client.mapreduce import Endpoint
 from tabletdb.client.scan import ArrowOptions
+from tabletdb.client.spark.changes import CHANGES_SCHEMA, ChangeStreamReader
 from tabletdb.client.spark.options import Options
 from tabletdb.protocol.errors import InvalidArgument
 
@@ -39,13 +40,25 @@ class TableDataSource(DataSource):
 
     def schema(self) -> StructType:
         options = Options(self.options, self.endpoint, for_writes=False)
+        if options.reads_changes:
+            return CHANGES_SCHEMA
         found = options.source().arrow_schema(
             layout=options.layout, text=options.text, counters=options.counters, visibility=options.shows_visibility
         )
         return from_arrow_schema(pa.schema(field.with_name(options.frame_name(field.name)) for field in found))
 
     def reader(self, schema: StructType) -> "TableReader":
-        return TableReader(Options(self.options, self.endpoint, for_writes=False), schema, self.cores)
+        options = Options(self.options, self.endpoint, for_writes=False)
+        if options.reads_changes:
+            raise InvalidArgument('the layout "changes" is a stream: read it with readStream')
+        return TableReader(options, schema, self.cores)
+
+    def streamReader(self, schema: StructType) -> ChangeStreamReader:
+        """Spark asks for the schema without saying whether it is a stream's, so an option must."""
+        options = Options(self.options, self.endpoint, for_writes=False)
+        if not options.reads_changes:
+            raise InvalidArgument('readStream reads a table\'s changes: add .option("layout", "changes")')
+        return ChangeStreamReader(options, schema)
 
     def writer(self, schema: StructType, overwrite: bool) -> "BatchWriter":
         return BatchWriter(Options(self.options, self.endpoint, for_writes=True), schema, overwrite)

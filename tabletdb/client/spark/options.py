@@ -11,8 +11,10 @@ from google.protobuf import text_format
 from tabletdb.client.arrow.reads import check_layout
 from tabletdb.client.filters import Filter
 from tabletdb.client.mapreduce import Endpoint, TableInputFormat, TableOutputFormat
+from tabletdb.client.values import row_range
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import InvalidArgument
+from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.text import parse
 
 T = TypeVar("T")
@@ -22,6 +24,7 @@ _SHARED |= {"visibility"}
 _FOR_READS = {"prefix", "start", "stop", "columns", "since", "until", "versions", "filter", "limit", "reverse"}
 _FOR_READS |= {"snapshot", "text", "splits", "where"}
 _FOR_WRITES = {"timestamp", "create", "bulk"}
+_FOR_CHANGES = {"address", "project", "instance", "timeout", "table", "layout", "prefix", "start", "stop", "since"}
 _SPARKS_OWN = {"path", "checkpointlocation", "queryname"}
 # What str() makes of bytes or a list.
 _PYTHON_LITERAL = re.compile(r"""b(['"]).*\1|\[b?(['"]).*\2\]""", re.DOTALL)
@@ -30,17 +33,19 @@ _PYTHON_LITERAL = re.compile(r"""b(['"]).*\1|\[b?(['"]).*\2\]""", re.DOTALL)
 class Options:
     def __init__(self, given: Mapping[str, str], default: Endpoint, *, for_writes: bool) -> None:
         self._given = {name.lower(): value for name, value in given.items() if value is not None}
-        known = _SHARED | (_FOR_WRITES if for_writes else _FOR_READS)
+        self.reads_changes = not for_writes and self._given.get("layout") == "changes"
+        known = _FOR_CHANGES if self.reads_changes else _SHARED | (_FOR_WRITES if for_writes else _FOR_READS)
         # A misspelt option would otherwise widen a scan in silence.
         if unknown := self._given.keys() - known - _SPARKS_OWN:
-            use = "writing" if for_writes else "reading"
+            use = "writing" if for_writes else "reading changes" if self.reads_changes else "reading"
             raise InvalidArgument(f"{min(unknown)!r} is not an option for {use}: they are {', '.join(sorted(known))}")
         self.table = self._given.get("table") or self._given.get("path") or ""
         if not self.table:
             raise InvalidArgument('name the table, as in load("flights"), save("flights") or the option "table"')
         connection = self._parsed(address=str, project=str, instance=str, timeout=float)
-        self._endpoint = replace(default, **connection)
-        check_layout(self._given.get("layout", "wide"))
+        self.endpoint = replace(default, **connection)
+        if not self.reads_changes:
+            check_layout(self._given.get("layout", "wide"))
         self.layout: Literal["wide", "cells"] = "cells" if self._given.get("layout") == "cells" else "wide"
         self._key = self._given.get("key", "key")
         self._family = self._given.get("family")
@@ -54,13 +59,19 @@ class Options:
         scan |= self._parsed(versions=_versions, limit=int, reverse=_boolean, snapshot=_boolean, where=str)
         if (columns := self._get("columns", _names)) is not None:
             scan["columns"] = [self._qualified(name) for name in columns]
-        return TableInputFormat(self._endpoint, self.table, **scan)
+        return TableInputFormat(self.endpoint, self.table, **scan)
+
+    def changes(self) -> tuple[datetime | None, RowRange]:
+        """From when, and of which rows."""
+        if (rows := row_range(*(self._get(name, _key) for name in ("prefix", "start", "stop")))) is None:
+            raise InvalidArgument("no row key has this prefix and lies between start and stop")
+        return self._get("since", _time), rows
 
     def sink(self, families: list[str], overwrite: bool) -> TableOutputFormat:
         options = self._parsed(timestamp=_time, create=_boolean, bulk=_boolean, visibility=_expression)
         if overwrite and options.get("bulk") is False:
             raise InvalidArgument("overwriting is always a bulk load: leave out the option bulk")
-        return TableOutputFormat(self._endpoint, self.table, families=families, replace=overwrite, **options)
+        return TableOutputFormat(self.endpoint, self.table, families=families, replace=overwrite, **options)
 
     def stored_name(self, name: str) -> str:
         """What the client calls a DataFrame's column."""

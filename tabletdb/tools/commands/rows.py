@@ -10,11 +10,11 @@ from tabletdb.protocol.errors import InvalidArgument, NotFound
 from tabletdb.protocol.text import brief, parse, show
 from tabletdb.tools.commands import options as o
 from tabletdb.tools.commands.session import Session, with_session
-from tabletdb.tools.output import counted, print_json, print_json_array, print_table
-from tabletdb.tools.units import show_time
+from tabletdb.tools.output import counted, print_json, print_json_array, print_table, show_column
+from tabletdb.tools.units import show_micros
 
 if TYPE_CHECKING:
-    from tabletdb import Cell, Row
+    from tabletdb import Row
 
 Counters = Annotated[
     list[str] | None, Option("--counter", metavar="COLUMN", help="Show this column or family as counters. Repeatable.")
@@ -207,13 +207,4 @@ def _cells(row: "Row", counters: set[bytes]) -> Iterator[tuple[str, str, str, st
                 where = f"row {brief(row.key)}, column {brief(column)}"
                 raise InvalidArgument(f"{where}: {brief(cell.value)} is not a counter, which is 8 bytes")
             value = int.from_bytes(cell.value, signed=True)
-        # `put` takes the first = for the end of the column.
-        yield show(column).replace("=", r"\x3d"), _time_of(cell), cell.visibility, value
-
-
-def _time_of(cell: "Cell") -> str:
-    try:
-        return show_time(cell.timestamp)
-    except OverflowError:
-        # Google's clients may use timestamps as plain numbers, far past the year 9999.
-        return str(cell.timestamp_us)
+        yield show_column(cell.family, cell.qualifier), show_micros(cell.timestamp_us), cell.visibility, value

@@ -1,7 +1,7 @@
 """The commands on a table's schema."""
 
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -10,14 +10,18 @@ from tabletdb.protocol.errors import InvalidArgument, NotFound
 from tabletdb.protocol.text import parse
 from tabletdb.tools.commands.options import Groups, TableName, Yes, parse_groups, parse_versions
 from tabletdb.tools.commands.session import Session, with_session
+from tabletdb.tools.commands.undo import list_dropped
 from tabletdb.tools.output import counted, print_json, print_table
-from tabletdb.tools.units import parse_duration, show_size, show_time
+from tabletdb.tools.units import is_duration, parse_duration, show_duration, show_size, show_time
 
 if TYPE_CHECKING:
     from tabletdb import Family, TableInfo
 
 MaxVersions = Annotated[str | None, Option(metavar="N|all", help="Keep this many versions of a column.")]
 MaxAge = Annotated[str | None, Option(metavar="AGE|forever", help="Keep cells this long, such as 12h or 7d.")]
+History = Annotated[
+    str | None, Option(metavar="WINDOW|off", help="Keep changes this long, such as 7d, for `changes` and `clone --at`.")
+]
 
 
 @with_session
@@ -29,6 +33,7 @@ def create(
     max_versions: MaxVersions = None,
     max_age: MaxAge = None,
     group: Groups = None,
+    history: History = None,
     protect: Annotated[bool, Option("--protect", help="Refuse to drop it until `alter --unprotect`.")] = False,
 ) -> None:
     """Create a table with these column families."""
@@ -38,13 +43,19 @@ def create(
         raise InvalidArgument(
             f"--group names {stray[0][:80]!r}, which is not among the families: {', '.join(families)}"
         )
-    session.db.create_table(table, _declared(families, rule, groups), splits, deletion_protection=protect)
+    declared = _declared(families, rule, groups)
+    session.db.create_table(table, declared, splits, deletion_protection=protect, history=_window(history))
     session.done(f"created table {table}", table=table)
 
 
 @with_session
-def tables(session: Session) -> None:
+def tables(
+    session: Session, dropped: Annotated[bool, Option("--dropped", help="Those that `undrop` can bring back.")] = False
+) -> None:
     """List the tables."""
+    if dropped:
+        list_dropped(session)
+        return
     found = session.db.describe_tables()
     if session.json:
         print_json([table_facts(table) for table in found])
@@ -54,7 +65,7 @@ def tables(session: Session) -> None:
 
 @with_session
 def describe(session: Session, table: TableName) -> None:
-    """Show a table's families, with their rules and groups."""
+    """Show a table's families, with their rules and groups, and its history."""
     info, tablets = session.db.describe(table), session.db.tablets(table)
     size = sum(tablet.bytes for tablet in tablets)
     if session.json:
@@ -66,6 +77,9 @@ def describe(session: Session, table: TableName) -> None:
     if info.millisecond_timestamps:
         facts.append("timestamps in milliseconds")
     print(f"table {info.name}: {', '.join(facts)}")
+    if info.history and info.history_since:
+        stored = show_size(info.history_bytes or 0)
+        print(f"history: {show_duration(info.history)}, {stored}, earliest time {show_time(info.history_since)}")
     header = ["family", "type", "versions"]
     if any(family.group for family in info.families.values()):
         header.append("group")
@@ -84,14 +98,15 @@ def alter(
     max_age: MaxAge = None,
     group: Groups = None,
     ungroup: Annotated[list[str] | None, Option(metavar="FAMILY", help="Move it back to the default group.")] = None,
+    history: History = None,
     protect: Annotated[bool | None, Option("--protect/--unprotect", help="Refuse or allow drop.")] = None,
     yes: Yes = False,
 ) -> None:
-    """Add or drop families, or change their rules and groups.
+    """Add or drop families, change their rules and groups, or turn the history on or off.
 
     --max-versions and --max-age apply to each FAMILY and each --add. A limit that is not given stays as it is.
     """
-    rule, groups = _rule(max_versions, max_age), parse_groups(group)
+    rule, groups, window = _rule(max_versions, max_age), parse_groups(group), _window(history)
     if both := groups.keys() & set(ungroup or ()):
         raise InvalidArgument(f"family {min(both)[:80]!r} is given to both --group and --ungroup")
     moves = {name: to for name, to in {**groups, **dict.fromkeys(ungroup or ())}.items() if name not in (add or ())}
@@ -99,10 +114,13 @@ def alter(
         raise InvalidArgument(f"name the families that get the rule: alter {table} FAMILY... --max-versions N")
     if families and not rule:
         raise InvalidArgument(f"give {families[0]} --max-versions or --max-age, or put --add or --drop before it")
-    if not (families or add or drop or moves or protect is not None):
-        raise InvalidArgument("nothing to change: give --add, --drop, --max-versions, --max-age, --group or --protect")
+    if not (families or add or drop or moves or protect is not None or window is not None):
+        raise InvalidArgument(
+            "nothing to change: give --add, --drop, --max-versions, --max-age, --group, --history or --protect"
+        )
 
-    known = session.db.describe(table).families
+    before = session.db.describe(table)
+    known = before.families
     for name in [*(families or ()), *(drop or ()), *moves]:
         if name not in known:
             raise NotFound(f"table {table} has no column family {name!r} (it has: {', '.join(known)})")
@@ -110,6 +128,9 @@ def alter(
         session.confirm(f"Drop {', '.join(drop)} from table {table}, with every cell?", yes)
     if families and any(rule.values()):
         session.confirm(f"Cells of {', '.join(families)} past the new rule will be gone for good. Go on?", yes)
+    if before.history and window is not None and (not window or window < before.history):
+        lost = f"Changes older than {show_duration(window)}" if window else "All changes"
+        session.confirm(f"{lost} will be gone for good from the history of table {table}. Go on?", yes)
     # Someone else may have changed the other limit while the question was open.
     known |= session.db.describe(table).families
     altered = session.db.alter_table(
@@ -119,17 +140,9 @@ def alter(
         groups=moves,
         drop=drop or [],
         deletion_protection=protect,
+        history=window,
     )
     session.done(f"altered table {table}", **table_facts(altered))
-
-
-@with_session
-def drop(session: Session, table: TableName, yes: Yes = False) -> None:
-    """Drop a table and all its rows."""
-    session.db.describe(table)
-    session.confirm(f"Drop table {table} and all its rows?", yes)
-    session.db.drop_table(table)
-    session.done(f"dropped table {table}", table=table)
 
 
 def table_facts(table: "TableInfo") -> dict[str, Any]:
@@ -147,6 +160,9 @@ def table_facts(table: "TableInfo") -> dict[str, Any]:
         },
         "created": show_time(table.created),
         "protected": table.deletion_protection,
+        "history_seconds": table.history and table.history.total_seconds(),
+        "history_since": table.history_since and show_time(table.history_since),
+        "history_bytes": table.history_bytes,
     }
 
 
@@ -154,6 +170,16 @@ def _declared(names: list[str], rule: dict[str, Any], groups: dict[str, str]) ->
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InvalidArgument(f"family {repeated[0][:80]!r} is given twice")
     return {name: tabletdb.Family(**rule, group=groups.get(name)) for name in names}
+
+
+def _window(history: str | None) -> timedelta | Literal[False] | None:
+    if history is None:
+        return None
+    if history == "off":
+        return False
+    if not is_duration(history) or not (window := parse_duration(history)):
+        raise InvalidArgument(f"--history takes a duration above zero, such as 12h or 7d, or off, not {history[:80]!r}")
+    return window
 
 
 def _rule(max_versions: str | None, max_age: str | None) -> dict[str, Any]:

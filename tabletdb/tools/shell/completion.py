@@ -60,13 +60,19 @@ class CommandCompleter(Completer):
         target: dict[str, Any] = {name: values[name] for name in ("project", "instance") if name in values}
         db = replace(self._session, **target).db
         match re.split(r"[|[]", (parameter.metavar or "").strip("[]."))[0]:
-            case "TABLE":
+            case "TABLE" if "--dropped" not in words:
                 return [*db.tables(), METADATA]
+            case "TABLE" | "DROPPED":
+                return dict.fromkeys(table.name for table in db.dropped_tables())
+            case "NEW" if "--replace" in words:
+                return db.tables()
+            case "WINDOW":
+                return ["1d", "7d", "off"]
             case "SNAPSHOT":
                 return [snapshot.name for snapshot in db.snapshots()]
             case "VIEW":
                 return list(db.views())
-            case "TOKEN":
+            case "TOKEN" if parameter.name != "resume":
                 return [token.name for token in db.tokens()]
             case "ADDRESS":
                 return [server.address for server in db.servers()]
