@@ -4,6 +4,7 @@ import json
 import os
 import signal
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 
@@ -110,3 +111,16 @@ def test_refused_writes_are_counted(tmp_path):
         web = Web.of(cluster.servers[0])
         refused = web.metric("request_seconds_count", method="MutateRows", status="RESOURCE_EXHAUSTED")
         assert web.metric("refusals_total", reason="reserve") == web.metric("refusals_total") == refused > 0
+
+
+def test_only_a_table_with_a_history_shows_its_size(server, db, table_id):
+    db.create_table(f"{table_id}-plain", "f")
+    db.create_table(table_id, "f", history=timedelta(days=1)).put("k", {"f:q": os.urandom(100_000)})
+    db.compact(table_id)
+    master = Web(server.status_page)
+
+    def sizes():
+        return [table["history_bytes"] for table in master.status(f"?find={table_id}")["tables"]]
+
+    wait_until(lambda: (sizes() or [0])[0] > 50_000)
+    assert sizes()[1] is None and master.metric("history_bytes") > 50_000

@@ -26,6 +26,12 @@ class Commands:
         assert (status, err) == (0, "")
         return out
 
+    def noting(self, *words):
+        """Standard output and standard error, of a command that succeeds."""
+        status, out, err = self._run(words)
+        assert status == 0, err
+        return out, err
+
     def json(self, *words):
         return json.loads(self(*words, "--json"))
 

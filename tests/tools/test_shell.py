@@ -53,6 +53,11 @@ def test_completion(server, run, tmp_path):
     assert complete("token create n --read p") == {"pages"}
     assert complete("move pages k ") == {server.address for server in run.db.servers()}
     assert complete(f"import pages {tmp_path}/r") == {f"{tmp_path}/rows.csv"}
+    assert complete("changes p") == complete("clone p") == complete("rename t --replace p") == {"pages"}
+    assert complete("alter pages --history o") == {"off"}
+    assert complete("changes pages --resume ") == complete("clone pages ") == set()
+    run("drop", "pages")
+    assert complete("undrop ") == complete("drop --dropped ") == {"pages"}
     assert complete("scan absent --column ") == complete("nonsense ") == set()
     session.close()
 

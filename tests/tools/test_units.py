@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tabletdb import InvalidArgument
-from tabletdb.tools.units import parse_duration, parse_size, parse_time, show_size
+from tabletdb.tools.units import parse_duration, parse_size, parse_time, show_duration, show_size
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 
@@ -18,6 +18,7 @@ def test_durations_and_times():
     assert parse_duration("7d") == timedelta(days=7)
     assert parse_duration("1h30m") == parse_duration("1.5h") == timedelta(minutes=90)
     assert parse_duration("500ms") == timedelta(seconds=0.5)
+    assert [show_duration(parse_duration(text)) for text in ("2w", "1.5h", "1001ms")] == ["14d", "1h30m", "1s1ms"]
     assert parse_time("2h", NOW) == parse_time("2026-03-01T10:00", NOW) == parse_time("2026-03-01T11:00+01:00", NOW)
 
 
