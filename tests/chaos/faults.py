@@ -100,7 +100,7 @@ def run_chaos(directory, zookeeper, store_service, count, seed):
     )
     with cluster, (directory / "faults.log").open("w", buffering=1) as log:
         faults = Faults(cluster, store_service, seed)
-        with Workload(cluster, seed=seed, reshape=True) as workload:
+        with Workload(cluster, seed=seed, reshape=True, history=True) as workload:
             for name in schedule:
                 if struck.total() >= count and len(workload.reshapes) == len(RESHAPES):
                     break
@@ -122,5 +122,6 @@ def run_chaos(directory, zookeeper, store_service, count, seed):
         "ballast rows": workload.ballast_rows,
         "additions to sums": workload.added.total(),
         "reshapes": dict(workload.reshapes),
+        "history": dict(workload.past.counts),
         "process starts": sum(daemon.starts for daemon in cluster.daemons),
     }

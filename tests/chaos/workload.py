@@ -20,6 +20,7 @@ from tabletdb.protocol.errors import NotServed, Refused, TabletDBError
 from tabletdb.rpc.aio_network import AioNetwork
 from tabletdb.rpc.router import error_of
 from tests.chaos.history import Operation, rows_not_linearizable
+from tests.chaos.past import WINDOW, Past
 from tests.support.serve import wait_until
 
 TABLE = "chaos"
@@ -40,7 +41,7 @@ class Workload:
     Stubborn clients keep calling a server that once had a row, as a client cut off from the rest of the cluster would.
     """
 
-    def __init__(self, cluster, *, seed=0, reshape=False, stubborn=True):
+    def __init__(self, cluster, *, seed=0, reshape=False, stubborn=True, history=False):
         self.operations = []
         self.failures = []
         self.reshapes = Counter()
@@ -51,6 +52,7 @@ class Workload:
         self.added, self._perhaps_added = Counter(), Counter()
         self._cluster = cluster
         self._random = random.Random(seed)
+        self.past = Past(TABLE, self._random, self.failures) if history else None
         self._reshape, self._stubborn = reshape, stubborn
         # Far enough apart that increments never lead from one value to the next.
         self._values = itertools.count(10**6, 10**6)
@@ -63,7 +65,7 @@ class Workload:
     def __enter__(self):
         with self._cluster.connect(timeout=TIMEOUT) as db:
             families = {"f": tabletdb.Family(max_versions=1), "sum": tabletdb.Family(aggregate="sum")}
-            db.create_table(TABLE, families, splits=ROWS[2::2])
+            db.create_table(TABLE, families, splits=ROWS[2::2], history=WINDOW if self.past else None)
         self._thread.start()
         self.wait_for_every_row()
         return self
@@ -102,6 +104,9 @@ class Workload:
         expected = dict(map(_ballast, range(self.ballast_rows)))
         assert [key for key in expected | found if found.get(key, {}).get(COLUMN) != expected.get(key)] == [], where
         assert problems == [], where
+        if self.past:
+            with self._cluster.connect(timeout=TIMEOUT) as db:
+                self.past.check(db, self.operations, where)
 
     def _record(self, row, kind, began, result, value=0, expected=0, client=0):
         self.operations.append(Operation(row, kind, began, time.monotonic_ns(), result, value, expected, client))
@@ -135,6 +140,9 @@ class Workload:
                 tasks.create_task(self._add_in_a_crowd(clients[1].table(TABLE)))
                 if self._reshape:
                     tasks.create_task(self._keep_reshaping(clients[1]))
+                if self.past:
+                    tasks.create_task(self.past.follow(clients[0], self._carry_on))
+                    tasks.create_task(self.past.keep_cloning(clients[1], self._carry_on))
                 for server in self._cluster.servers if self._stubborn else ():
                     tablets = {}
                     tasks.create_task(self._remember_tablets(network, server.address, tablets))

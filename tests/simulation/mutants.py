@@ -5,11 +5,13 @@ from unittest import mock
 
 from tabletdb.master import garbage_collector
 from tabletdb.master.metadata import transitions
+from tabletdb.master.metadata.catalog import Catalog
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.storage.fencing import Permit
 from tabletdb.storage.leveldb.groups import Layout
 from tabletdb.storage.leveldb.working_copy import WorkingCopy
 from tabletdb.storage.log.commit_log import CommitLog
+from tabletdb.storage.recovery import load
 from tabletdb.storage.recovery.load import Loader
 from tabletdb.storage.tablet import purge, regroup
 from tabletdb.storage.tablet.data import TabletData
@@ -55,6 +57,26 @@ async def _as_logged(loader, body, record):
     return body
 
 
+def _without_commit_order():
+    construct = Tablet.__init__
+
+    def forgetful(tablet, *arguments):
+        construct(tablet, *arguments)
+        tablet._submitted_us = 0
+
+    return mock.patch.object(Tablet, "__init__", forgetful)
+
+
+def _without_merged_history():
+    copy_span = load._copy_span
+
+    async def cells_alone(source, destination, start, end, layout=None):
+        if layout is None:
+            await copy_span(source, destination, start, end)
+
+    return mock.patch.object(load, "_copy_span", cells_alone)
+
+
 _NO_LOCK = property(lambda data: contextlib.nullcontext(), lambda data, lock: None)
 
 # Each gives a context manager.
@@ -75,4 +97,9 @@ WITHOUT = {
     "whole-batch": lambda: mock.patch.object(WorkingCopy, "applying", _NO_LOCK, create=True),
     "load-replay": lambda: mock.patch.object(Loader, "_with_edits", _as_logged),
     "load-progress": _without_load_progress,
+    "commit-order": _without_commit_order,
+    "merged-history": _without_merged_history,
+    "redo": lambda: mock.patch.object(load, "redo_into", mock.AsyncMock()),
+    "base-files": lambda: mock.patch.object(garbage_collector, "files_of", lambda checkpoint: []),
+    "dropped-files": lambda: mock.patch.object(Catalog, "tablets_with_dropped", lambda catalog: dict(catalog.tablets)),
 }

@@ -16,10 +16,10 @@ from tests.simulation.store import Disks, SimulatedStore
 from tests.simulation.trace import Trace
 
 
-def play(scenario):
-    loop = VirtualLoop(random := Random(0))
+def play(scenario, seed=0):
+    loop = VirtualLoop(random := Random(seed))
     disks = Disks(loop, random, trace := Trace(loop), appendable=True)
-    with laboratory(0, trace) as directory, contextlib.ExitStack() as stack:
+    with laboratory(seed, trace) as directory, contextlib.ExitStack() as stack:
         settings = MasterSettings(split_bytes=40_000), ServerSettings(idle_seconds=1)
         cluster = Cluster(loop, random, trace, directory, partial(SimulatedStore, disks), *settings)
         stack.callback(cluster.kill_all)

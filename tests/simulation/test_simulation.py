@@ -10,12 +10,14 @@ import pytest
 
 from tests.simulation.faults import (
     BULK_LOADS,
+    CHANGES,
     CLOCK_LEAPS,
     LARGE_DELETES,
     LATE_MESSAGES,
     MAROONINGS,
     REGROUPING,
     THEMES,
+    UNDO,
 )
 from tests.simulation.mutants import WITHOUT
 from tests.simulation.run import simulate
@@ -24,6 +26,7 @@ QUICK_SEEDS = range(20)
 SLOW_SEEDS = range(20, 220)
 # Too rare to count on in the quick seeds.
 RARE = {"no groups", "indexed", "replace", "resumed", "replayed", "load in doubt"}
+_OF_HISTORY = "changes come once and in order", "a copy equals its table", "a clone equals the past"
 
 
 def check(outcomes, also_done=frozenset()):
@@ -37,6 +40,8 @@ def check(outcomes, also_done=frozenset()):
     done |= {"split", "merge", "move", "drain", "alter_table", "compact", "drop_table", "erased", "page"}
     done |= {"asyncio", "blocking", "google", "stall", "back-pressure", "reset", "late delivery", "duplicate"}
     done |= {"survey", "groups", "regrouped", "unindexed", "threaded", "attached", "load acknowledged", "load dropped"}
+    done |= {"change", "collected change", "resumed stream", "clone checked"}
+    done |= {"undrop_table", "rename_table", "swapped", "table away"}
     assert counts.keys() >= done | also_done
 
 
@@ -83,6 +88,11 @@ def test_a_seed_replays_step_for_step_in_another_process():
         pytest.param("whole-batch", REGROUPING, "linearizable rows", marks=pytest.mark.slow),
         pytest.param("load-replay", BULK_LOADS, "linearizable rows", marks=pytest.mark.slow),
         pytest.param("load-progress", BULK_LOADS, "linearizable rows", marks=pytest.mark.slow),
+        pytest.param("commit-order", CHANGES, _OF_HISTORY, marks=pytest.mark.slow),
+        pytest.param("merged-history", CHANGES, _OF_HISTORY, marks=pytest.mark.slow),
+        pytest.param("redo", CHANGES, "a clone equals the past", marks=pytest.mark.slow),
+        pytest.param("base-files", CHANGES, "named files exist", marks=pytest.mark.slow),
+        pytest.param("dropped-files", UNDO, "named files exist", marks=pytest.mark.slow),
     ],
 )
 def test_taking_out_a_safeguard_fails_a_seed(safeguard, theme, broken):

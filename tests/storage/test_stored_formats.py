@@ -17,6 +17,7 @@ from tests.support.serve import Serve
 
 STORES = Path(__file__).parent / "formats"
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
+WINDOW = timedelta(days=30)
 FAMILIES = {
     "plain": tabletdb.Family(),
     "two": tabletdb.Family(max_versions=2, max_age=timedelta(days=36500)),
@@ -42,11 +43,32 @@ def write_store(archive):
                 table.put("z", {"two:": str(second)}, timestamp=NOON + timedelta(seconds=second))
                 table.add("a", "sum:", 5, timestamp=NOON)
             table.delete("deleted")
+            use_what_format_2_added(db, db.create_table("later", {"plain": tabletdb.Family()}))
         serve.kill_all()
         shutil.rmtree(data / "working")
         with tarfile.open(archive, "w:gz") as tar:
             for name in ("data", "backup"):
                 tar.add(Path(scratch, name), name)
+
+
+def use_what_format_2_added(db, table):
+    """On a table with the family plain:. It leaves a dropped table, and changes that are only in the log."""
+    db.clone_table(table.name, "dropped").put("kept", {"plain:": "kept"}, timestamp=NOON)
+    db.drop_table("dropped")
+    db.alter_table(table.name, groups={"plain": "apart"}, history=WINDOW)
+    table.put("labelled", {"plain:": "first"}, timestamp=NOON, visibility="staff")
+    db.compact(table.name)
+    table.put("labelled", {"plain:": "second"}, timestamp=NOON, visibility="staff")
+
+
+def check_what_format_2_added(db, table):
+    assert db.describe(table.name).families["plain"].group == "apart"
+    assert [(cell.value, cell.visibility) for cell in table.get("labelled").cells()] == [(b"second", "staff")]
+    changes = [each for each in table.changes(until=datetime.now(UTC)) if each.key == b"labelled"]
+    steps = [(step.value, step.visibility) for change in changes for step in change.mutations]
+    assert steps == [(b"first", "staff"), (b"second", "staff")]
+    assert db.clone_table(table.name, "then", at=changes[0].committed).get("labelled")["plain:"] == b"first"
+    assert db.undrop_table("dropped").get("kept")["plain:"] == b"kept"
 
 
 def contents(table):
