@@ -40,7 +40,6 @@ from tests.simulation.network import SimulatedNetwork, Wires
 
 SWEEP_SECONDS = 3.0
 PROJECT, INSTANCE = "p", "i"
-_CLUSTER = "simulated"
 
 
 @contextlib.contextmanager
@@ -122,6 +121,7 @@ def _master_port(handle, keyring):
 class Cluster:
     def __init__(self, loop, random, trace, directory, open_store, master_settings, server_settings):
         """`open_store(process)` gives a process its Store."""
+        self.id = "simulated"
         self.loop = loop
         self.random = random
         self.trace = trace
@@ -199,7 +199,7 @@ class Cluster:
 
     def _parts(self, process):
         return {
-            "cluster": _CLUSTER,
+            "cluster": self.id,
             "address": process.name,
             "store": self._open_store(process),
             "cache": self.cache(process.name),

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from greenlet import GreenletExit, getcurrent, greenlet
 
+EPOCH_US = 1_700_000_000_000_000
 _PROCESS = contextvars.ContextVar("process", default=None)
 # Far more callbacks than any one instant has work for.
 _SPIN_LIMIT = 2_000_000
@@ -64,7 +65,7 @@ class Process:
         return self._loop.now
 
     def now_us(self):
-        return 1_700_000_000_000_000 + int(self._loop.now * 1e6) + self.skew_us + self.machine.leap_us
+        return EPOCH_US + int(self._loop.now * 1e6) + self.skew_us + self.machine.leap_us
 
     def spawn(self, coroutine):
         return self._loop.create_task(coroutine, context=self.context.copy())

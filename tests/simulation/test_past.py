@@ -31,6 +31,12 @@ async def contents_at(db, moment):
     return found
 
 
+def table_file_bytes(disks):
+    """But for METADATA's."""
+    files = (path for path in disks.objects if path.endswith(".ldb") and not path.startswith("tablets/0/"))
+    return sum(len(disks.objects[path]) for path in files)
+
+
 async def change_something(cluster, db):
     """The lower rows are written most, so that their tablets are trimmed further than their neighbours."""
     random, table = cluster.random, db.table("t")
@@ -79,7 +85,7 @@ def test_every_moment_of_a_moving_window_can_be_cloned_and_followed_and_older_on
                 await outside
         await table.delete_rows(start=KEYS[0])
         await db.compact("t")
-        while (size := sum(len(data) for path, data in disks.objects.items() if path.endswith(".ldb") and "tablets/0/" not in path)) > 999:
+        while (size := table_file_bytes(disks)) > 999:
             assert now() < end + 10 * WINDOW, f"{size} bytes of table files are left"
             await asyncio.sleep(2)
 

@@ -3,6 +3,7 @@
 `python -m tests.storage.test_stored_formats` writes the current format's store. Never rewrite a released one.
 """
 
+import asyncio
 import shutil
 import tarfile
 import tempfile
@@ -13,11 +14,13 @@ import pytest
 
 import tabletdb
 from tabletdb.storage.formats import FORMAT_VERSION
+from tabletdb.storage.identity import read_cluster_id
+from tests.power_loss.sweep import cluster_on, run
+from tests.simulation.loop import EPOCH_US
 from tests.support.serve import Serve
 
 STORES = Path(__file__).parent / "formats"
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
-WINDOW = timedelta(days=30)
 FAMILIES = {
     "plain": tabletdb.Family(),
     "two": tabletdb.Family(max_versions=2, max_age=timedelta(days=36500)),
@@ -43,7 +46,7 @@ def write_store(archive):
                 table.put("z", {"two:": str(second)}, timestamp=NOON + timedelta(seconds=second))
                 table.add("a", "sum:", 5, timestamp=NOON)
             table.delete("deleted")
-            use_what_format_2_added(db, db.create_table("later", {"plain": tabletdb.Family()}))
+        with_client(serve, use_what_format_2_added)
         serve.kill_all()
         shutil.rmtree(data / "working")
         with tarfile.open(archive, "w:gz") as tar:
@@ -51,24 +54,44 @@ def write_store(archive):
                 tar.add(Path(scratch, name), name)
 
 
-def use_what_format_2_added(db, table):
-    """On a table with the family plain:. It leaves a dropped table, and changes that are only in the log."""
-    db.clone_table(table.name, "dropped").put("kept", {"plain:": "kept"}, timestamp=NOON)
-    db.drop_table("dropped")
-    db.alter_table(table.name, groups={"plain": "apart"}, history=WINDOW)
-    table.put("labelled", {"plain:": "first"}, timestamp=NOON, visibility="staff")
-    db.compact(table.name)
-    table.put("labelled", {"plain:": "second"}, timestamp=NOON, visibility="staff")
+async def use_what_format_2_added(db):
+    """It leaves a dropped table, and one change in a table file and another only in the log."""
+    await (await db.clone_table("pages", "dropped")).put("kept", {"plain:": "kept"}, timestamp=NOON)
+    await db.drop_table("dropped")
+    table = await db.clone_table("pages", "later")
+    await db.alter_table("later", groups={"plain": "apart"}, history=timedelta(days=7))
+    await table.put("labelled", {"plain:": "first"}, timestamp=NOON, visibility="staff")
+    await db.compact("later")
+    await table.put("labelled", {"plain:": "second"}, timestamp=NOON, visibility="staff")
 
 
-def check_what_format_2_added(db, table):
-    assert db.describe(table.name).families["plain"].group == "apart"
-    assert [(cell.value, cell.visibility) for cell in table.get("labelled").cells()] == [(b"second", "staff")]
-    changes = [each for each in table.changes(until=datetime.now(UTC)) if each.key == b"labelled"]
+async def check_what_format_2_added(db):
+    table = db.table("later")
+    assert (await db.describe("later")).families["plain"].group == "apart"
+    assert [row.key async for row in table.scan(columns="plain")] == [b"\x00", b"a", b"labelled", b"\xff\x00"]
+    assert [(cell.value, cell.visibility) for cell in (await table.get("labelled")).cells()] == [(b"second", "staff")]
+    async with table.changes(start="labelled", stop="m") as stream:
+        changes = [await anext(stream), await anext(stream)]
     steps = [(step.value, step.visibility) for change in changes for step in change.mutations]
     assert steps == [(b"first", "staff"), (b"second", "staff")]
-    assert db.clone_table(table.name, "then", at=changes[0].committed).get("labelled")["plain:"] == b"first"
-    assert db.undrop_table("dropped").get("kept")["plain:"] == b"kept"
+    clone = await db.clone_table("later", "then", at=changes[0].committed)
+    assert (await clone.get("labelled"))["plain:"] == b"first"
+    assert (await (await db.undrop_table("dropped")).get("kept"))["plain:"] == b"kept"
+
+
+def with_client(serve, use):
+    async def main():
+        async with tabletdb.aio.connect(serve.address) as db:
+            await use(db)
+
+    asyncio.run(main())
+
+
+def extract(version, directory):
+    """It gives the time when the store was written, in seconds."""
+    with tarfile.open(STORES / f"format-{version}.tar.gz") as tar:
+        tar.extractall(directory, filter="data")
+        return max(member.mtime for member in tar)
 
 
 def contents(table):
@@ -85,8 +108,7 @@ def plain_cells(*keys):
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_released_store_and_its_backup_open_whole(version, tmp_path):
-    with tarfile.open(STORES / f"format-{version}.tar.gz") as tar:
-        tar.extractall(tmp_path, filter="data")
+    extract(version, tmp_path)
     with Serve(tmp_path / "data") as serve, tabletdb.connect(serve.address) as db:
         assert contents(db.table("pages")) == plain_cells(b"\x00", b"a", b"\xff\x00") | {
             (b"a", "sum", b"", 0): (15).to_bytes(8),
@@ -99,7 +121,22 @@ def test_a_released_store_and_its_backup_open_whole(version, tmp_path):
         early = plain_cells(*keys) | {(key, "dropped", b"", 0): b"gone" for key in keys}
         assert contents(db.snapshot("early")) == early
         assert contents(db.restore_backup(str(tmp_path / "backup"), "restored")) == early
+        if version == 1:
+            with_client(serve, use_what_format_2_added)
+            with_client(serve, check_what_format_2_added)
         assert not db.verify().problems
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_so_do_its_groups_labels_history_and_dropped_table(version, tmp_path):
+    """On virtual time, a minute after it was written, since the last two expire."""
+    written_us, stored = int(extract(version, tmp_path) * 1e6), tmp_path / "data" / "store"
+    files = {path.relative_to(stored.parent): path.read_bytes() for path in stored.rglob("*") if path.is_file()}
+    with cluster_on(files, seed=0) as (cluster, store, _):
+        cluster.id = read_cluster_id(store)
+        for name in "master-0", "server-0":
+            cluster.machines[name].leap_us = written_us + 60_000_000 - EPOCH_US
+        run(cluster, store, check_what_format_2_added)
 
 
 if __name__ == "__main__":
