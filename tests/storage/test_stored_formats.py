@@ -130,8 +130,8 @@ def test_a_released_store_and_its_backup_open_whole(version, tmp_path):
 @pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
 def test_so_do_its_groups_labels_history_and_dropped_table(version, tmp_path):
     """On virtual time, a minute after it was written, since the last two expire."""
-    written_us, stored = int(extract(version, tmp_path) * 1e6), tmp_path / "data" / "store"
-    files = {path.relative_to(stored.parent): path.read_bytes() for path in stored.rglob("*") if path.is_file()}
+    written_us, stored = int(extract(version, tmp_path) * 1e6), tmp_path / "data"
+    files = {"store" / path.relative_to(stored): path.read_bytes() for path in stored.rglob("*") if path.is_file()}
     with cluster_on(files, seed=0) as (cluster, store, _):
         cluster.id = read_cluster_id(store)
         for name in "master-0", "server-0":
