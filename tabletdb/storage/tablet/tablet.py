@@ -15,7 +15,6 @@ from tabletdb.protocol.errors import Unavailable
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.ranges import RowRange, successor
 from tabletdb.protocol.schema import Schema
-from tabletdb.protocol.tasks import Signal
 from tabletdb.storage.keys import key_span, row_of
 from tabletdb.storage.leveldb.erase import DeletedRun
 from tabletdb.storage.leveldb.groups import FLAT, HISTORY
@@ -78,8 +77,6 @@ class Tablet:
         self.frozen_us: int | None = None
         self.written_bytes = 0
         self.pending_bytes = 0
-        # Told of each record with a commit time that has been applied.
-        self.committed = Signal()
         self._submitted_us = max(data.history.last_commit_us, data.applying_us)
         self._schema_sequence = 0
         self._log = log
@@ -268,7 +265,6 @@ class Tablet:
         if not self.broken:
             self.broken = str(error)
             self.on_broken()
-            self.committed.notify()
 
     def _raise_if_broken(self) -> None:
         if self.broken:
@@ -313,8 +309,6 @@ class Tablet:
         self.written_bytes += len(pending.body)
         self.checkpointer.note_applied(pending.body, erases=pending.erases is not None)
         pending.settled.set()
-        if self._submitted_us:
-            self.committed.notify()
 
 
 class _OpenView:

@@ -1,4 +1,4 @@
-"""Answers a reader of a tablet's changes, and makes it wait for one if there is none."""
+"""Answers a reader of a tablet's changes."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,6 @@ from tabletdb.tabletserver.read.changes import ChangeReader, starting_point
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 from tabletdb.tabletserver.tablets.scope import Scope
 
-_LONGEST_WAIT_SECONDS = 30.0
 # A reader's position in a quiet tablet lags by at most this share of the window, so that its token stays good.
 _LAG_SHARE = 16
 
@@ -66,14 +65,6 @@ async def next_changes(
     until_us = request.until_us if request.HasField("until_us") else None
     # Or else a later write, at an owner whose clock is behind, could fall before the reader's start.
     await seal_if_room(start.commit_us - 1)
-    if tablet.last_commit_us < start.commit_us:
-        wait_us = (
-            request.wait_ms * 1000 if until_us is None else min(request.wait_ms * 1000, until_us - tablet.now_us())
-        )
-        if wait_us > 0:
-            await tablet.committed.wait(
-                min(wait_us / 1e6, _LONGEST_WAIT_SECONDS, tablet.schema.table.history_us / 1e6 / _LAG_SHARE)
-            )
     if until_us is not None and until_us <= tablet.now_us():
         check_commit_times(tablet)
         await seal_if_room(until_us)
