@@ -11,7 +11,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotServed
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.schema import ROW_KEY_SCHEMA
-from tabletdb.protocol.steady_clock import SteadyClock
+from tabletdb.protocol.steady_clock import LEAP_US, SteadyClock
 from tabletdb.protocol.text import iso_time
 
 
@@ -64,6 +64,7 @@ class Clones:
             table = current()
             if incomplete():
                 return Change()
+            _check_commit_times(catalog.tablets_of(table.id), self._clock.now_us())
             tablets = bases.tablets_at(catalog, table, at_us)
             if not tablets or at_us < history.horizon_us(table, self._clock.lasted_us()):
                 raise _too_early(table, at_us, self._clock.now_us())
@@ -103,6 +104,16 @@ def _check_moment(table: pb.Table, at_us: int, now_us: int) -> None:
         raise InvalidArgument(f"{iso_time(at_us)} is in the future: the master's time is {iso_time(now_us)}")
     if at_us < history.earliest_us(table, now_us):
         raise _too_early(table, at_us, now_us)
+
+
+def _check_commit_times(tablets: list[pb.Tablet], now_us: int) -> None:
+    """Such a checkpoint looks complete for any moment, while changes made by then have later times."""
+    for tablet in tablets:
+        if (ahead_us := tablet.checkpoint.history.complete_us - now_us) > 2 * LEAP_US:
+            raise FailedPrecondition(
+                f"the commit times of tablet {tablet.id} are {ahead_us / 1e6:,.0f} s ahead, since a clock once was: "
+                "until that has passed, its table can be cloned only as it is now"
+            )
 
 
 def _too_early(table: pb.Table, at_us: int, now_us: int) -> InvalidArgument:
