@@ -43,7 +43,11 @@ def run(options):
         Target("Time of `clone --at` for 20 times the rows", figures.ratio(CLONE, *sizes), "≤", 2),
     ]
     rates = [
-        [f"{work}, {name} a history", figures.median(work, name) * count, figures.median(work, name, "cpu") / count * 1e6]
+        [
+            f"{work}, {name} a history",
+            figures.median(work, name) * count,
+            figures.median(work, name, "cpu") / count * 1e6,
+        ]
         for work, count in ((PUT, options.scaled(PUTS)), (BATCH, rows))
         for name in (WITHOUT, WITH)
     ]

@@ -64,7 +64,16 @@ class Master:
         clones = Clones(self.catalog, operations, loads, clock)
         self._undo = Undo(self.metadata, self.registry, operations, self._assignments, clock, settings)
         self._admin = Admin(
-            self.metadata, self.registry, operations, self._assignments, backups, clones, self._bases, self._undo, store, clock
+            self.metadata,
+            self.registry,
+            operations,
+            self._assignments,
+            backups,
+            clones,
+            self._bases,
+            self._undo,
+            store,
+            clock,
         )
         self._permit = permit
         self._locks = locks

@@ -54,7 +54,7 @@ class AuthorizedView(_message.Message):
     def __init__(self, id: _Optional[str] = ..., row_prefixes: _Optional[_Iterable[bytes]] = ..., families: _Optional[_Mapping[str, AuthorizedView.Qualifiers]] = ..., etag: _Optional[str] = ..., deletion_protection: _Optional[bool] = ...) -> None: ...
 
 class Table(_message.Message):
-    __slots__ = ("id", "name", "version", "families", "next_family_id", "millisecond_timestamps", "deletion_protection", "created_us", "origin", "request_ids", "expires_us", "annotations", "views", "history_us", "history_since_us", "name_epoch")
+    __slots__ = ("id", "name", "version", "families", "next_family_id", "millisecond_timestamps", "deletion_protection", "created_us", "origin", "request_ids", "expires_us", "annotations", "views", "history_us", "history_since_us", "name_epoch", "history_kept_from_us")
     class AnnotationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +78,7 @@ class Table(_message.Message):
     HISTORY_US_FIELD_NUMBER: _ClassVar[int]
     HISTORY_SINCE_US_FIELD_NUMBER: _ClassVar[int]
     NAME_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_KEPT_FROM_US_FIELD_NUMBER: _ClassVar[int]
     id: int
     name: str
     version: int
@@ -94,7 +95,8 @@ class Table(_message.Message):
     history_us: int
     history_since_us: int
     name_epoch: int
-    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., families: _Optional[_Iterable[_Union[Family, _Mapping]]] = ..., next_family_id: _Optional[int] = ..., millisecond_timestamps: _Optional[bool] = ..., deletion_protection: _Optional[bool] = ..., created_us: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., request_ids: _Optional[_Iterable[bytes]] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., views: _Optional[_Iterable[_Union[AuthorizedView, _Mapping]]] = ..., history_us: _Optional[int] = ..., history_since_us: _Optional[int] = ..., name_epoch: _Optional[int] = ...) -> None: ...
+    history_kept_from_us: int
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., families: _Optional[_Iterable[_Union[Family, _Mapping]]] = ..., next_family_id: _Optional[int] = ..., millisecond_timestamps: _Optional[bool] = ..., deletion_protection: _Optional[bool] = ..., created_us: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., request_ids: _Optional[_Iterable[bytes]] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., views: _Optional[_Iterable[_Union[AuthorizedView, _Mapping]]] = ..., history_us: _Optional[int] = ..., history_since_us: _Optional[int] = ..., name_epoch: _Optional[int] = ..., history_kept_from_us: _Optional[int] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("table", "snapshot", "started_us", "finished_us", "bytes")
@@ -172,6 +174,7 @@ class Call(_message.Message):
         SAMPLE: _ClassVar[Call.Method]
         QUERY: _ClassVar[Call.Method]
         READ_CHANGES: _ClassVar[Call.Method]
+        FOLLOW: _ClassVar[Call.Method]
     READ_ROWS: Call.Method
     MUTATE_ROWS: Call.Method
     CHECK_AND_MUTATE_ROW: Call.Method
@@ -180,6 +183,7 @@ class Call(_message.Message):
     SAMPLE: Call.Method
     QUERY: Call.Method
     READ_CHANGES: Call.Method
+    FOLLOW: Call.Method
     METHOD_FIELD_NUMBER: _ClassVar[int]
     TABLET_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -351,20 +355,18 @@ class ChangePosition(_message.Message):
     def __init__(self, commit_us: _Optional[int] = ..., row: _Optional[bytes] = ..., ordinal: _Optional[int] = ...) -> None: ...
 
 class ChangesRequest(_message.Message):
-    __slots__ = ("rows", "position", "is_first", "until_us", "wait_ms", "by_family")
+    __slots__ = ("rows", "position", "is_first", "until_us", "by_family")
     ROWS_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     IS_FIRST_FIELD_NUMBER: _ClassVar[int]
     UNTIL_US_FIELD_NUMBER: _ClassVar[int]
-    WAIT_MS_FIELD_NUMBER: _ClassVar[int]
     BY_FAMILY_FIELD_NUMBER: _ClassVar[int]
     rows: KeyRange
     position: ChangePosition
     is_first: bool
     until_us: int
-    wait_ms: int
     by_family: bool
-    def __init__(self, rows: _Optional[_Union[KeyRange, _Mapping]] = ..., position: _Optional[_Union[ChangePosition, _Mapping]] = ..., is_first: _Optional[bool] = ..., until_us: _Optional[int] = ..., wait_ms: _Optional[int] = ..., by_family: _Optional[bool] = ...) -> None: ...
+    def __init__(self, rows: _Optional[_Union[KeyRange, _Mapping]] = ..., position: _Optional[_Union[ChangePosition, _Mapping]] = ..., is_first: _Optional[bool] = ..., until_us: _Optional[int] = ..., by_family: _Optional[bool] = ...) -> None: ...
 
 class Change(_message.Message):
     __slots__ = ("row", "commit_us", "ordinal", "is_collected", "mutations")
@@ -395,6 +397,61 @@ class ChangePage(_message.Message):
     is_finished: bool
     watermark_us: int
     def __init__(self, changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., rows: _Optional[_Union[KeyRange, _Mapping]] = ..., next: _Optional[_Union[ChangePosition, _Mapping]] = ..., has_more: _Optional[bool] = ..., is_finished: _Optional[bool] = ..., watermark_us: _Optional[int] = ...) -> None: ...
+
+class ChangeCursor(_message.Message):
+    __slots__ = ("table_id", "history_since_us", "parts", "end")
+    class Part(_message.Message):
+        __slots__ = ("start", "position")
+        START_FIELD_NUMBER: _ClassVar[int]
+        POSITION_FIELD_NUMBER: _ClassVar[int]
+        start: bytes
+        position: ChangePosition
+        def __init__(self, start: _Optional[bytes] = ..., position: _Optional[_Union[ChangePosition, _Mapping]] = ...) -> None: ...
+    TABLE_ID_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_SINCE_US_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    table_id: int
+    history_since_us: int
+    parts: _containers.RepeatedCompositeFieldContainer[ChangeCursor.Part]
+    end: bytes
+    def __init__(self, table_id: _Optional[int] = ..., history_since_us: _Optional[int] = ..., parts: _Optional[_Iterable[_Union[ChangeCursor.Part, _Mapping]]] = ..., end: _Optional[bytes] = ...) -> None: ...
+
+class FollowRequest(_message.Message):
+    __slots__ = ("table", "cursor", "until_us")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_US_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    cursor: ChangeCursor
+    until_us: int
+    def __init__(self, table: _Optional[str] = ..., cursor: _Optional[_Union[ChangeCursor, _Mapping]] = ..., until_us: _Optional[int] = ...) -> None: ...
+
+class FollowNews(_message.Message):
+    __slots__ = ("start", "gave_up")
+    START_FIELD_NUMBER: _ClassVar[int]
+    GAVE_UP_FIELD_NUMBER: _ClassVar[int]
+    start: ChangeCursor
+    gave_up: Error
+    def __init__(self, start: _Optional[_Union[ChangeCursor, _Mapping]] = ..., gave_up: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
+class CommitTimesRequest(_message.Message):
+    __slots__ = ("table_id", "digest")
+    TABLE_ID_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    table_id: int
+    digest: int
+    def __init__(self, table_id: _Optional[int] = ..., digest: _Optional[int] = ...) -> None: ...
+
+class CommitTimes(_message.Message):
+    __slots__ = ("tablets", "commit_us", "digest")
+    TABLETS_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_US_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    tablets: _containers.RepeatedScalarFieldContainer[int]
+    commit_us: _containers.RepeatedScalarFieldContainer[int]
+    digest: int
+    def __init__(self, tablets: _Optional[_Iterable[int]] = ..., commit_us: _Optional[_Iterable[int]] = ..., digest: _Optional[int] = ...) -> None: ...
 
 class LoadRequest(_message.Message):
     __slots__ = ("table", "load", "files", "replace", "lease_seconds")
@@ -503,7 +560,7 @@ class FamilyChange(_message.Message):
     def __init__(self, kind: _Optional[_Union[FamilyChange.Kind, str]] = ..., family: _Optional[_Union[Family, _Mapping]] = ..., keep_intersection: _Optional[bool] = ...) -> None: ...
 
 class AlterTableRequest(_message.Message):
-    __slots__ = ("table", "changes", "deletion_protection", "expires_us", "annotations", "request_id", "view_change")
+    __slots__ = ("table", "changes", "deletion_protection", "expires_us", "annotations", "request_id", "view_change", "history_us")
     class AnnotationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -518,6 +575,7 @@ class AlterTableRequest(_message.Message):
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     VIEW_CHANGE_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_US_FIELD_NUMBER: _ClassVar[int]
     table: str
     changes: _containers.RepeatedCompositeFieldContainer[FamilyChange]
     deletion_protection: bool
@@ -525,7 +583,8 @@ class AlterTableRequest(_message.Message):
     annotations: _containers.ScalarMap[str, bytes]
     request_id: bytes
     view_change: ViewChange
-    def __init__(self, table: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[FamilyChange, _Mapping]]] = ..., deletion_protection: _Optional[bool] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., request_id: _Optional[bytes] = ..., view_change: _Optional[_Union[ViewChange, _Mapping]] = ...) -> None: ...
+    history_us: int
+    def __init__(self, table: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[FamilyChange, _Mapping]]] = ..., deletion_protection: _Optional[bool] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., request_id: _Optional[bytes] = ..., view_change: _Optional[_Union[ViewChange, _Mapping]] = ..., history_us: _Optional[int] = ...) -> None: ...
 
 class ViewChange(_message.Message):
     __slots__ = ("kind", "view")
@@ -544,15 +603,59 @@ class ViewChange(_message.Message):
     def __init__(self, kind: _Optional[_Union[ViewChange.Kind, str]] = ..., view: _Optional[_Union[AuthorizedView, _Mapping]] = ...) -> None: ...
 
 class DropTableRequest(_message.Message):
-    __slots__ = ("table", "request_id")
+    __slots__ = ("table", "request_id", "purge", "only_dropped")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    PURGE_FIELD_NUMBER: _ClassVar[int]
+    ONLY_DROPPED_FIELD_NUMBER: _ClassVar[int]
     table: str
     request_id: bytes
-    def __init__(self, table: _Optional[str] = ..., request_id: _Optional[bytes] = ...) -> None: ...
+    purge: bool
+    only_dropped: bool
+    def __init__(self, table: _Optional[str] = ..., request_id: _Optional[bytes] = ..., purge: _Optional[bool] = ..., only_dropped: _Optional[bool] = ...) -> None: ...
+
+class UndropTableRequest(_message.Message):
+    __slots__ = ("table", "name", "request_id")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    name: str
+    request_id: bytes
+    def __init__(self, table: _Optional[str] = ..., name: _Optional[str] = ..., request_id: _Optional[bytes] = ...) -> None: ...
+
+class DroppedTableInfo(_message.Message):
+    __slots__ = ("table", "dropped_us", "expires_us", "bytes")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_US_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_US_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    table: Table
+    dropped_us: int
+    expires_us: int
+    bytes: int
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., dropped_us: _Optional[int] = ..., expires_us: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+
+class DroppedTableInfos(_message.Message):
+    __slots__ = ("tables",)
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    tables: _containers.RepeatedCompositeFieldContainer[DroppedTableInfo]
+    def __init__(self, tables: _Optional[_Iterable[_Union[DroppedTableInfo, _Mapping]]] = ...) -> None: ...
+
+class RenameTableRequest(_message.Message):
+    __slots__ = ("table", "name", "replace", "request_id")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    name: str
+    replace: bool
+    request_id: bytes
+    def __init__(self, table: _Optional[str] = ..., name: _Optional[str] = ..., replace: _Optional[bool] = ..., request_id: _Optional[bytes] = ...) -> None: ...
 
 class CloneTableRequest(_message.Message):
-    __slots__ = ("table", "name", "expires_us", "without_age_rules", "annotations", "request_id")
+    __slots__ = ("table", "name", "expires_us", "without_age_rules", "annotations", "request_id", "at_us")
     class AnnotationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -566,45 +669,87 @@ class CloneTableRequest(_message.Message):
     WITHOUT_AGE_RULES_FIELD_NUMBER: _ClassVar[int]
     ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    AT_US_FIELD_NUMBER: _ClassVar[int]
     table: str
     name: str
     expires_us: int
     without_age_rules: bool
     annotations: _containers.ScalarMap[str, bytes]
     request_id: bytes
-    def __init__(self, table: _Optional[str] = ..., name: _Optional[str] = ..., expires_us: _Optional[int] = ..., without_age_rules: _Optional[bool] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., request_id: _Optional[bytes] = ...) -> None: ...
+    at_us: int
+    def __init__(self, table: _Optional[str] = ..., name: _Optional[str] = ..., expires_us: _Optional[int] = ..., without_age_rules: _Optional[bool] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., request_id: _Optional[bytes] = ..., at_us: _Optional[int] = ...) -> None: ...
 
 class BackupRequest(_message.Message):
-    __slots__ = ("table", "url")
+    __slots__ = ("table", "url", "keep", "request_id")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     URL_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     table: str
     url: str
-    def __init__(self, table: _Optional[str] = ..., url: _Optional[str] = ...) -> None: ...
+    keep: int
+    request_id: bytes
+    def __init__(self, table: _Optional[str] = ..., url: _Optional[str] = ..., keep: _Optional[int] = ..., request_id: _Optional[bytes] = ...) -> None: ...
 
 class BackupResponse(_message.Message):
-    __slots__ = ("files", "bytes", "copied_files", "copied_bytes")
+    __slots__ = ("files", "bytes", "copied_files", "copied_bytes", "made_us", "pruned_backups", "pruned_files")
     FILES_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     COPIED_FILES_FIELD_NUMBER: _ClassVar[int]
     COPIED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MADE_US_FIELD_NUMBER: _ClassVar[int]
+    PRUNED_BACKUPS_FIELD_NUMBER: _ClassVar[int]
+    PRUNED_FILES_FIELD_NUMBER: _ClassVar[int]
     files: int
     bytes: int
     copied_files: int
     copied_bytes: int
-    def __init__(self, files: _Optional[int] = ..., bytes: _Optional[int] = ..., copied_files: _Optional[int] = ..., copied_bytes: _Optional[int] = ...) -> None: ...
+    made_us: int
+    pruned_backups: int
+    pruned_files: int
+    def __init__(self, files: _Optional[int] = ..., bytes: _Optional[int] = ..., copied_files: _Optional[int] = ..., copied_bytes: _Optional[int] = ..., made_us: _Optional[int] = ..., pruned_backups: _Optional[int] = ..., pruned_files: _Optional[int] = ...) -> None: ...
 
 class RestoreBackupRequest(_message.Message):
-    __slots__ = ("url", "name", "without_age_rules", "request_id")
+    __slots__ = ("url", "name", "without_age_rules", "request_id", "at_us")
     URL_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     WITHOUT_AGE_RULES_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    AT_US_FIELD_NUMBER: _ClassVar[int]
     url: str
     name: str
     without_age_rules: bool
     request_id: bytes
-    def __init__(self, url: _Optional[str] = ..., name: _Optional[str] = ..., without_age_rules: _Optional[bool] = ..., request_id: _Optional[bytes] = ...) -> None: ...
+    at_us: int
+    def __init__(self, url: _Optional[str] = ..., name: _Optional[str] = ..., without_age_rules: _Optional[bool] = ..., request_id: _Optional[bytes] = ..., at_us: _Optional[int] = ...) -> None: ...
+
+class ListBackupsRequest(_message.Message):
+    __slots__ = ("url",)
+    URL_FIELD_NUMBER: _ClassVar[int]
+    url: str
+    def __init__(self, url: _Optional[str] = ...) -> None: ...
+
+class BackupInfo(_message.Message):
+    __slots__ = ("path", "problem", "made_us", "origin", "files", "bytes")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    MADE_US_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    problem: str
+    made_us: int
+    origin: Origin
+    files: int
+    bytes: int
+    def __init__(self, path: _Optional[str] = ..., problem: _Optional[str] = ..., made_us: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., files: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+
+class BackupInfos(_message.Message):
+    __slots__ = ("backups",)
+    BACKUPS_FIELD_NUMBER: _ClassVar[int]
+    backups: _containers.RepeatedCompositeFieldContainer[BackupInfo]
+    def __init__(self, backups: _Optional[_Iterable[_Union[BackupInfo, _Mapping]]] = ...) -> None: ...
 
 class TabletRequest(_message.Message):
     __slots__ = ("table", "key", "address", "resent")
@@ -647,7 +792,7 @@ class VerifyResponse(_message.Message):
     def __init__(self, problems: _Optional[_Iterable[str]] = ..., tables: _Optional[int] = ..., tablets: _Optional[int] = ..., files: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
 
 class TabletInfo(_message.Message):
-    __slots__ = ("location", "state", "error", "reads_per_second", "writes_per_second", "events", "pinned_until_us")
+    __slots__ = ("location", "state", "error", "reads_per_second", "writes_per_second", "events", "pinned_until_us", "history_bytes")
     LOCATION_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -655,6 +800,7 @@ class TabletInfo(_message.Message):
     WRITES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
     PINNED_UNTIL_US_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     location: Location
     state: str
     error: str
@@ -662,7 +808,8 @@ class TabletInfo(_message.Message):
     writes_per_second: float
     events: _containers.RepeatedCompositeFieldContainer[Event]
     pinned_until_us: int
-    def __init__(self, location: _Optional[_Union[Location, _Mapping]] = ..., state: _Optional[str] = ..., error: _Optional[str] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., pinned_until_us: _Optional[int] = ...) -> None: ...
+    history_bytes: int
+    def __init__(self, location: _Optional[_Union[Location, _Mapping]] = ..., state: _Optional[str] = ..., error: _Optional[str] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., pinned_until_us: _Optional[int] = ..., history_bytes: _Optional[int] = ...) -> None: ...
 
 class TabletInfos(_message.Message):
     __slots__ = ("tablets",)
@@ -964,6 +1111,42 @@ class Tablet(_message.Message):
     history_floor_us: int
     def __init__(self, id: _Optional[int] = ..., table: _Optional[int] = ..., start: _Optional[bytes] = ..., end: _Optional[bytes] = ..., epoch: _Optional[int] = ..., owner: _Optional[str] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., log: _Optional[_Union[LogPointer, _Mapping]] = ..., merge_source: _Optional[_Union[MergeSource, _Mapping]] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., salvage: _Optional[bool] = ..., pinned_until_us: _Optional[int] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., start_cause: _Optional[_Union[Tablet.Cause, str]] = ..., load_files: _Optional[_Iterable[_Union[LoadFile, _Mapping]]] = ..., redo: _Optional[_Union[Redo, _Mapping]] = ..., history_floor_us: _Optional[int] = ...) -> None: ...
 
+class DroppedTable(_message.Message):
+    __slots__ = ("table", "dropped_us")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_US_FIELD_NUMBER: _ClassVar[int]
+    table: Table
+    dropped_us: int
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., dropped_us: _Optional[int] = ...) -> None: ...
+
+class DroppedTablet(_message.Message):
+    __slots__ = ("tablet",)
+    TABLET_FIELD_NUMBER: _ClassVar[int]
+    tablet: Tablet
+    def __init__(self, tablet: _Optional[_Union[Tablet, _Mapping]] = ...) -> None: ...
+
+class Base(_message.Message):
+    __slots__ = ("table", "tablet", "start", "end", "checkpoint")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    TABLET_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    table: int
+    tablet: int
+    start: bytes
+    end: bytes
+    checkpoint: Checkpoint
+    def __init__(self, table: _Optional[int] = ..., tablet: _Optional[int] = ..., start: _Optional[bytes] = ..., end: _Optional[bytes] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ...) -> None: ...
+
+class PastSchema(_message.Message):
+    __slots__ = ("table", "until_us")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_US_FIELD_NUMBER: _ClassVar[int]
+    table: Table
+    until_us: int
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., until_us: _Optional[int] = ...) -> None: ...
+
 class Server(_message.Message):
     __slots__ = ("id", "address", "fenced", "log_segments")
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -1033,12 +1216,20 @@ class RootRecord(_message.Message):
     def __init__(self, cluster: _Optional[str] = ..., address: _Optional[str] = ..., metadata: _Optional[_Union[Tablet, _Mapping]] = ...) -> None: ...
 
 class BackupRecord(_message.Message):
-    __slots__ = ("table", "tablets")
+    __slots__ = ("table", "tablets", "request_id")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     TABLETS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     table: Table
     tablets: _containers.RepeatedCompositeFieldContainer[Tablet]
-    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., tablets: _Optional[_Iterable[_Union[Tablet, _Mapping]]] = ...) -> None: ...
+    request_id: bytes
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., tablets: _Optional[_Iterable[_Union[Tablet, _Mapping]]] = ..., request_id: _Optional[bytes] = ...) -> None: ...
+
+class BackupNotice(_message.Message):
+    __slots__ = ("paths",)
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, paths: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class LevelFile(_message.Message):
     __slots__ = ("level", "number", "size", "smallest", "largest")
@@ -1135,14 +1326,23 @@ class TabletState(_message.Message):
     def __init__(self, files: _Optional[_Iterable[_Union[LevelFile, _Mapping]]] = ..., last_leveldb_sequence: _Optional[int] = ..., last_timestamp_us: _Optional[int] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., clients: _Optional[_Iterable[_Union[ClientWrites, _Mapping]]] = ..., layout: _Optional[_Union[GroupLayout, _Mapping]] = ..., has_labels: _Optional[bool] = ..., attached: _Optional[_Mapping[str, bytes]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ...) -> None: ...
 
 class HistoryState(_message.Message):
-    __slots__ = ("since_us", "lost_through_us", "last_commit_us", "written_bytes", "dropped", "owes_sweep")
+    __slots__ = ("since_us", "lost_through_us", "last_commit_us", "written_bytes", "dropped", "owes_sweep", "losses")
     class DroppedFamily(_message.Message):
-        __slots__ = ("name", "commit_us")
+        __slots__ = ("name", "commit_us", "swept_us")
         NAME_FIELD_NUMBER: _ClassVar[int]
         COMMIT_US_FIELD_NUMBER: _ClassVar[int]
+        SWEPT_US_FIELD_NUMBER: _ClassVar[int]
         name: str
         commit_us: int
-        def __init__(self, name: _Optional[str] = ..., commit_us: _Optional[int] = ...) -> None: ...
+        swept_us: int
+        def __init__(self, name: _Optional[str] = ..., commit_us: _Optional[int] = ..., swept_us: _Optional[int] = ...) -> None: ...
+    class Loss(_message.Message):
+        __slots__ = ("rows", "through_us")
+        ROWS_FIELD_NUMBER: _ClassVar[int]
+        THROUGH_US_FIELD_NUMBER: _ClassVar[int]
+        rows: KeyRange
+        through_us: int
+        def __init__(self, rows: _Optional[_Union[KeyRange, _Mapping]] = ..., through_us: _Optional[int] = ...) -> None: ...
     class DroppedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -1156,25 +1356,29 @@ class HistoryState(_message.Message):
     WRITTEN_BYTES_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     OWES_SWEEP_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_FIELD_NUMBER: _ClassVar[int]
     since_us: int
     lost_through_us: int
     last_commit_us: int
     written_bytes: int
     dropped: _containers.MessageMap[int, HistoryState.DroppedFamily]
     owes_sweep: bool
-    def __init__(self, since_us: _Optional[int] = ..., lost_through_us: _Optional[int] = ..., last_commit_us: _Optional[int] = ..., written_bytes: _Optional[int] = ..., dropped: _Optional[_Mapping[int, HistoryState.DroppedFamily]] = ..., owes_sweep: _Optional[bool] = ...) -> None: ...
+    losses: _containers.RepeatedCompositeFieldContainer[HistoryState.Loss]
+    def __init__(self, since_us: _Optional[int] = ..., lost_through_us: _Optional[int] = ..., last_commit_us: _Optional[int] = ..., written_bytes: _Optional[int] = ..., dropped: _Optional[_Mapping[int, HistoryState.DroppedFamily]] = ..., owes_sweep: _Optional[bool] = ..., losses: _Optional[_Iterable[_Union[HistoryState.Loss, _Mapping]]] = ...) -> None: ...
 
 class RowHistory(_message.Message):
-    __slots__ = ("changes", "erased", "erased_families", "table")
+    __slots__ = ("changes", "erased", "erased_families", "table", "rows")
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     ERASED_FIELD_NUMBER: _ClassVar[int]
     ERASED_FAMILIES_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
     changes: _containers.RepeatedCompositeFieldContainer[Change]
     erased: _containers.RepeatedCompositeFieldContainer[KeyRange]
     erased_families: _containers.RepeatedScalarFieldContainer[int]
     table: Table
-    def __init__(self, changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., erased: _Optional[_Iterable[_Union[KeyRange, _Mapping]]] = ..., erased_families: _Optional[_Iterable[int]] = ..., table: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
+    rows: KeyRange
+    def __init__(self, changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., erased: _Optional[_Iterable[_Union[KeyRange, _Mapping]]] = ..., erased_families: _Optional[_Iterable[int]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., rows: _Optional[_Union[KeyRange, _Mapping]] = ...) -> None: ...
 
 class GroupLayout(_message.Message):
     __slots__ = ("families", "is_indexed")
@@ -1218,10 +1422,12 @@ class RecordHead(_message.Message):
         COLLECTED: _ClassVar[RecordHead.Kind]
         DELETED_ROWS: _ClassVar[RecordHead.Kind]
         DROPPED_FAMILIES: _ClassVar[RecordHead.Kind]
+        SCHEMA: _ClassVar[RecordHead.Kind]
     CELLS: RecordHead.Kind
     COLLECTED: RecordHead.Kind
     DELETED_ROWS: RecordHead.Kind
     DROPPED_FAMILIES: RecordHead.Kind
+    SCHEMA: RecordHead.Kind
     class Described(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -1294,7 +1500,7 @@ class Assignment(_message.Message):
     def __init__(self, cluster: _Optional[str] = ..., server: _Optional[str] = ..., master_address: _Optional[str] = ..., generation: _Optional[int] = ..., version: _Optional[int] = ..., whole: _Optional[bool] = ..., tablets: _Optional[_Iterable[_Union[Tablet, _Mapping]]] = ..., tables: _Optional[_Iterable[_Union[Table, _Mapping]]] = ..., peers: _Optional[_Iterable[str]] = ..., split_bytes: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ...) -> None: ...
 
 class TabletReport(_message.Message):
-    __slots__ = ("id", "epoch", "serving", "error", "schema_version", "bytes", "reads_per_second", "writes_per_second", "size_middle", "load_middle", "needs_reload", "sequence", "fails_here", "history_bytes")
+    __slots__ = ("id", "epoch", "serving", "error", "schema_version", "bytes", "reads_per_second", "writes_per_second", "size_middle", "load_middle", "needs_reload", "sequence", "fails_here", "history_bytes", "history_written_bytes")
     ID_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     SERVING_FIELD_NUMBER: _ClassVar[int]
@@ -1309,6 +1515,7 @@ class TabletReport(_message.Message):
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     FAILS_HERE_FIELD_NUMBER: _ClassVar[int]
     HISTORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_WRITTEN_BYTES_FIELD_NUMBER: _ClassVar[int]
     id: int
     epoch: int
     serving: bool
@@ -1323,10 +1530,11 @@ class TabletReport(_message.Message):
     sequence: int
     fails_here: bool
     history_bytes: int
-    def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., needs_reload: _Optional[bool] = ..., sequence: _Optional[int] = ..., fails_here: _Optional[bool] = ..., history_bytes: _Optional[int] = ...) -> None: ...
+    history_written_bytes: int
+    def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., needs_reload: _Optional[bool] = ..., sequence: _Optional[int] = ..., fails_here: _Optional[bool] = ..., history_bytes: _Optional[int] = ..., history_written_bytes: _Optional[int] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("generation", "version", "tablets", "pid", "log_floor", "log_bytes", "leaving", "another_server", "lease_age_seconds", "clock", "log_segments", "tablet_limit", "load_failure_age_seconds")
+    __slots__ = ("generation", "version", "tablets", "pid", "log_floor", "log_bytes", "leaving", "another_server", "lease_age_seconds", "clock", "log_segments", "tablet_limit", "load_failure_age_seconds", "space_wanted_bytes")
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     TABLETS_FIELD_NUMBER: _ClassVar[int]
@@ -1340,6 +1548,7 @@ class Report(_message.Message):
     LOG_SEGMENTS_FIELD_NUMBER: _ClassVar[int]
     TABLET_LIMIT_FIELD_NUMBER: _ClassVar[int]
     LOAD_FAILURE_AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SPACE_WANTED_BYTES_FIELD_NUMBER: _ClassVar[int]
     generation: int
     version: int
     tablets: _containers.RepeatedCompositeFieldContainer[TabletReport]
@@ -1353,7 +1562,8 @@ class Report(_message.Message):
     log_segments: int
     tablet_limit: int
     load_failure_age_seconds: float
-    def __init__(self, generation: _Optional[int] = ..., version: _Optional[int] = ..., tablets: _Optional[_Iterable[_Union[TabletReport, _Mapping]]] = ..., pid: _Optional[int] = ..., log_floor: _Optional[int] = ..., log_bytes: _Optional[int] = ..., leaving: _Optional[bool] = ..., another_server: _Optional[bool] = ..., lease_age_seconds: _Optional[float] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ..., log_segments: _Optional[int] = ..., tablet_limit: _Optional[int] = ..., load_failure_age_seconds: _Optional[float] = ...) -> None: ...
+    space_wanted_bytes: int
+    def __init__(self, generation: _Optional[int] = ..., version: _Optional[int] = ..., tablets: _Optional[_Iterable[_Union[TabletReport, _Mapping]]] = ..., pid: _Optional[int] = ..., log_floor: _Optional[int] = ..., log_bytes: _Optional[int] = ..., leaving: _Optional[bool] = ..., another_server: _Optional[bool] = ..., lease_age_seconds: _Optional[float] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ..., log_segments: _Optional[int] = ..., tablet_limit: _Optional[int] = ..., load_failure_age_seconds: _Optional[float] = ..., space_wanted_bytes: _Optional[int] = ...) -> None: ...
 
 class MaintainRequest(_message.Message):
     __slots__ = ("task", "tablet", "files", "url", "destinations", "schema_version", "through_us")

@@ -40,7 +40,11 @@ def test_bad_tables_are_refused(api):
         ({"table_id": "x", "families": {"a b": {}}}, Code.INVALID_ARGUMENT, "family name"),
         ({"table_id": "x", "splits": [b""]}, Code.INVALID_ARGUMENT, "initial_splits"),
         ({"table_id": "x", "families": {"f": {"gc_rule": {"max_age": {}}}}}, Code.INVALID_ARGUMENT, "max_age"),
-        ({"table_id": "x", "change_stream_config": {"retention_period": {"seconds": 1}}}, Code.INVALID_ARGUMENT, "days"),
+        (
+            {"table_id": "x", "change_stream_config": {"retention_period": {"seconds": 1}}},
+            Code.INVALID_ARGUMENT,
+            "days",
+        ),
     ]:
         with refused(code, text):
             api.create(**fields)

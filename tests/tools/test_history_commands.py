@@ -47,7 +47,10 @@ def test_the_window_is_set_alone_and_shown(run, questions):
     assert "30 days" in run.fails("alter", "t", "--history", "5w")
     run("alter", "t", "--history", "1h")
     assert run.json("alter", "t", "--history", "off")["history_since"] is None
-    assert [question.partition(" will be gone")[0] for question in questions] == ["Changes older than 1h", "All changes"]
+    assert [question.partition(" will be gone")[0] for question in questions] == [
+        "Changes older than 1h",
+        "All changes",
+    ]
 
 
 def test_changes_are_text_and_their_times_can_be_pasted(run):
@@ -87,9 +90,13 @@ def test_changes_are_text_and_their_times_can_be_pasted(run):
 def test_a_follower_prints_at_once_and_leaves_a_token_at_ctrl_c(server, run):
     table = run.db.create_table("t", "f", history=timedelta(hours=1))
     table.put("a", {"f:q": "1"})
-    command = python_command("changes", "t", "--follow", "--json", "--address", server.address, "--instance", run.instance)
+    command = python_command(
+        "changes", "t", "--follow", "--json", "--address", server.address, "--instance", run.instance
+    )
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment) as reader:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment
+    ) as reader:
         try:
             assert json.loads(reader.stdout.readline())["key"] == "a"
             table.put("b", {"f:q": "2"})

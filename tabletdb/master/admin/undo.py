@@ -104,7 +104,9 @@ class Undo:
     async def _purge(self, choose: Callable[[Catalog], list[pb.DroppedTable]], level: int, reason: str) -> bool:
         if not (self._catalog.dropped and choose(self._catalog)):
             return False
-        change = await self._metadata.update(lambda catalog: Change(delete=dropped.records_of(catalog, choose(catalog))))
+        change = await self._metadata.update(
+            lambda catalog: Change(delete=dropped.records_of(catalog, choose(catalog)))
+        )
         _log_purges(change, level, reason)
         return bool(change)
 

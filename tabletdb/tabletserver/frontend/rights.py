@@ -163,7 +163,9 @@ async def handle_for(rights: Rights, handle: Handle, method: str, request: Any, 
         tables = (await handle(method, request, timeout)).tables
         return pb.Tables(tables=[_seen(rights, t) for t in tables if rights.known_families(governing_table(t))])
     if method == "ListDroppedTables":
-        known = [each for each in (await handle(method, request, timeout)).tables if rights.known_families(each.table.name)]
+        known = [
+            each for each in (await handle(method, request, timeout)).tables if rights.known_families(each.table.name)
+        ]
         for each in known:
             each.table.CopyFrom(_seen(rights, each.table))
         return pb.DroppedTableInfos(tables=known)

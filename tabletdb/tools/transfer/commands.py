@@ -68,7 +68,11 @@ def import_file(
         message += f"; left out {result.empty:,} with no values"
     if result.had_rows:
         message += "; the table had rows already, and any with the same key got newer versions"
-    facts: dict[str, object] = {f"{result.unit}s": result.written, "duplicates": result.duplicates, "empty": result.empty}
+    facts: dict[str, object] = {
+        f"{result.unit}s": result.written,
+        "duplicates": result.duplicates,
+        "empty": result.empty,
+    }
     if warning := result.too_old.warning(table):
         facts |= {"hidden": result.too_old.hidden.total(), "warning": warning}
         note(f"warning: {warning}")

@@ -50,7 +50,9 @@ def test_a_micro_batch_is_the_same_after_a_split(db, table_id, reader_of):
     first = rows(reader, start, end)
     assert [(row["key"], row["ordinal"], row["is_collected"]) for row in first] == [(b"a", 0, False), (b"z", 0, False)]
     assert first[0]["committed"] < between < first[1]["committed"]
-    steps = [{name: fact for name, fact in step.items() if fact is not None} for row in first for step in row["mutations"]]
+    steps = [
+        {name: fact for name, fact in step.items() if fact is not None} for row in first for step in row["mutations"]
+    ]
     assert steps == [
         {"kind": "delete_cells", "family": "f", "qualifier": b"q", "since": MARCH},
         {"kind": "put", "family": "f", "qualifier": b"q", "timestamp": MARCH, "value": b"\xff", "visibility": "eu"},
