@@ -56,11 +56,12 @@ class AgeRuleWarning(UserWarning):
 
 def warn_of_age_rules(restored: pb.Table) -> None:
     """Only a scan could tell whether such cells exist, so this says which they would be."""
+    copied_us, now_us = restored.origin.started_us, restored.created_us
     spans = [
-        f"{family.name} from {_shown(restored.origin.started_us - age_us)} to {_shown(restored.created_us - age_us)}"
+        f"{family.name} from {_shown(copied_us - max(ages_us))} to {_shown(now_us - min(ages_us))}"
         for family in restored.families
-        # The shortest age gives the latest span. An age that reaches back before 1970 hides nothing.
-        if 0 < (age_us := _shortest_age_us(family)) < restored.created_us
+        # An age that reaches back before 1970 hides nothing.
+        if (ages_us := [expiry.age_us for expiry in expiries_of(family.gc_rule) if 0 < expiry.age_us < now_us])
     ]
     if spans:
         more = f", and {len(spans) - _FAMILIES_NAMED:,} more" if len(spans) > _FAMILIES_NAMED else ""
@@ -69,10 +70,6 @@ def warn_of_age_rules(restored: pb.Table) -> None:
             f"have grown too old since the copy was made (family {', '.join(spans[:_FAMILIES_NAMED])}{more})"
         )
         warnings.warn(AgeRuleWarning(hidden), stacklevel=_callers_level())
-
-
-def _shortest_age_us(family: pb.Family) -> int:
-    return min((expiry.age_us for expiry in expiries_of(family.gc_rule) if expiry.age_us), default=0)
 
 
 def _shown(time_us: int) -> str:
