@@ -1,11 +1,17 @@
 """What drops and renames do to METADATA, at moments and sizes that real servers cannot be made to meet."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
+from tabletdb.master.admin.undo import Undo
 from tabletdb.master.metadata import dropped, renames, tables
 from tabletdb.master.metadata.catalog import Catalog, Change
+from tabletdb.master.settings import Settings
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import NotServed
+from tabletdb.protocol.tasks import run_together
 
 PREFIX = "projects/p/instances/i/tables/"
 
@@ -34,6 +40,28 @@ def test_the_oldest_make_room_and_the_latest_is_always_kept(monkeypatch):
         found.append("".join(kept(catalog)))
     assert found == ["a", "ab", "abc", "bcd", "de", "f"]
     assert len(catalog.tablets_with_dropped()) == 9
+
+
+def test_a_dropped_table_expires_after_a_day_of_time_that_has_lasted():
+    catalog, day_us = Catalog(), 24 * 3600 * 1_000_000
+    for now_us, name in enumerate("ab"):
+        create(catalog, name)
+        drop(catalog, name, now_us)
+
+    async def until_first_change():
+        changed = asyncio.Event()
+
+        async def update(decide):
+            catalog.apply(change := decide(catalog))
+            changed.set()
+            return change
+
+        metadata, registry = SimpleNamespace(catalog=catalog, update=update), SimpleNamespace(heartbeats={})
+        clock = SimpleNamespace(now_us=lambda: 365 * day_us, lasted_us=lambda: day_us)
+        await run_together(Undo(metadata, registry, None, None, clock, Settings()).run(), changed.wait())
+
+    asyncio.run(until_first_change())
+    assert kept(catalog) == ["b"]
 
 
 def test_the_latest_drop_comes_back_though_the_clock_went_back():

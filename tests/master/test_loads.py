@@ -49,7 +49,7 @@ def channel(cluster):
 @pytest.fixture
 def table(db, table_id):
     yield db.create_table(table_id, {"f": Family(), "n": Family(aggregate="sum"), "other": Family()}, [b"m"])
-    db.drop_table(table_id, missing_ok=True)
+    db.drop_table(table_id, missing_ok=True, purge=True)
 
 
 @pytest.fixture
@@ -226,6 +226,20 @@ def test_tablets_split_move_and_merge_while_loads_are_attached(cluster, db, chan
             assert {row.key: [cell.value for cell in row.cells()] for row in table.scan()} == {r: [value] for r in rows}
         reshaping.result()
     assert not db.verify().problems
+
+
+def test_a_committed_load_finishes_after_an_undrop(cluster, db, table, table_id, load):
+    names = [load.upload(file_of(rows)) for rows in ([b"a"], [b"t"])]
+    [held_up] = (path for path in files_of(cluster, load) if path.name.endswith(names[1]))
+    intact = held_up.read_bytes()
+    held_up.write_bytes(intact.replace(b"loaded", b"LOADED"))
+    with pytest.raises(Damaged):
+        load.commit(*names)
+    wait_until(lambda: files_of(cluster, load) == [held_up])
+    db.drop_table(table_id)
+    held_up.write_bytes(intact)
+    db.undrop_table(table_id)
+    wait_until(lambda: list(values(table)) == [b"a", b"t"])
 
 
 def test_a_damaged_file_stops_only_the_tablets_that_need_it_until_they_are_repaired(cluster, db, table, table_id, load):

@@ -227,6 +227,7 @@ def test_an_undrop_has_every_write_after_damage_and_a_restart_of_everything(tmp_
         wait_until(lambda: not path.exists())
 
 
+@pytest.mark.slow
 def test_dropped_tables_give_way_to_writes_oldest_first(tmp_path):
     disk = SmallDisk(tmp_path)
     disk.resize(200 << 20)

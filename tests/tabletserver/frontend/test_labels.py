@@ -133,7 +133,7 @@ def test_changes_come_as_if_hidden_cells_were_not_there(twins_with_history):
             "ReadChangeStream", partition={"row_range": {"end_key_open": b"m"}}, start_time=start, end_time=until
         )
         assert not any(b"hidden" in response.SerializeToString() for response in responses)
-        googles = [each.data_change for each in responses if each.data_change.type == each.data_change.USER]
+        googles = [each.data_change for each in responses if each.data_change.type_ == each.data_change.USER]
         return sorted(ours, key=lambda each: each[0]), sorted(each.row_key for each in googles)
 
     plain, mixed = twins_with_history
