@@ -124,8 +124,8 @@ def test_files_are_shared_outlive_the_table_and_go_with_the_snapshot(tmp_path):
         witnesses = files() - shared
         assert witnesses
         db.delete_snapshot("second")
-        db.drop_table("kept")
-        db.drop_table("witness")
+        db.drop_table("kept", purge=True)
+        db.drop_table("witness", purge=True)
         wait_until(lambda: not witnesses & files())
         server.kill_all()
         server.start()
