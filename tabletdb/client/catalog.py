@@ -166,7 +166,10 @@ class TableInfo:
     @classmethod
     def of(cls, table: pb.Table, history_bytes: int | None = None) -> Self:
         history = timedelta(microseconds=table.history_us) or None
-        kept_from_us = max(table.history_since_us, table.history_kept_from_us)
+        kept_from_us = table.history_since_us
+        if table.history_kept_from_us > kept_from_us:
+            # A clone can be of that very moment, but a stream begins just after it.
+            kept_from_us = table.history_kept_from_us + 1
         return cls(
             name=TableName.parse(table.name).id,
             families={family.name: FamilyInfo.of(family) for family in table.families},

@@ -26,7 +26,9 @@ def test_wrong_times_and_counts(db, table_id):
 
 def test_a_history_is_described(db, table_id):
     table = db.create_table(table_id, "f", history=timedelta(days=7))
-    table.put("k", {"f:q": os.urandom(100_000)})
+    with table.batch() as batch:
+        for number in range(200):
+            batch.put(str(number), {"f:q": os.urandom(1000)})
     db.compact(table_id)
     wait_until(lambda: db.describe(table_id).history_bytes > 50_000)
     [info] = [each for each in db.describe_tables() if each.name == table_id]

@@ -115,7 +115,10 @@ def test_refused_writes_are_counted(tmp_path):
 
 def test_only_a_table_with_a_history_shows_its_size(server, db, table_id):
     db.create_table(f"{table_id}-plain", "f")
-    db.create_table(table_id, "f", history=timedelta(days=1)).put("k", {"f:q": os.urandom(100_000)})
+    table = db.create_table(table_id, "f", history=timedelta(days=1))
+    with table.batch() as batch:
+        for number in range(200):
+            batch.put(str(number), {"f:q": os.urandom(1000)})
     db.compact(table_id)
     master = Web(server.status_page)
 

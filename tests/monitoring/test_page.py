@@ -76,7 +76,9 @@ def test_the_page_follows_the_cluster_and_keys_stay_text(browser):
         expect(page.locator("h3")).to_have_count(2)
         expect(page.locator("#tables")).not_to_contain_text("history")
         db.alter_table("keys", history=timedelta(days=1))
-        table.put("a", {"f:x": os.urandom(100_000)})
+        with table.batch() as batch:
+            for number in range(200):
+                batch.put(str(number), {"f:q": os.urandom(1000)})
         db.compact("keys")
         expect(page.locator("article", has_text=re.compile(r"history \d+\.\d KB"))).to_have_count(1)
         expect(page.locator("article", has_text="history")).to_have_count(1)

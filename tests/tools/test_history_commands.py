@@ -56,29 +56,30 @@ def test_the_window_is_set_alone_and_shown(run, questions):
 def test_changes_are_text_and_their_times_can_be_pasted(run):
     run("create", "t", "f", "--history", "1d")
     key = r"a\x1b[2J\xff"
-    run("put", "t", key, r"f:q\x3d=two\x0alines ", "--timestamp", MARCH, "--visibility", "a&b")
-    run.db.table("t").delete("b", "f:q", until=datetime.fromisoformat(MARCH))
-    run("put", "t", "c", "f:q=")
+    run("put", "t", key, r"f:q\x3d=two\x0alines ", "--timestamp", MARCH)
+    run("put", "t", "c", "f:q=", "f:r=1", "--timestamp", "2026-01-01")
+    run.db.table("t").delete("c", "f:r", until=datetime.fromisoformat(MARCH))
     run("delete", "t", "c", "f")
     run("delete", "t", key)
 
     found, _ = changes(run, "t", "--json")
     times = [change["committed"] for change in found]
-    put = {"kind": "put", "column": r"f:q\x3d", "timestamp": MARCH, "visibility": "a&b", "value": r"two\x0alines "}
+    put = {"kind": "put", "column": r"f:q\x3d", "timestamp": MARCH, "value": r"two\x0alines "}
     assert (found[0]["key"], found[0]["collected"], found[0]["mutations"]) == (key, False, [put])
     lines, token = changes(run, "t")
-    assert lines[0] == rf"{times[0]}  {key}  put  f:q\x3d  {MARCH}  visibility a&b  two\x0alines\x20"
-    assert lines[1] == f"{times[1]}  b  delete_cells  f:q  until {MARCH}"
-    assert lines[3:] == [f"{times[3]}  c  delete_family  f", f"{times[4]}  {key}  delete_row"]
+    assert lines[0] == rf"{times[0]}  {key}  put  f:q\x3d  {MARCH}  two\x0alines\x20"
+    assert lines[3] == f"{times[2]}  c  delete_cells  f:r  until {MARCH}"
+    assert lines[4:] == [f"{times[3]}  c  delete_family  f", f"{times[4]}  {key}  delete_row"]
 
-    assert changes(run, "t", "--since", times[2], "--until", times[3])[0] == lines[2:4]
-    assert changes(run, "t", "--resume", found[2]["token"])[0] == lines[3:]
+    assert changes(run, "t", "--since", times[2], "--until", times[3])[0] == lines[3:5]
+    assert changes(run, "t", "--resume", found[2]["token"])[0] == lines[4:]
     assert run.json("clone", "t", "then", "--at", times[2]) == {"table": "then", "at": times[2]}
     assert run.contents("then") == {b"a\x1b[2J\xff": {"f:q=": b"two\nlines "}, b"c": {"f:q": b""}}
 
     nothing, token = changes(run, "t", "--resume", token)
-    run("put", "t", "d", "f:q=1")
-    assert nothing == [] and [line.split()[1] for line in changes(run, "t", "--resume", token)[0]] == ["d"]
+    run("put", "t", "d", "f:q=1", "--visibility", "a&b")
+    [line], _ = changes(run, "t", "--resume", token)
+    assert nothing == [] and line.endswith("  visibility a&b  1")
 
     assert "earliest time kept" in run.fails("changes", "t", "--since", "2d")
     assert "earliest time kept" in run.fails("clone", "t", "old", "--at", "2d")

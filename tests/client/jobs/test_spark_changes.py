@@ -60,11 +60,11 @@ def test_a_micro_batch_is_the_same_after_a_split(db, table_id, reader_of):
     ]
     assert reader.latestOffset(end, None) == end and reader.partitions(end, end) == []
 
-    table.delete("a")
+    table.put("a", {"f:q": "later"})
     db.split(table_id, "m")
     assert len(reader.partitions(start, end)) == 2 and rows(reader, start, end) == first
     later = wait_until(lambda: (offset := reader.latestOffset(end, None)) != end and offset)
-    assert [step["kind"] for row in rows(reader, end, later) for step in row["mutations"]] == ["delete_row"]
+    assert [step["value"] for row in rows(reader, end, later) for step in row["mutations"]] == [b"later"]
     for narrowed in (reader_of(since=first[1]["committed"].isoformat()), reader_of(prefix="z")):
         assert rows(narrowed, narrowed.initialOffset(), end) == first[1:]
 
