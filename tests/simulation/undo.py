@@ -93,9 +93,8 @@ class Undo:
                 for number in row["f:"].split():
                     found[number].append(generation)
         for number, append in self._appends.items():
-            # One that had no answer is sent again, and so may reach the table that has since taken the name too.
             places = found[number]
-            is_lost, is_doubled = append.is_acknowledged and not places, len({*places}) < len(places)
+            is_lost, is_doubled = append.is_acknowledged and not places, len(places) > 1
             if is_lost or is_doubled or (places and (not append.may_apply or min(places) < append.generation)):
                 raise Violation(f"undo loses nothing: append {number}, {append}, is in the generations {places}")
 
