@@ -9,12 +9,14 @@ import resource
 import shutil
 import tempfile
 import uuid
+import warnings
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from random import Random
 from unittest import mock
 
+from tabletdb.client.backups import AgeRuleWarning
 from tabletdb.client.database import Client
 from tabletdb.client.session import Session
 from tabletdb.master import garbage_collector
@@ -51,6 +53,7 @@ def laboratory(seed, trace):
     gc.disable()  # When it runs depends on what ran before.
     try:
         with (
+            warnings.catch_warnings(action="ignore", category=AgeRuleWarning),
             mock.patch.object(uuid, "uuid4", lambda: uuid.UUID(int=ids.getrandbits(128))),
             mock.patch.object(working_copy, "plyvel", settled_plyvel),
             mock.patch.object(garbage_collector, "_SWEEP_SECONDS", SWEEP_SECONDS),

@@ -63,7 +63,9 @@ class Following:
     async def _clone(self, caller):
         """Mostly at the very microsecond of a change, or the one before."""
         db, name, admin = caller.db, self._workload.new_name("c"), self._workload.admin
-        at_us = self._random.choice([caller.process.now_us(), *self._random.choices(self._times_us or [1], k=3)])
+        at_us = self._random.choice(
+            [caller.process.now_us(), *self._random.choices(self._times_us or [caller.process.now_us()], k=3)]
+        )
         at_us -= self._random.randint(0, 1)
         await admin(db.clone_table, TABLE, name, at=from_micros(at_us))
         rule = (await db.describe(name)).families["v"]
@@ -95,7 +97,7 @@ class Following:
             self._workload.counts["clone checked"] += 1
 
     def _check_row(self, key, operations):
-        """The operations must be linearizable in an order that takes the row through the stream's states, to the last."""
+        """Some linearization of the operations must take the row through all the stream's states."""
         states = []
         for state in map(_as_row, self._replica.states(key)):
             states += [state] * (state not in states[-1:])
