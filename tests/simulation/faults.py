@@ -84,6 +84,9 @@ class Faults:
             wires.loss = wires.slowness = disks.failure = disks.slowness = 0
         elif self.theme == LATE_MESSAGES:
             wires.duplication = 0.2
+        elif self.theme == UNDO:
+            # A drop waits for every owner, and would seldom get through.
+            wires.slowness = disks.slowness = 0
         yield
         wires.cutting = 0.05
         wires.loss = wires.slowness = wires.duplication = disks.failure = disks.slowness = disks.garbling = 0

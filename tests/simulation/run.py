@@ -135,7 +135,7 @@ async def _scenario(cluster, workload, loads, following, undo, faults, invariant
         users.append(cloner.process.spawn(following.clone(cloner, 0.5 if faults.theme == CHANGES else 2)))
     if undo:
         undoer, *appenders = (AsyncioCaller(cluster, name) for name in ("undoer", "appender-0", "appender-1"))
-        users.append(undoer.process.spawn(undo.operate(undoer, 0.4)))
+        users.append(undoer.process.spawn(undo.operate(undoer, 0.2)))
         users += [each.process.spawn(undo.write(each, random.choice([0.05, 0.5]))) for each in appenders]
 
     async def disturb():

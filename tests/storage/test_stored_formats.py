@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import tabletdb
+from tabletdb.client.database import Client
 from tabletdb.storage.formats import FORMAT_VERSION
 from tabletdb.storage.identity import read_cluster_id
 from tests.power_loss.sweep import cluster_on, run
@@ -136,7 +137,7 @@ def test_so_do_its_groups_labels_history_and_dropped_table(version, tmp_path):
         cluster.id = read_cluster_id(store)
         for name in "master-0", "server-0":
             cluster.machines[name].leap_us = written_us + 60_000_000 - EPOCH_US
-        run(cluster, store, check_what_format_2_added)
+        run(cluster, store, lambda db: check_what_format_2_added(Client(db._session, "local", "local")))
 
 
 if __name__ == "__main__":
