@@ -49,7 +49,7 @@ class ChangePages:
             await self._receive()
         if not self._received:
             return None
-        page = parse(pb.ChangePage, self._received[0], "a page of changes")
+        page: pb.ChangePage = parse(pb.ChangePage, self._received[0], "a page of changes")
         self.cursor = self.cursor.moved(rows_of(page), Position.of(page.next))
         self._received.popleft()
         return page

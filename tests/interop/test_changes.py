@@ -79,7 +79,7 @@ def read(api, bounds, *tokens, **fields):
 
 def merged(first, responses):
     assert first.row_key and first.HasField("commit_timestamp")
-    assert first.type == (Kind.USER if first.source_cluster_id else Kind.GARBAGE_COLLECTION)
+    assert first.type_ == (Kind.USER if first.source_cluster_id else Kind.GARBAGE_COLLECTION)
     part, mutations, unfinished = first, [], None
     while True:
         assert part.chunks
@@ -101,7 +101,7 @@ def merged(first, responses):
             assert part.token and not unfinished
             return Change(first, mutations, part.token), part
         part = next(responses).data_change
-        assert part.type == Kind.CONTINUATION and not part.row_key
+        assert part.type_ == Kind.CONTINUATION and not part.row_key
 
 
 def values(records):
@@ -119,7 +119,7 @@ def test_changes_come_whole_and_the_stream_closes_at_its_end_time(db, api, table
 
     *changes, close = read(api, WHOLE, start_time=start, end_time=end)
     assert close.status.code == 0
-    [collected] = [change for change in changes if change.first.type == Kind.GARBAGE_COLLECTION]
+    [collected] = [change for change in changes if change.first.type_ == Kind.GARBAGE_COLLECTION]
     assert [step.delete_from_column.family_name for step in collected.mutations] == ["g"]
     *puts, deleted = [change for change in changes if change is not collected]
     assert values(puts) == [b"small", LARGE, LARGE, b"old", b"new"]

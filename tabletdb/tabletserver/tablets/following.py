@@ -65,7 +65,8 @@ async def next_changes(
     until_us = request.until_us if request.HasField("until_us") else None
     # Or else a later write, at an owner whose clock is behind, could fall before the reader's start.
     await seal_if_room(start.commit_us - 1)
-    if until_us is not None and until_us <= tablet.now_us():
+    # With an `until_us` of 0, a reader only asks where it would start.
+    if until_us and until_us <= tablet.now_us():
         check_commit_times(tablet)
         await seal_if_room(until_us)
     elif tablet.last_commit_us < (now_us := tablet.now_us()) - tablet.schema.table.history_us // _LAG_SHARE:

@@ -128,14 +128,14 @@ class _Stream:
         part.row_key, part.tiebreaker = change.row, change.ordinal
         part.commit_timestamp.FromMicroseconds(change.commit_us)
         if change.is_collected:
-            part.type = kinds.GARBAGE_COLLECTION
+            part.type_ = kinds.GARBAGE_COLLECTION
         else:
-            part.type, part.source_cluster_id = kinds.USER, self._cluster
+            part.type_, part.source_cluster_id = kinds.USER, self._cluster
         for chunk, chunk_bytes in _chunks_of(change.mutations):
             # An unfinished value ends its message, since its chunk fills one.
             if size and size + chunk_bytes > _CHUNK_BYTES:
                 yield response.SerializeToString()
-                response, size = _Response(data_change={"type": kinds.CONTINUATION}), 0
+                response, size = _Response(data_change={"type_": kinds.CONTINUATION}), 0
                 part = response.data_change
             part.chunks.append(chunk)
             size += chunk_bytes
