@@ -1,7 +1,6 @@
 """A page of a tablet's changes, from its history, as one caller may see them."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from datetime import UTC, datetime, timedelta
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
@@ -9,6 +8,7 @@ from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import Schema
+from tabletdb.protocol.text import iso_time
 from tabletdb.protocol.visibility import visibility_of
 from tabletdb.storage.tablet._entries import families_in, mutations_of, split_key, split_value
 from tabletdb.storage.tablet.history import entry_key, lost_through_us
@@ -19,7 +19,6 @@ _PAGE_BYTES = MIB
 # About a millisecond's work, where an entry counts as this many bytes and its own.
 _ENTRY_BYTES, _SLICE_BYTES = 1000, 400_000
 _MOST_SLICES = 20
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DELETE_ROW = v2.Mutation(delete_from_row={}).SerializeToString()
 
 
@@ -43,8 +42,8 @@ def starting_point(
 
 def outside_window(table: str, wanted_us: int, earliest_us: int) -> InvalidArgument:
     return InvalidArgument(
-        f"the history of table {table} does not reach back to {_time(wanted_us)}: "
-        f"the earliest time kept is {_time(earliest_us)}"
+        f"the history of table {table} does not reach back to {iso_time(wanted_us)}: "
+        f"the earliest time kept is {iso_time(earliest_us)}"
     )
 
 
@@ -149,7 +148,3 @@ class ChangeReader:
 
     def _may_read(self, family: str) -> bool:
         return self._readable is None or family in self._readable
-
-
-def _time(time_us: int) -> str:
-    return (_EPOCH + timedelta(microseconds=max(time_us, 0))).isoformat().replace("+00:00", "Z")

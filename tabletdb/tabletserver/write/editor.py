@@ -257,7 +257,7 @@ class RowEditor:
         """A span, which `step` describes if it is given."""
         draft, description = self._draft, self._description
         by_cell = description is not None and (step is None or names_each_cell(self._view) or draft.has_labels)
-        if description and step and not by_cell:
+        if description and step is not None and not by_cell:
             description.delete(step, is_collected=is_collected)
 
         def remove(key: bytes) -> None:
