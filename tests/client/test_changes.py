@@ -52,7 +52,7 @@ def values_by_row(changes):
 
 
 def cells(table):
-    return [(row.key, cell, cell.visibility) for row in table.scan(versions="all") for cell in row.cells()]
+    return sorted((row.key, cell, cell.visibility) for row in table.scan(versions="all") for cell in row.cells())
 
 
 def test_each_write_is_one_change_with_what_it_did(table):

@@ -6,7 +6,7 @@ Invariant: one task at a time reads a row's changes, and hands on each page befo
 import asyncio
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -15,6 +15,7 @@ from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotSer
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.ranges import RowRange
+from tabletdb.protocol.steady_clock import LEAP_US
 from tabletdb.protocol.tasks import Signal
 from tabletdb.rpc.budget import Budget
 from tabletdb.rpc.changes_cursor import ChangeCursor, Position, rows_of
@@ -115,27 +116,21 @@ class Follower:
             raise InvalidArgument(f"the token is of another table than the one that is now named {name.id}")
         self._table_id = table.id
         self._refresh_seconds = min(self._refresh_seconds, table.history_us / 1e6 / _READS_PER_WINDOW)
-        is_first = not cursor.table_id
-        checked = cursor._replace(table_id=table.id, history_since_us=table.history_since_us)
-
-        async def check_part(part: _Part) -> None:
-            nonlocal checked
-            # No change is this early, so the page only says where the rows start.
-            page = (await self._read(part, 0, check_part, is_first=is_first)).page
-            checked = checked.moved(rows_of(page), Position.of(page.next))
-
-        # A token's oldest position is the first to leave the window, and the rest are checked as they are read.
-        parts = list(self._parts_of(cursor))
-        for part in parts if is_first else [min(parts, key=lambda part: part.position)]:
-            self._spawn(check_part(part))
-        await self._changed.until(lambda: self._failure or not self._tasks)
-        if self._failure:
-            raise self._failure
-        if not is_first and cursor.history_since_us != table.history_since_us:
-            raise outside_window(name.id, cursor.earliest_us, table.history_since_us)
-        if until_us is not None and not cursor.earliest_us and until_us < checked.earliest_us:
-            raise outside_window(name.id, until_us, checked.earliest_us)
-        return checked if is_first else cursor
+        if cursor.table_id and cursor.history_since_us == table.history_since_us:
+            # Its oldest position is the first to leave the window. The rest are checked as they are read.
+            await self._starts(cursor, [min(self._parts_of(cursor), key=lambda part: part.position)])
+            return cursor
+        unset = ChangeCursor.at(cursor.rows, 0)
+        earliest = await self._starts(unset, self._parts_of(unset))
+        # Tablets began their histories at different moments, and an error must name a time that all have.
+        kept_from_us, since_us = max(part.position.commit_us for part in earliest.parts), cursor.earliest_us
+        if cursor.table_id or 0 < since_us < kept_from_us:
+            raise outside_window(name.id, since_us, kept_from_us)
+        if until_us is not None and not since_us and until_us < earliest.earliest_us:
+            raise outside_window(name.id, until_us, kept_from_us)
+        if since_us > self._router.clock.now_us() + LEAP_US:
+            raise InvalidArgument("the time to begin at lies in the future")
+        return (cursor if since_us else earliest)._replace(table_id=table.id, history_since_us=table.history_since_us)
 
     def start(self, cursor: ChangeCursor) -> None:
         """From a cursor that `check` gave."""
@@ -156,6 +151,22 @@ class Follower:
             raise NotServed(f"{self._server.address} is stopping")
         pages, self._pages = self._pages, []
         return pages
+
+    async def _starts(self, cursor: ChangeCursor, parts: Iterable[_Part]) -> ChangeCursor:
+        """With the positions at which the tablets would begin these parts."""
+
+        async def ask(part: _Part) -> None:
+            nonlocal cursor
+            # No change is this early, so the page only says where the rows start.
+            page = (await self._read(part, 0, ask)).page
+            cursor = cursor.moved(rows_of(page), Position.of(page.next))
+
+        for part in parts:
+            self._spawn(ask(part))
+        await self._changed.until(lambda: self._failure or not self._tasks)
+        if self._failure:
+            raise self._failure
+        return cursor
 
     def _parts_of(self, cursor: ChangeCursor) -> Iterator[_Part]:
         """Cut at the tablets' bounds, as far as those are known."""
@@ -222,15 +233,12 @@ class Follower:
         part: _Part,
         until_us: int | None,
         go_on: Callable[[_Part], Coroutine[Any, Any, None]],
-        *,
-        is_first: bool = False,
     ) -> ReadPage:
         """The part shrinks to its first tablet, and a new task has `go_on` for the rest."""
         router, table, (start, end) = self._router, self._following.table, part.rows
         request = pb.ChangesRequest(
             rows=pb.KeyRange(start=start, end=end),
             position=part.position.message,
-            is_first=is_first,
             until_us=until_us,
             by_family=self._following.by_family,
         )
