@@ -168,10 +168,14 @@ class Client(Connection):
         """Free the dropped tables of this name for good. A table that has the name now stays."""
         await self._drop(pb.DropTableRequest(table=self._table_name(name), purge=True, only_dropped=True), missing_ok)
 
-    async def clone_table(self, table: str, new: str, at: datetime | None = None) -> Table:
+    async def clone_table(
+        self, table: str, new: str, at: datetime | None = None, *, without_age_rules: bool = False
+    ) -> Table:
         """A copy that shares the table's files: as it is now, or as it was `at` a moment in its history."""
         at_us = None if at is None else to_micros(at, "at")
-        request = pb.CloneTableRequest(table=self._table_name(table), name=self._table_name(new), at_us=at_us)
+        request = pb.CloneTableRequest(
+            table=self._table_name(table), name=self._table_name(new), at_us=at_us, without_age_rules=without_age_rules
+        )
         await self._admin("CloneTable", request, LONG_WORK_SECONDS)
         return self._new_table(new)
 

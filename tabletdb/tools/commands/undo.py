@@ -57,10 +57,11 @@ def clone(
     at: Annotated[
         str | None, Option(metavar="TIME", help="As it was then, if it keeps a history; 2h means ago.")
     ] = None,
+    without_age_rules: Annotated[bool, Option("--without-age-rules", help="Keep cells that are now too old.")] = False,
 ) -> None:
     """Make a copy of a table that shares its files."""
     time = optional_time(at)
-    session.db.clone_table(table, new, time)
+    session.db.clone_table(table, new, time, without_age_rules=without_age_rules)
     shown = time and show_time(time)
     session.done(f"cloned table {table}{f' as of {shown}' if shown else ''} to {new}", table=new, at=shown)
 
