@@ -355,18 +355,16 @@ class ChangePosition(_message.Message):
     def __init__(self, commit_us: _Optional[int] = ..., row: _Optional[bytes] = ..., ordinal: _Optional[int] = ...) -> None: ...
 
 class ChangesRequest(_message.Message):
-    __slots__ = ("rows", "position", "is_first", "until_us", "by_family")
+    __slots__ = ("rows", "position", "until_us", "by_family")
     ROWS_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
-    IS_FIRST_FIELD_NUMBER: _ClassVar[int]
     UNTIL_US_FIELD_NUMBER: _ClassVar[int]
     BY_FAMILY_FIELD_NUMBER: _ClassVar[int]
     rows: KeyRange
     position: ChangePosition
-    is_first: bool
     until_us: int
     by_family: bool
-    def __init__(self, rows: _Optional[_Union[KeyRange, _Mapping]] = ..., position: _Optional[_Union[ChangePosition, _Mapping]] = ..., is_first: _Optional[bool] = ..., until_us: _Optional[int] = ..., by_family: _Optional[bool] = ...) -> None: ...
+    def __init__(self, rows: _Optional[_Union[KeyRange, _Mapping]] = ..., position: _Optional[_Union[ChangePosition, _Mapping]] = ..., until_us: _Optional[int] = ..., by_family: _Optional[bool] = ...) -> None: ...
 
 class Change(_message.Message):
     __slots__ = ("row", "commit_us", "ordinal", "is_collected", "mutations")

@@ -5,13 +5,10 @@ import signal
 import time
 from datetime import UTC, datetime, timedelta
 
-import grpc
 import pytest
 
 import tabletdb
 from tabletdb import FailedPrecondition, Family, InvalidArgument
-from tabletdb.client.values import to_micros
-from tabletdb.protocol import tabletdb_pb2 as pb
 from tests.support.serve import Serve, wait_until
 
 HOUR = timedelta(hours=1)
@@ -225,18 +222,15 @@ def test_old_bases_and_entries_leave_the_store(tmp_path):
         assert not db.verify().problems
 
 
-def test_a_clone_without_age_rules_keeps_what_was_visible_then_and_no_more(server, db, table_id, moments):
+def test_a_clone_without_age_rules_keeps_what_was_visible_then_and_no_more(db, table_id, moments):
     table = db.create_table(table_id, {"f": Family(max_age=HOUR)}, history=HOUR)
     table.put("hidden", {"f:a": "1"}, timestamp=now() - 2 * HOUR)
     table.put("aging", {"f:a": "1"}, timestamp=now() - HOUR + timedelta(seconds=0.5))
     at = now()
     wait_until(lambda: not table.get("aging"))
     db.compact(table_id)
-    name = f"projects/local/instances/local/tables/{table_id}"
-    request = pb.CloneTableRequest(table=name, name=f"{name}-all", at_us=to_micros(at, "at"), without_age_rules=True)
-    with grpc.insecure_channel(server.address.split(",")[0]) as channel:
-        channel.unary_unary("/tabletdb.v2.Admin/CloneTable")(request.SerializeToString(), timeout=30)
-    assert [row.key for row in db.table(f"{table_id}-all").scan()] == [b"aging"]
+    whole = db.clone_table(table_id, f"{table_id}-all", at=at, without_age_rules=True)
+    assert [row.key for row in whole.scan()] == [b"aging"]
     assert not cells(db.clone_table(table_id, f"{table_id}-aged", at=at))
     for suffix in "all", "aged":
         db.drop_table(f"{table_id}-{suffix}", purge=True)

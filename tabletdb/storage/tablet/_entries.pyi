@@ -19,3 +19,6 @@ def mutations_of(
     value: bytes, start: int, names: dict[int, bytes], labels: Labels | None, granularity: int
 ) -> list[bytes]:
     """A serialized Mutation for each edit that the labels can see, in the families that have names."""
+
+def page_of_one(row: bytes, commit_us: int, ordinal: int, is_collected: bool, mutations: list[bytes]) -> bytes:
+    """A serialized ChangePage with just this change. Joining serialized pages joins their changes."""

@@ -34,6 +34,15 @@ cdef enum:
     RANGE_START = 1 << 3 | VARINT
     RANGE_END = 2 << 3 | VARINT
 
+# Tags of ChangePage and Change.
+cdef enum:
+    CHANGE = 1 << 3 | DELIMITED
+    ROW = 1 << 3 | DELIMITED
+    COMMIT = 2 << 3 | VARINT
+    ORDINAL = 3 << 3 | VARINT
+    IS_COLLECTED = 4 << 3 | VARINT
+    MUTATION = 5 << 3 | DELIMITED
+
 # No function here lets go of the GIL while it uses it.
 cdef Buffer scratch
 
@@ -179,3 +188,26 @@ cdef list encoded(Buffer* message, bytes value, size_t start, dict names, labels
             put_span(message, visibility)
         mutations.append(buffer_bytes(message))
     return mutations
+
+
+def page_of_one(bytes row not None, int64_t commit_us, uint32_t ordinal, bint is_collected, list mutations not None):
+    cdef Buffer page = Buffer(NULL, 0, 0)
+    cdef size_t size = delimited_size(len(row)) + 1 + varint_size(commit_us) + 1 + varint_size(ordinal) + 2
+    for mutation in mutations:
+        size += delimited_size(len(<bytes?>mutation))
+    try:
+        reserve(&page, delimited_size(size))
+        put_byte(&page, CHANGE)
+        put_varint(&page, size)
+        put_delimited(&page, ROW, span_of(row))
+        put_byte(&page, COMMIT)
+        put_varint(&page, commit_us)
+        put_byte(&page, ORDINAL)
+        put_varint(&page, ordinal)
+        put_byte(&page, IS_COLLECTED)
+        put_byte(&page, is_collected)
+        for mutation in mutations:
+            put_delimited(&page, MUTATION, span_of(<bytes>mutation))
+        return buffer_bytes(&page)
+    finally:
+        free(page.data)

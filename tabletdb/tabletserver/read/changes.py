@@ -10,7 +10,7 @@ from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.text import iso_time
 from tabletdb.protocol.visibility import visibility_of
-from tabletdb.storage.tablet._entries import families_in, mutations_of, split_key, split_value
+from tabletdb.storage.tablet._entries import families_in, mutations_of, page_of_one, split_key, split_value
 from tabletdb.storage.tablet.history import entry_key, lost_through_us
 from tabletdb.storage.view import RawIterator
 from tabletdb.tabletserver.tablets.scope import Scope
@@ -35,7 +35,7 @@ def starting_point(
     if not (wanted_us := request.position.commit_us):
         return pb.ChangePosition(commit_us=earliest_us)
     # A reader that began at the window's edge may take a while to get away from it.
-    if wanted_us < (earliest_us if request.is_first else max(kept_from_us, now_us - schema.history_kept_us)):
+    if wanted_us < max(kept_from_us, now_us - schema.history_kept_us):
         raise outside_window(schema.name.id, wanted_us, earliest_us)
     return request.position
 
@@ -67,8 +67,12 @@ class ChangeReader:
         start: pb.ChangePosition,
         through_us: int,
         pause: Callable[[], Awaitable[object]],
-    ) -> pb.ChangePage:
-        """It ends between two commit times, or else at a change that it holds: so its `next` names no hidden row."""
+    ) -> tuple[pb.ChangePage, list[bytes]]:
+        """The page, and its changes as `page_of_one` gives them.
+
+        It ends between two commit times, or else at a change that it holds: so its `next` names no hidden row.
+        """
+        changes: list[bytes] = []
         page = pb.ChangePage(next=pb.ChangePosition(commit_us=max(through_us + 1, start.commit_us)))
         if start.commit_us > through_us:
             page.next.CopyFrom(start)
@@ -83,23 +87,17 @@ class ChangeReader:
             if row and rows.holds(row):
                 for ordinal, (is_collected, mutations) in enumerate(self._changes_in(value, commit_us)):
                     if mutations and (key != first or ordinal >= start.ordinal):
-                        page.changes.add(
-                            row=row,
-                            commit_us=commit_us,
-                            ordinal=ordinal,
-                            is_collected=is_collected,
-                            mutations=mutations,
-                        )
-                        if (size := size + len(row) + sum(map(len, mutations)) + 20) >= _PAGE_BYTES:
+                        changes.append(change := page_of_one(row, commit_us, ordinal, is_collected, mutations))
+                        if (size := size + len(change)) >= _PAGE_BYTES:
                             page.next.CopyFrom(pb.ChangePosition(commit_us=commit_us, row=row, ordinal=ordinal + 1))
                             page.has_more = True
-                            return page
+                            return page, changes
             if (work := work + _ENTRY_BYTES + len(value)) >= _SLICE_BYTES:
                 work, slices = 0, slices + 1
                 await pause()
             previous_us = commit_us
             entries.next()
-        return page
+        return page, changes
 
     def _changes_in(self, value: bytes, commit_us: int) -> Iterable[tuple[bool, list[bytes]]]:
         kind, described, start = split_value(value)

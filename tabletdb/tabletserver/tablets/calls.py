@@ -73,7 +73,7 @@ class TabletCalls:
                 page = await next_changes(
                     lifecycle, tablet, request, scope, self._scans.give_way, self._backpressure.admit
                 )
-                reply, pending = pb.Reply(response=page.SerializeToString()), None
+                reply, pending = pb.Reply(response=page), None
             else:
                 reply, pending = await self._write(
                     lifecycle, Write(tablet, call, call.request, None, scope, False), deadline

@@ -46,8 +46,8 @@ async def next_changes(
     scope: Scope,
     pause: Callable[[], Awaitable[object]],
     admit: Callable[[int], None],
-) -> pb.ChangePage:
-    """`admit` refuses a record for which the log or the store has no room."""
+) -> bytes:
+    """A serialized ChangePage. `admit` refuses a record for which the log or the store has no room."""
 
     async def seal_if_room(through_us: int) -> None:
         if tablet.last_commit_us < through_us:
@@ -61,7 +61,6 @@ async def next_changes(
         raise InvalidArgument(f"the rows are not in tablet {tablet.id}")
     request.rows.start, request.rows.end = rows
     request.position.CopyFrom(start := checked_start())
-    request.is_first = False
     until_us = request.until_us if request.HasField("until_us") else None
     # Or else a later write, at an owner whose clock is behind, could fall before the reader's start.
     await seal_if_room(start.commit_us - 1)
@@ -79,8 +78,8 @@ async def next_changes(
     watermark_us = tablet.complete_through_us
     reader = ChangeReader(tablet.schema, tablet.history, scope, request.by_family)
     with tablet.history_entries() as entries:
-        page = await reader.page(entries, rows, checked_start(), through_us, pause)
+        page, changes = await reader.page(entries, rows, checked_start(), through_us, pause)
     page.rows.start, page.rows.end = rows
     page.is_finished = not page.has_more and through_us == until_us
     page.watermark_us = page.next.commit_us - 1 if page.has_more or page.is_finished else watermark_us
-    return page
+    return b"".join([*changes, page.SerializeToString()])
