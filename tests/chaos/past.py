@@ -72,8 +72,8 @@ class Past:
             if step.kind == "put"
         }
         assert not (missing := _values_written(operations) - values), f"no change put {sorted(missing)[:10]}: {where}"
-        for at_us, digests in self._clones:
-            expected = _digests(newest(self._replica.at(at_us), _VERSIONS))
+        for (at_us, digests), rows in self._replica.as_of_each(self._clones):
+            expected = _digests(newest(rows, _VERSIONS))
             wrong = [key for key in digests | expected if digests.get(key) != expected.get(key)]
             assert not wrong, f"the clone at {at_us} is wrong in {wrong[:10]}: {where}"
             self.counts["clones"] += 1

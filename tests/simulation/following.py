@@ -88,8 +88,7 @@ class Following:
             steps = [step for change in self._replica.changes[key] for step in change.mutations]
             if missing := written.keys() - {step.timestamp_us for step in steps if step.family == "v"}:
                 raise Violation(f"changes come once and in order: the versions {missing} of {key} never came")
-        for at_us, rule, found in self._clones:
-            rows = self._replica.at(at_us)
+        for (at_us, rule, found), rows in self._replica.as_of_each(self._clones):
             # A tablet takes up a rule some time after the master does, and first purges under the one that it had.
             allowed = [_shown(_shown(rows, other), rule) for other in (rule, *self._workload.rules_tried)]
             if found not in allowed:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 
 from tests.simulation.loop import Violation
 
@@ -28,13 +28,14 @@ class Replica:
             raise Violation(f"changes come once and in order: {change} came twice")
         earlier.append(change)
 
-    def at(self, time_us):
-        """The rows as they were then."""
+    def as_of_each(self, clones):
+        """Each clone, whose first item is its moment, with the rows as they were then. They hold until the next."""
         rows = defaultdict(dict)
-        for key, changes in self.changes.items():
-            for change in itertools.takewhile(lambda change: change.committed_us <= time_us, changes):
-                apply(change, rows[key])
-        return rows
+        changes = deque(sorted(itertools.chain(*self.changes.values()), key=lambda change: change.committed_us))
+        for clone in sorted(clones, key=lambda clone: clone[0]):
+            while changes and changes[0].committed_us <= clone[0]:
+                apply(changes[0], rows[changes.popleft().key])
+            yield clone, rows
 
     def states(self, key):
         """The row before any change, and after each."""

@@ -83,6 +83,9 @@ def test_every_moment_of_a_moving_window_can_be_cloned_and_followed_and_older_on
         for outside in table.changes(resume=tokens[1]).open(), contents_at(db, moments[0][0]):
             with pytest.raises(InvalidArgument, match="the earliest time kept is"):
                 await outside
+        # A child of a split keeps for good the nearest cells outside its bounds.
+        for key in (await starts(db))[1:]:
+            await db.merge("t", key)
         await table.delete_rows(start=KEYS[0])
         await db.compact("t")
         while (size := table_file_bytes(disks)) > 999:
