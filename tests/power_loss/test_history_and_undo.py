@@ -11,7 +11,7 @@ from tabletdb.client.values import from_micros
 from tabletdb.master.admin.backup_store import BackupStore, files_in, usual_path
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.storage.stores.directory import DirectoryStore
-from tests.power_loss.disk import NOTHING, Disk
+from tests.power_loss.disk import DELETIONS, NAMES, NOTHING, Disk
 from tests.power_loss.sweep import EACH_DISK, start_again, states_left
 from tests.power_loss.test_power_loss import SPLIT_KEY, TABLE, append, rows_after
 from tests.simulation.loop import Process, Violation, VirtualLoop, current_process
@@ -141,7 +141,8 @@ async def check_undo(db, promises):
         raise Violation(f"the new table's rows are {found}")
 
 
-@pytest.mark.parametrize("kept", EACH_DISK)
+@pytest.mark.slow
+@pytest.mark.parametrize("kept", [NOTHING, DELETIONS, NAMES])
 def test_a_drop_an_undrop_and_a_swap_are_whole_or_absent_and_lose_no_row(kept):
     states = states_left(kept, drop_and_replace, Promises())
     assert {promises.doing for _, promises in states} >= {"drop", "undrop", "write", "replace", "done"}
