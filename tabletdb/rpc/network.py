@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -33,7 +34,7 @@ _STREAMS = {pb.Call.QUERY: "Query", pb.Call.FOLLOW: "Follow"}
 class Exchange(http2.Stream):
     """One call. It has ended well if `has_ended` with no `error`."""
 
-    __slots__ = ("address", "channel", "error", "has_acknowledged", "wanted", "woken")
+    __slots__ = ("address", "channel", "error", "has_acknowledged", "reader_ref", "wanted", "woken")
 
     def __init__(self, address: str) -> None:
         super().__init__()
@@ -45,6 +46,8 @@ class Exchange(http2.Stream):
         self.has_acknowledged = False
         # How many messages its caller waits for. Beyond them, flow control holds the server back.
         self.wanted = 0
+        # Abandons a stream whose reader is dropped without being closed.
+        self.reader_ref: object = None
 
     @property
     def is_satisfied(self) -> bool:
@@ -178,15 +181,13 @@ class GrpcNetwork(ABC):
 class _Pages:
     """Each is its summary, and then as many responses as that says."""
 
-    __slots__ = ("_exchange", "_network")
+    __slots__ = ("__weakref__", "_exchange", "_network")
 
     def __init__(self, network: GrpcNetwork, exchange: Exchange) -> None:
         self._network = network
         self._exchange: Exchange | None = exchange
-
-    def __del__(self) -> None:
-        if self._exchange:
-            self._network.abandon(self._exchange)
+        # Not __del__, which would run after every read: Python swallows a Ctrl-C that arrives inside it.
+        exchange.reader_ref = weakref.ref(self, lambda _: network.abandon(exchange))
 
     async def next(self, timeout: float, is_lost: IsLost | None = None) -> Page:
         exchange, network = self._exchange, self._network
@@ -211,7 +212,7 @@ class _Pages:
 
     def close(self) -> None:
         if exchange := self._exchange:
-            self._exchange = None
+            self._exchange = exchange.reader_ref = None
             self._network.end(exchange)
 
 

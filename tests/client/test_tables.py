@@ -250,7 +250,7 @@ def test_asyncio_has_the_same_api(server, table):
 
     asyncio.run(use())
     for name, for_asyncio_only in (("Client", {"open"}), ("Table", set()), ("Batch", set())):
-        methods = [{m for m in vars(getattr(api, name)) if m[0] != "_"} for api in (tabletdb, tabletdb.aio)]
+        methods = [{m for m in dir(getattr(api, name)) if m[0] != "_"} for api in (tabletdb, tabletdb.aio)]
         assert methods[0] == methods[1] - for_asyncio_only
 
 

@@ -12,6 +12,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import NotServed
 from tabletdb.protocol.ranges import RowRange
+from tabletdb.storage.tablet.data import TabletData
 from tabletdb.storage.tablet.tablet import Tablet
 from tests.support.serve import wait_until
 
@@ -85,7 +86,7 @@ def test_entries_that_are_each_sent_twice_at_once_apply_once(db, table_id, clien
 def test_a_resend_waits_for_the_sync_of_its_own_entries_alone(number, entries, waits):
     async def main():
         log = SimpleNamespace(unsettled_segment=0, append=lambda *_: None)
-        tablet = Tablet(1, 1, RowRange(), SimpleNamespace(sequence=0, last_timestamp_us=0, clock=None), None, log)
+        tablet = Tablet(1, 1, RowRange(), TabletData(None, None, None), None, log)
         for pending in (b"\x01", b"\x02"):
             tablet.submit(pb.RecordHead(write={"client": b"c", "number": 1}, outcome={"entries": pending}), b"", set())
         resend = asyncio.create_task(tablet.settle_write(pb.WriteId(client=b"c", number=number, entries=entries)))

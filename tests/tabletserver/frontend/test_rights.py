@@ -106,6 +106,8 @@ def test_a_scan_that_passes_over_many_hidden_rows_shows_progress_but_not_their_k
     table.put_arrow(pa.table({"key": [f"hidden{n}" for n in range(400_000)], "private:": pa.repeat("", 400_000)}))
     for key in ("a", "hidden2-shown", "z"):
         table.put(key, {"public:": "v"})
+    # A move pins it, and the raw call below could not follow the balancer.
+    secured.root.move(table_id, "a", secured.root.tablets(table_id)[0].server)
     token, [tablet] = secured.token(read=[f"{table_id}:public"]), secured.root.tablets(table_id)
     request = v2.ReadRowsRequest(rows={"row_ranges": [{"start_key_closed": b"b"}]}, reversed=reverse)
     with secured.channel(tablet.server, token) as channel:
