@@ -14,6 +14,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 from unittest import mock
 
 from tabletdb.client.backups import AgeRuleWarning
@@ -55,6 +56,8 @@ def laboratory(seed, trace):
         with (
             warnings.catch_warnings(action="ignore", category=AgeRuleWarning),
             mock.patch.object(uuid, "uuid4", lambda: uuid.UUID(int=ids.getrandbits(128))),
+            # A report holds the process id, and its length decides where the network cuts the bytes.
+            mock.patch("tabletdb.tabletserver.server.os", SimpleNamespace(getpid=lambda: 20_000)),
             mock.patch.object(working_copy, "plyvel", settled_plyvel),
             mock.patch.object(garbage_collector, "_SWEEP_SECONDS", SWEEP_SECONDS),
             mock.patch.multiple(logger, handlers=[trace], propagate=False),
