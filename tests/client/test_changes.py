@@ -40,7 +40,14 @@ def so_far(table, **options):
 def take(stream, count):
     """At least that many."""
     taken = []
-    wait_until(lambda: taken.extend(stream.poll()) or len(taken) >= count, 30)
+
+    def has_all():
+        # A poll gives one tablet's page, and `wait_until` rests between its tries.
+        while len(taken) < count and (changes := stream.poll()):
+            taken.extend(changes)
+        return len(taken) >= count
+
+    wait_until(has_all, 30)
     return taken
 
 
