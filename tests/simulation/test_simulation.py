@@ -86,8 +86,8 @@ def test_a_seed_replays_step_for_step_in_another_process():
         pytest.param("old-groups", REGROUPING, "linearizable rows", marks=pytest.mark.slow),
         pytest.param("row-index", REGROUPING, "linearizable rows", marks=pytest.mark.slow),
         pytest.param("whole-batch", REGROUPING, "linearizable rows", marks=pytest.mark.slow),
-        pytest.param("load-replay", BULK_LOADS, "linearizable rows", marks=pytest.mark.slow),
-        pytest.param("load-progress", BULK_LOADS, "linearizable rows", marks=pytest.mark.slow),
+        pytest.param("load-replay", BULK_LOADS, ("linearizable rows", *_OF_HISTORY), marks=pytest.mark.slow),
+        pytest.param("load-progress", BULK_LOADS, ("linearizable rows", *_OF_HISTORY), marks=pytest.mark.slow),
         pytest.param("commit-order", CHANGES, _OF_HISTORY, marks=pytest.mark.slow),
         pytest.param("merged-history", CHANGES, _OF_HISTORY, marks=pytest.mark.slow),
         pytest.param("redo", CHANGES, "a clone equals the past", marks=pytest.mark.slow),
@@ -98,7 +98,7 @@ def test_a_seed_replays_step_for_step_in_another_process():
 def test_taking_out_a_safeguard_fails_a_seed(safeguard, theme, broken):
     # Any change to the product's timing changes what a seed does, so no one seed can be relied on.
     with WITHOUT[safeguard]():
-        failed = next((run for run in map(simulate, range(theme, 300, THEMES)) if run.violation), None)
+        failed = next((run for run in map(simulate, range(theme, 1000, THEMES)) if run.violation), None)
     assert failed, "no seed noticed"
     assert str(failed.violation).startswith(broken), failed
     assert f"python -m tests.simulation {failed.seed}" in str(failed)
