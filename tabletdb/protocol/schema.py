@@ -13,6 +13,7 @@ from tabletdb.protocol.bigtable import Message, admin
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from tabletdb.protocol.limits import MAX_GC_RULE_BYTES, check_size
 from tabletdb.protocol.names import TableName
+from tabletdb.protocol.replication import Role
 from tabletdb.protocol.subset import Subset, view_of
 
 Aggregate = Literal["sum", "min", "max"]
@@ -57,6 +58,7 @@ class Schema:
         self.table = pb.Table()
         self.table.CopyFrom(table)
         self.name = TableName.parse(table.name)
+        self.role = Role(self.table)
         # A little longer than the window, for readers that began at its edge.
         self.history_kept_us = table.history_us * 11 // 10
         self.granularity_us = 1000 if table.millisecond_timestamps else 1

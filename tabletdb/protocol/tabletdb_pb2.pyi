@@ -54,7 +54,7 @@ class AuthorizedView(_message.Message):
     def __init__(self, id: _Optional[str] = ..., row_prefixes: _Optional[_Iterable[bytes]] = ..., families: _Optional[_Mapping[str, AuthorizedView.Qualifiers]] = ..., etag: _Optional[str] = ..., deletion_protection: _Optional[bool] = ...) -> None: ...
 
 class Table(_message.Message):
-    __slots__ = ("id", "name", "version", "families", "next_family_id", "millisecond_timestamps", "deletion_protection", "created_us", "origin", "request_ids", "expires_us", "annotations", "views", "history_us", "history_since_us", "name_epoch", "history_kept_from_us")
+    __slots__ = ("id", "name", "version", "families", "next_family_id", "millisecond_timestamps", "deletion_protection", "created_us", "origin", "request_ids", "expires_us", "annotations", "views", "history_us", "history_since_us", "name_epoch", "history_kept_from_us", "replication")
     class AnnotationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -79,6 +79,7 @@ class Table(_message.Message):
     HISTORY_SINCE_US_FIELD_NUMBER: _ClassVar[int]
     NAME_EPOCH_FIELD_NUMBER: _ClassVar[int]
     HISTORY_KEPT_FROM_US_FIELD_NUMBER: _ClassVar[int]
+    REPLICATION_FIELD_NUMBER: _ClassVar[int]
     id: int
     name: str
     version: int
@@ -96,7 +97,46 @@ class Table(_message.Message):
     history_since_us: int
     name_epoch: int
     history_kept_from_us: int
-    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., families: _Optional[_Iterable[_Union[Family, _Mapping]]] = ..., next_family_id: _Optional[int] = ..., millisecond_timestamps: _Optional[bool] = ..., deletion_protection: _Optional[bool] = ..., created_us: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., request_ids: _Optional[_Iterable[bytes]] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., views: _Optional[_Iterable[_Union[AuthorizedView, _Mapping]]] = ..., history_us: _Optional[int] = ..., history_since_us: _Optional[int] = ..., name_epoch: _Optional[int] = ..., history_kept_from_us: _Optional[int] = ...) -> None: ...
+    replication: Replication
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., families: _Optional[_Iterable[_Union[Family, _Mapping]]] = ..., next_family_id: _Optional[int] = ..., millisecond_timestamps: _Optional[bool] = ..., deletion_protection: _Optional[bool] = ..., created_us: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., request_ids: _Optional[_Iterable[bytes]] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., views: _Optional[_Iterable[_Union[AuthorizedView, _Mapping]]] = ..., history_us: _Optional[int] = ..., history_since_us: _Optional[int] = ..., name_epoch: _Optional[int] = ..., history_kept_from_us: _Optional[int] = ..., replication: _Optional[_Union[Replication, _Mapping]] = ...) -> None: ...
+
+class Replication(_message.Message):
+    __slots__ = ("links", "schema_version", "site", "is_copying")
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    IS_COPYING_FIELD_NUMBER: _ClassVar[int]
+    links: _containers.RepeatedCompositeFieldContainer[Link]
+    schema_version: int
+    site: int
+    is_copying: bool
+    def __init__(self, links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ..., schema_version: _Optional[int] = ..., site: _Optional[int] = ..., is_copying: _Optional[bool] = ...) -> None: ...
+
+class Link(_message.Message):
+    __slots__ = ("id", "table", "address", "servers", "cluster", "is_source", "two_way", "broken", "home", "is_promoted", "created_us")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    SERVERS_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    IS_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    TWO_WAY_FIELD_NUMBER: _ClassVar[int]
+    BROKEN_FIELD_NUMBER: _ClassVar[int]
+    HOME_FIELD_NUMBER: _ClassVar[int]
+    IS_PROMOTED_FIELD_NUMBER: _ClassVar[int]
+    CREATED_US_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    table: str
+    address: str
+    servers: _containers.RepeatedScalarFieldContainer[str]
+    cluster: str
+    is_source: bool
+    two_way: bool
+    broken: str
+    home: str
+    is_promoted: bool
+    created_us: int
+    def __init__(self, id: _Optional[int] = ..., table: _Optional[str] = ..., address: _Optional[str] = ..., servers: _Optional[_Iterable[str]] = ..., cluster: _Optional[str] = ..., is_source: _Optional[bool] = ..., two_way: _Optional[bool] = ..., broken: _Optional[str] = ..., home: _Optional[str] = ..., is_promoted: _Optional[bool] = ..., created_us: _Optional[int] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("table", "snapshot", "started_us", "finished_us", "bytes")
@@ -175,6 +215,8 @@ class Call(_message.Message):
         QUERY: _ClassVar[Call.Method]
         READ_CHANGES: _ClassVar[Call.Method]
         FOLLOW: _ClassVar[Call.Method]
+        SHIP: _ClassVar[Call.Method]
+        PROGRESS: _ClassVar[Call.Method]
     READ_ROWS: Call.Method
     MUTATE_ROWS: Call.Method
     CHECK_AND_MUTATE_ROW: Call.Method
@@ -184,6 +226,8 @@ class Call(_message.Message):
     QUERY: Call.Method
     READ_CHANGES: Call.Method
     FOLLOW: Call.Method
+    SHIP: Call.Method
+    PROGRESS: Call.Method
     METHOD_FIELD_NUMBER: _ClassVar[int]
     TABLET_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -450,6 +494,145 @@ class CommitTimes(_message.Message):
     commit_us: _containers.RepeatedScalarFieldContainer[int]
     digest: int
     def __init__(self, tablets: _Optional[_Iterable[int]] = ..., commit_us: _Optional[_Iterable[int]] = ..., digest: _Optional[int] = ...) -> None: ...
+
+class Received(_message.Message):
+    __slots__ = ("start", "through_us", "complete_us", "copying_us", "parts")
+    START_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_US_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_US_FIELD_NUMBER: _ClassVar[int]
+    COPYING_US_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    start: bytes
+    through_us: int
+    complete_us: int
+    copying_us: int
+    parts: int
+    def __init__(self, start: _Optional[bytes] = ..., through_us: _Optional[int] = ..., complete_us: _Optional[int] = ..., copying_us: _Optional[int] = ..., parts: _Optional[int] = ...) -> None: ...
+
+class Shipment(_message.Message):
+    __slots__ = ("link", "rows", "after_us", "through_us", "complete_us", "entry_rows", "entry_commits_us", "entries", "is_copy", "part", "has_more_parts", "schema_version", "has_labels", "timestamp_us", "stamp_us")
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    AFTER_US_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_US_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_US_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_ROWS_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_COMMITS_US_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    IS_COPY_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    HAS_MORE_PARTS_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    HAS_LABELS_FIELD_NUMBER: _ClassVar[int]
+    TIMESTAMP_US_FIELD_NUMBER: _ClassVar[int]
+    STAMP_US_FIELD_NUMBER: _ClassVar[int]
+    link: int
+    rows: KeyRange
+    after_us: int
+    through_us: int
+    complete_us: int
+    entry_rows: _containers.RepeatedScalarFieldContainer[bytes]
+    entry_commits_us: _containers.RepeatedScalarFieldContainer[int]
+    entries: _containers.RepeatedScalarFieldContainer[bytes]
+    is_copy: bool
+    part: int
+    has_more_parts: bool
+    schema_version: int
+    has_labels: bool
+    timestamp_us: int
+    stamp_us: int
+    def __init__(self, link: _Optional[int] = ..., rows: _Optional[_Union[KeyRange, _Mapping]] = ..., after_us: _Optional[int] = ..., through_us: _Optional[int] = ..., complete_us: _Optional[int] = ..., entry_rows: _Optional[_Iterable[bytes]] = ..., entry_commits_us: _Optional[_Iterable[int]] = ..., entries: _Optional[_Iterable[bytes]] = ..., is_copy: _Optional[bool] = ..., part: _Optional[int] = ..., has_more_parts: _Optional[bool] = ..., schema_version: _Optional[int] = ..., has_labels: _Optional[bool] = ..., timestamp_us: _Optional[int] = ..., stamp_us: _Optional[int] = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ("received", "delivered_us", "needs_schema", "broken")
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    DELIVERED_US_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    BROKEN_FIELD_NUMBER: _ClassVar[int]
+    received: _containers.RepeatedCompositeFieldContainer[Received]
+    delivered_us: int
+    needs_schema: bool
+    broken: str
+    def __init__(self, received: _Optional[_Iterable[_Union[Received, _Mapping]]] = ..., delivered_us: _Optional[int] = ..., needs_schema: _Optional[bool] = ..., broken: _Optional[str] = ...) -> None: ...
+
+class FollowSchemaRequest(_message.Message):
+    __slots__ = ("table", "link", "schema")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    link: int
+    schema: Table
+    def __init__(self, table: _Optional[str] = ..., link: _Optional[int] = ..., schema: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
+
+class LinkReport(_message.Message):
+    __slots__ = ("link", "lag_seconds", "is_sending_copy", "delivered_us", "error", "broken", "complete_us", "awaits_copy")
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    LAG_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    IS_SENDING_COPY_FIELD_NUMBER: _ClassVar[int]
+    DELIVERED_US_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    BROKEN_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_US_FIELD_NUMBER: _ClassVar[int]
+    AWAITS_COPY_FIELD_NUMBER: _ClassVar[int]
+    link: int
+    lag_seconds: float
+    is_sending_copy: bool
+    delivered_us: int
+    error: str
+    broken: str
+    complete_us: int
+    awaits_copy: bool
+    def __init__(self, link: _Optional[int] = ..., lag_seconds: _Optional[float] = ..., is_sending_copy: _Optional[bool] = ..., delivered_us: _Optional[int] = ..., error: _Optional[str] = ..., broken: _Optional[str] = ..., complete_us: _Optional[int] = ..., awaits_copy: _Optional[bool] = ...) -> None: ...
+
+class TabletProgress(_message.Message):
+    __slots__ = ("rows", "last_commit_us", "links")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    LAST_COMMIT_US_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    rows: KeyRange
+    last_commit_us: int
+    links: _containers.RepeatedCompositeFieldContainer[LinkReport]
+    def __init__(self, rows: _Optional[_Union[KeyRange, _Mapping]] = ..., last_commit_us: _Optional[int] = ..., links: _Optional[_Iterable[_Union[LinkReport, _Mapping]]] = ...) -> None: ...
+
+class LinkSecret(_message.Message):
+    __slots__ = ("link", "token", "ca")
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    CA_FIELD_NUMBER: _ClassVar[int]
+    link: int
+    token: str
+    ca: bytes
+    def __init__(self, link: _Optional[int] = ..., token: _Optional[str] = ..., ca: _Optional[bytes] = ...) -> None: ...
+
+class ReplicationState(_message.Message):
+    __slots__ = ("received", "shipped_us", "stamp_us")
+    class Rows(_message.Message):
+        __slots__ = ("received",)
+        RECEIVED_FIELD_NUMBER: _ClassVar[int]
+        received: _containers.RepeatedCompositeFieldContainer[Received]
+        def __init__(self, received: _Optional[_Iterable[_Union[Received, _Mapping]]] = ...) -> None: ...
+    class ReceivedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: ReplicationState.Rows
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[ReplicationState.Rows, _Mapping]] = ...) -> None: ...
+    class ShippedUsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    SHIPPED_US_FIELD_NUMBER: _ClassVar[int]
+    STAMP_US_FIELD_NUMBER: _ClassVar[int]
+    received: _containers.MessageMap[int, ReplicationState.Rows]
+    shipped_us: _containers.ScalarMap[int, int]
+    stamp_us: int
+    def __init__(self, received: _Optional[_Mapping[int, ReplicationState.Rows]] = ..., shipped_us: _Optional[_Mapping[int, int]] = ..., stamp_us: _Optional[int] = ...) -> None: ...
 
 class LoadRequest(_message.Message):
     __slots__ = ("table", "load", "files", "replace", "lease_seconds")
@@ -864,9 +1047,11 @@ class Grant(_message.Message):
         READ: _ClassVar[Grant.Right]
         WRITE: _ClassVar[Grant.Right]
         ADMIN: _ClassVar[Grant.Right]
+        REPLICATE: _ClassVar[Grant.Right]
     READ: Grant.Right
     WRITE: Grant.Right
     ADMIN: Grant.Right
+    REPLICATE: Grant.Right
     RIGHT_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     FAMILY_FIELD_NUMBER: _ClassVar[int]
@@ -1295,7 +1480,7 @@ class ClientWrites(_message.Message):
     def __init__(self, client: _Optional[bytes] = ..., finished_below: _Optional[int] = ..., idle_seconds: _Optional[int] = ..., outcomes: _Optional[_Mapping[int, WriteOutcome]] = ...) -> None: ...
 
 class TabletState(_message.Message):
-    __slots__ = ("files", "last_leveldb_sequence", "last_timestamp_us", "table", "clients", "layout", "has_labels", "attached", "history")
+    __slots__ = ("files", "last_leveldb_sequence", "last_timestamp_us", "table", "clients", "layout", "has_labels", "attached", "history", "replication")
     class AttachedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -1312,6 +1497,7 @@ class TabletState(_message.Message):
     HAS_LABELS_FIELD_NUMBER: _ClassVar[int]
     ATTACHED_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
+    REPLICATION_FIELD_NUMBER: _ClassVar[int]
     files: _containers.RepeatedCompositeFieldContainer[LevelFile]
     last_leveldb_sequence: int
     last_timestamp_us: int
@@ -1321,7 +1507,8 @@ class TabletState(_message.Message):
     has_labels: bool
     attached: _containers.ScalarMap[str, bytes]
     history: HistoryState
-    def __init__(self, files: _Optional[_Iterable[_Union[LevelFile, _Mapping]]] = ..., last_leveldb_sequence: _Optional[int] = ..., last_timestamp_us: _Optional[int] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., clients: _Optional[_Iterable[_Union[ClientWrites, _Mapping]]] = ..., layout: _Optional[_Union[GroupLayout, _Mapping]] = ..., has_labels: _Optional[bool] = ..., attached: _Optional[_Mapping[str, bytes]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ...) -> None: ...
+    replication: ReplicationState
+    def __init__(self, files: _Optional[_Iterable[_Union[LevelFile, _Mapping]]] = ..., last_leveldb_sequence: _Optional[int] = ..., last_timestamp_us: _Optional[int] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., clients: _Optional[_Iterable[_Union[ClientWrites, _Mapping]]] = ..., layout: _Optional[_Union[GroupLayout, _Mapping]] = ..., has_labels: _Optional[bool] = ..., attached: _Optional[_Mapping[str, bytes]] = ..., history: _Optional[_Union[HistoryState, _Mapping]] = ..., replication: _Optional[_Union[ReplicationState, _Mapping]] = ...) -> None: ...
 
 class HistoryState(_message.Message):
     __slots__ = ("since_us", "lost_through_us", "last_commit_us", "written_bytes", "dropped", "owes_sweep", "losses")
@@ -1413,7 +1600,7 @@ class LoadSlice(_message.Message):
     def __init__(self, file: _Optional[_Union[StoredFile, _Mapping]] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., timestamp_us: _Optional[int] = ..., resume_at: _Optional[bytes] = ...) -> None: ...
 
 class RecordHead(_message.Message):
-    __slots__ = ("timestamp_us", "write", "outcome", "table", "erased", "erased_by", "has_labels", "load", "commit_us", "kind", "described", "ends_sweep")
+    __slots__ = ("timestamp_us", "write", "outcome", "table", "erased", "erased_by", "has_labels", "load", "commit_us", "kind", "described", "ends_sweep", "site", "link", "received", "received_end", "stamp_us", "shipped_us")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         CELLS: _ClassVar[RecordHead.Kind]
@@ -1433,6 +1620,13 @@ class RecordHead(_message.Message):
         key: bytes
         value: RowHistory
         def __init__(self, key: _Optional[bytes] = ..., value: _Optional[_Union[RowHistory, _Mapping]] = ...) -> None: ...
+    class ShippedUsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
     TIMESTAMP_US_FIELD_NUMBER: _ClassVar[int]
     WRITE_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
@@ -1445,6 +1639,12 @@ class RecordHead(_message.Message):
     KIND_FIELD_NUMBER: _ClassVar[int]
     DESCRIBED_FIELD_NUMBER: _ClassVar[int]
     ENDS_SWEEP_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_END_FIELD_NUMBER: _ClassVar[int]
+    STAMP_US_FIELD_NUMBER: _ClassVar[int]
+    SHIPPED_US_FIELD_NUMBER: _ClassVar[int]
     timestamp_us: int
     write: WriteId
     outcome: WriteOutcome
@@ -1457,7 +1657,13 @@ class RecordHead(_message.Message):
     kind: RecordHead.Kind
     described: _containers.RepeatedCompositeFieldContainer[RecordHead.Described]
     ends_sweep: bool
-    def __init__(self, timestamp_us: _Optional[int] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., outcome: _Optional[_Union[WriteOutcome, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., erased: _Optional[_Iterable[_Union[KeyRange, _Mapping]]] = ..., erased_by: _Optional[_Union[LabelSet, _Mapping]] = ..., has_labels: _Optional[bool] = ..., load: _Optional[_Union[LoadSlice, _Mapping]] = ..., commit_us: _Optional[int] = ..., kind: _Optional[_Union[RecordHead.Kind, str]] = ..., described: _Optional[_Iterable[_Union[RecordHead.Described, _Mapping]]] = ..., ends_sweep: _Optional[bool] = ...) -> None: ...
+    site: int
+    link: int
+    received: Received
+    received_end: bytes
+    stamp_us: int
+    shipped_us: _containers.ScalarMap[int, int]
+    def __init__(self, timestamp_us: _Optional[int] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., outcome: _Optional[_Union[WriteOutcome, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., erased: _Optional[_Iterable[_Union[KeyRange, _Mapping]]] = ..., erased_by: _Optional[_Union[LabelSet, _Mapping]] = ..., has_labels: _Optional[bool] = ..., load: _Optional[_Union[LoadSlice, _Mapping]] = ..., commit_us: _Optional[int] = ..., kind: _Optional[_Union[RecordHead.Kind, str]] = ..., described: _Optional[_Iterable[_Union[RecordHead.Described, _Mapping]]] = ..., ends_sweep: _Optional[bool] = ..., site: _Optional[int] = ..., link: _Optional[int] = ..., received: _Optional[_Union[Received, _Mapping]] = ..., received_end: _Optional[bytes] = ..., stamp_us: _Optional[int] = ..., shipped_us: _Optional[_Mapping[int, int]] = ...) -> None: ...
 
 class ClockReading(_message.Message):
     __slots__ = ("now_us", "lasted_us", "has_lasted")
@@ -1470,7 +1676,7 @@ class ClockReading(_message.Message):
     def __init__(self, now_us: _Optional[int] = ..., lasted_us: _Optional[int] = ..., has_lasted: _Optional[bool] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("cluster", "server", "master_address", "generation", "version", "whole", "tablets", "tables", "peers", "split_bytes", "tokens", "clock")
+    __slots__ = ("cluster", "server", "master_address", "generation", "version", "whole", "tablets", "tables", "peers", "split_bytes", "tokens", "clock", "link_secrets")
     CLUSTER_FIELD_NUMBER: _ClassVar[int]
     SERVER_FIELD_NUMBER: _ClassVar[int]
     MASTER_ADDRESS_FIELD_NUMBER: _ClassVar[int]
@@ -1483,6 +1689,7 @@ class Assignment(_message.Message):
     SPLIT_BYTES_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     CLOCK_FIELD_NUMBER: _ClassVar[int]
+    LINK_SECRETS_FIELD_NUMBER: _ClassVar[int]
     cluster: str
     server: str
     master_address: str
@@ -1495,10 +1702,11 @@ class Assignment(_message.Message):
     split_bytes: int
     tokens: _containers.RepeatedCompositeFieldContainer[Token]
     clock: ClockReading
-    def __init__(self, cluster: _Optional[str] = ..., server: _Optional[str] = ..., master_address: _Optional[str] = ..., generation: _Optional[int] = ..., version: _Optional[int] = ..., whole: _Optional[bool] = ..., tablets: _Optional[_Iterable[_Union[Tablet, _Mapping]]] = ..., tables: _Optional[_Iterable[_Union[Table, _Mapping]]] = ..., peers: _Optional[_Iterable[str]] = ..., split_bytes: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ...) -> None: ...
+    link_secrets: _containers.RepeatedCompositeFieldContainer[LinkSecret]
+    def __init__(self, cluster: _Optional[str] = ..., server: _Optional[str] = ..., master_address: _Optional[str] = ..., generation: _Optional[int] = ..., version: _Optional[int] = ..., whole: _Optional[bool] = ..., tablets: _Optional[_Iterable[_Union[Tablet, _Mapping]]] = ..., tables: _Optional[_Iterable[_Union[Table, _Mapping]]] = ..., peers: _Optional[_Iterable[str]] = ..., split_bytes: _Optional[int] = ..., tokens: _Optional[_Iterable[_Union[Token, _Mapping]]] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ..., link_secrets: _Optional[_Iterable[_Union[LinkSecret, _Mapping]]] = ...) -> None: ...
 
 class TabletReport(_message.Message):
-    __slots__ = ("id", "epoch", "serving", "error", "schema_version", "bytes", "reads_per_second", "writes_per_second", "size_middle", "load_middle", "needs_reload", "sequence", "fails_here", "history_bytes", "history_written_bytes")
+    __slots__ = ("id", "epoch", "serving", "error", "schema_version", "bytes", "reads_per_second", "writes_per_second", "size_middle", "load_middle", "needs_reload", "sequence", "fails_here", "history_bytes", "history_written_bytes", "links")
     ID_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     SERVING_FIELD_NUMBER: _ClassVar[int]
@@ -1514,6 +1722,7 @@ class TabletReport(_message.Message):
     FAILS_HERE_FIELD_NUMBER: _ClassVar[int]
     HISTORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     HISTORY_WRITTEN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
     id: int
     epoch: int
     serving: bool
@@ -1529,7 +1738,8 @@ class TabletReport(_message.Message):
     fails_here: bool
     history_bytes: int
     history_written_bytes: int
-    def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., needs_reload: _Optional[bool] = ..., sequence: _Optional[int] = ..., fails_here: _Optional[bool] = ..., history_bytes: _Optional[int] = ..., history_written_bytes: _Optional[int] = ...) -> None: ...
+    links: _containers.RepeatedCompositeFieldContainer[LinkReport]
+    def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., needs_reload: _Optional[bool] = ..., sequence: _Optional[int] = ..., fails_here: _Optional[bool] = ..., history_bytes: _Optional[int] = ..., history_written_bytes: _Optional[int] = ..., links: _Optional[_Iterable[_Union[LinkReport, _Mapping]]] = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("generation", "version", "tablets", "pid", "log_floor", "log_bytes", "leaving", "another_server", "lease_age_seconds", "clock", "log_segments", "tablet_limit", "load_failure_age_seconds", "space_wanted_bytes")
