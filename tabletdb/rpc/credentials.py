@@ -34,17 +34,22 @@ class Credentials:
 
     @classmethod
     def resolve(
-        cls, token: str | None = None, ca: str | os.PathLike[str] | None = None, insecure: bool = False
+        cls,
+        token: str | None = None,
+        ca: str | os.PathLike[str] | None = None,
+        insecure: bool = False,
+        *,
+        variables: str = "TABLETDB",
     ) -> Self:
         """`ca` is a PEM file. What is not given comes from TABLETDB_TOKEN, TABLETDB_CA and TABLETDB_INSECURE=1."""
         if token is None:
-            token = os.environ.get("TABLETDB_TOKEN") or None
+            token = os.environ.get(f"{variables}_TOKEN") or None
         if ca is None:
-            ca = os.environ.get("TABLETDB_CA") or None
+            ca = os.environ.get(f"{variables}_CA") or None
         return cls(
             token.strip() if isinstance(token, str) else token,
             None if ca is None else _read_certificates(Path(ca)),
-            insecure or os.environ.get("TABLETDB_INSECURE") == "1",
+            insecure or os.environ.get(f"{variables}_INSECURE") == "1",
         )
 
     @property
