@@ -605,6 +605,194 @@ class LinkSecret(_message.Message):
     ca: bytes
     def __init__(self, link: _Optional[int] = ..., token: _Optional[str] = ..., ca: _Optional[bytes] = ...) -> None: ...
 
+class ReplicateRequest(_message.Message):
+    __slots__ = ("table", "address", "token", "ca", "two_way", "backlog_us", "own_address", "link")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    CA_FIELD_NUMBER: _ClassVar[int]
+    TWO_WAY_FIELD_NUMBER: _ClassVar[int]
+    BACKLOG_US_FIELD_NUMBER: _ClassVar[int]
+    OWN_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    address: str
+    token: str
+    ca: bytes
+    two_way: bool
+    backlog_us: int
+    own_address: str
+    link: int
+    def __init__(self, table: _Optional[str] = ..., address: _Optional[str] = ..., token: _Optional[str] = ..., ca: _Optional[bytes] = ..., two_way: _Optional[bool] = ..., backlog_us: _Optional[int] = ..., own_address: _Optional[str] = ..., link: _Optional[int] = ...) -> None: ...
+
+class ReplicateResponse(_message.Message):
+    __slots__ = ("link", "is_ready", "dropped_old_replica", "old_replica")
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    IS_READY_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_OLD_REPLICA_FIELD_NUMBER: _ClassVar[int]
+    OLD_REPLICA_FIELD_NUMBER: _ClassVar[int]
+    link: int
+    is_ready: bool
+    dropped_old_replica: bool
+    old_replica: str
+    def __init__(self, link: _Optional[int] = ..., is_ready: _Optional[bool] = ..., dropped_old_replica: _Optional[bool] = ..., old_replica: _Optional[str] = ...) -> None: ...
+
+class StopReplicatingRequest(_message.Message):
+    __slots__ = ("table", "address", "resent")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    RESENT_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    address: str
+    resent: bool
+    def __init__(self, table: _Optional[str] = ..., address: _Optional[str] = ..., resent: _Optional[bool] = ...) -> None: ...
+
+class StopReplicatingResponse(_message.Message):
+    __slots__ = ("untold",)
+    UNTOLD_FIELD_NUMBER: _ClassVar[int]
+    untold: str
+    def __init__(self, untold: _Optional[str] = ...) -> None: ...
+
+class ListLinksRequest(_message.Message):
+    __slots__ = ("table", "prefix")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    prefix: str
+    def __init__(self, table: _Optional[str] = ..., prefix: _Optional[str] = ...) -> None: ...
+
+class LinkInfo(_message.Message):
+    __slots__ = ("table", "link", "address", "direction", "state", "lag_seconds", "error", "complete_us", "tablets", "copied_tablets", "is_source")
+    class Direction(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        TO: _ClassVar[LinkInfo.Direction]
+        FROM: _ClassVar[LinkInfo.Direction]
+        BOTH: _ClassVar[LinkInfo.Direction]
+    TO: LinkInfo.Direction
+    FROM: LinkInfo.Direction
+    BOTH: LinkInfo.Direction
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        COPYING: _ClassVar[LinkInfo.State]
+        LIVE: _ClassVar[LinkInfo.State]
+        NEEDS_COPY: _ClassVar[LinkInfo.State]
+        PROMOTED: _ClassVar[LinkInfo.State]
+    COPYING: LinkInfo.State
+    LIVE: LinkInfo.State
+    NEEDS_COPY: LinkInfo.State
+    PROMOTED: LinkInfo.State
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    DIRECTION_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    LAG_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_US_FIELD_NUMBER: _ClassVar[int]
+    TABLETS_FIELD_NUMBER: _ClassVar[int]
+    COPIED_TABLETS_FIELD_NUMBER: _ClassVar[int]
+    IS_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    link: int
+    address: str
+    direction: LinkInfo.Direction
+    state: LinkInfo.State
+    lag_seconds: float
+    error: str
+    complete_us: int
+    tablets: int
+    copied_tablets: int
+    is_source: bool
+    def __init__(self, table: _Optional[str] = ..., link: _Optional[int] = ..., address: _Optional[str] = ..., direction: _Optional[_Union[LinkInfo.Direction, str]] = ..., state: _Optional[_Union[LinkInfo.State, str]] = ..., lag_seconds: _Optional[float] = ..., error: _Optional[str] = ..., complete_us: _Optional[int] = ..., tablets: _Optional[int] = ..., copied_tablets: _Optional[int] = ..., is_source: _Optional[bool] = ...) -> None: ...
+
+class LinkInfos(_message.Message):
+    __slots__ = ("links",)
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    links: _containers.RepeatedCompositeFieldContainer[LinkInfo]
+    def __init__(self, links: _Optional[_Iterable[_Union[LinkInfo, _Mapping]]] = ...) -> None: ...
+
+class PromoteResponse(_message.Message):
+    __slots__ = ("complete_us",)
+    COMPLETE_US_FIELD_NUMBER: _ClassVar[int]
+    complete_us: int
+    def __init__(self, complete_us: _Optional[int] = ...) -> None: ...
+
+class DescribeSiteRequest(_message.Message):
+    __slots__ = ("table", "link")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    link: int
+    def __init__(self, table: _Optional[str] = ..., link: _Optional[int] = ...) -> None: ...
+
+class Site(_message.Message):
+    __slots__ = ("cluster", "servers", "table", "is_ready", "is_secured")
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    SERVERS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    IS_READY_FIELD_NUMBER: _ClassVar[int]
+    IS_SECURED_FIELD_NUMBER: _ClassVar[int]
+    cluster: str
+    servers: _containers.RepeatedScalarFieldContainer[str]
+    table: Table
+    is_ready: bool
+    is_secured: bool
+    def __init__(self, cluster: _Optional[str] = ..., servers: _Optional[_Iterable[str]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., is_ready: _Optional[bool] = ..., is_secured: _Optional[bool] = ...) -> None: ...
+
+class ProbeSiteRequest(_message.Message):
+    __slots__ = ("servers", "ca")
+    SERVERS_FIELD_NUMBER: _ClassVar[int]
+    CA_FIELD_NUMBER: _ClassVar[int]
+    servers: _containers.RepeatedScalarFieldContainer[str]
+    ca: bytes
+    def __init__(self, servers: _Optional[_Iterable[str]] = ..., ca: _Optional[bytes] = ...) -> None: ...
+
+class CreateReplicaRequest(_message.Message):
+    __slots__ = ("table", "splits", "link", "token_sha256", "secret", "replaces")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    SPLITS_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_SHA256_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    REPLACES_FIELD_NUMBER: _ClassVar[int]
+    table: Table
+    splits: _containers.RepeatedScalarFieldContainer[bytes]
+    link: Link
+    token_sha256: bytes
+    secret: LinkSecret
+    replaces: int
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., splits: _Optional[_Iterable[bytes]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., token_sha256: _Optional[bytes] = ..., secret: _Optional[_Union[LinkSecret, _Mapping]] = ..., replaces: _Optional[int] = ...) -> None: ...
+
+class CreateReplicaResponse(_message.Message):
+    __slots__ = ("dropped_old_replica", "old_replica")
+    DROPPED_OLD_REPLICA_FIELD_NUMBER: _ClassVar[int]
+    OLD_REPLICA_FIELD_NUMBER: _ClassVar[int]
+    dropped_old_replica: bool
+    old_replica: str
+    def __init__(self, dropped_old_replica: _Optional[bool] = ..., old_replica: _Optional[str] = ...) -> None: ...
+
+class AddLinkRequest(_message.Message):
+    __slots__ = ("table", "link", "token_sha256", "secret", "backlog_us")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_SHA256_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    BACKLOG_US_FIELD_NUMBER: _ClassVar[int]
+    table: Table
+    link: Link
+    token_sha256: bytes
+    secret: LinkSecret
+    backlog_us: int
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., token_sha256: _Optional[bytes] = ..., secret: _Optional[_Union[LinkSecret, _Mapping]] = ..., backlog_us: _Optional[int] = ...) -> None: ...
+
+class LinkRequest(_message.Message):
+    __slots__ = ("table", "link")
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    link: int
+    def __init__(self, table: _Optional[str] = ..., link: _Optional[int] = ...) -> None: ...
+
 class ReplicationState(_message.Message):
     __slots__ = ("received", "shipped_us", "stamp_us")
     class Rows(_message.Message):
