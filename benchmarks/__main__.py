@@ -30,6 +30,7 @@ SUITES = {
     "groups": 1,
     "labels": 1,
     "history": 1,
+    "replication": 1,
     "sql": 1,
     "spark": 1,
     "master": 1,
