@@ -1,0 +1,73 @@
+from datetime import UTC, datetime
+
+import pytest
+
+import tabletdb
+from tabletdb import Family
+from tests.support.serve import Serve, wait_until
+
+
+class Replica:
+    """One site's copy of a test's table."""
+
+    def __init__(self, db, address, name):
+        self.db, self.address, self.name, self.table = db, address, name, db.table(name)
+
+    def replicate_to(self, peer, **options):
+        self.db.replicate(self.name, peer.address, **options)
+
+    def cells(self):
+        rows = self.table.scan(versions="all")
+        return {row.key: [(*cell[:4], cell.visibility) for cell in row.cells()] for row in rows}
+
+    def values(self, column="f:"):
+        return {row.key.decode(): row[column].decode() for row in self.table.scan(columns=column)}
+
+    def wait_to_equal(self, *peers):
+        """Only once each peer has heard all that was written, so that an equality on the way does not count."""
+        now = datetime.now(UTC)
+
+        def has_heard(site):
+            links = [link for link in site.db.replication(self.name) if link.direction != "to"]
+            return all(link.complete_through and link.complete_through >= now for link in links)
+
+        wait_until(lambda: all(map(has_heard, (self, *peers))), 30)
+        for peer in peers:
+            assert peer.cells() == self.cells()
+
+    def wait_for(self, values):
+        wait_until(lambda: self.values() == values, 30)
+
+
+def _site():
+    with Serve(None) as serve, tabletdb.connect(serve.address) as client:
+        yield client, serve.address
+
+
+second_site = pytest.fixture(_site, scope="session", name="second_site")
+third_site = pytest.fixture(_site, scope="session", name="third_site")
+
+
+def _replica(db, address, name):
+    yield Replica(db, address, name)
+    if name in db.tables():
+        for link in db.replication(name):
+            db.stop_replicating(name, link.address)
+        db.drop_table(name, purge=True)
+
+
+@pytest.fixture
+def home(db, server, table_id):
+    families = {"f": Family(), "last": Family(max_versions=1), "sum": Family(aggregate="sum")}
+    db.create_table(table_id, families, ["m"])
+    yield from _replica(db, server.address, table_id)
+
+
+@pytest.fixture
+def far(second_site, table_id):
+    yield from _replica(*second_site, table_id)
+
+
+@pytest.fixture
+def third(third_site, table_id):
+    yield from _replica(*third_site, table_id)
