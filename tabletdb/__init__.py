@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tabletdb.client.catalog import DroppedTableInfo, Family, FamilyInfo, TableInfo, TabletInfo
     from tabletdb.client.changes_blocking import Changes
     from tabletdb.client.changes_values import Change, ChangeStep
+    from tabletdb.client.compare import Comparison, RowDifference
     from tabletdb.client.filters import Filter
     from tabletdb.client.mutation import Mutation
     from tabletdb.client.query_values import Record
@@ -49,6 +50,7 @@ __all__ = [
     "ChangeStep",
     "Changes",
     "Client",
+    "Comparison",
     "Credentials",
     "Damaged",
     "DeadlineExceeded",
@@ -68,6 +70,7 @@ __all__ = [
     "ResourceExhausted",
     "Result",
     "Row",
+    "RowDifference",
     "Scan",
     "Table",
     "TableInfo",
@@ -95,6 +98,7 @@ _HOMES = {
     "client.catalog": ("DroppedTableInfo", "Family", "FamilyInfo", "TableInfo", "TabletInfo"),
     "client.changes_blocking": ("Changes",),
     "client.changes_values": ("Change", "ChangeStep"),
+    "client.compare": ("Comparison", "RowDifference"),
     "client.filters": ("Filter",),
     "client.mutation": ("Mutation",),
     "client.row": ("Cell", "Row", "Version"),

@@ -296,6 +296,7 @@ class Client:
     backup = blocking(database.Client.backup)
     backups = blocking(database.Client.backups)
     restore_backup = _giving_table(database.Client.restore_backup)
+    compare = blocking(database.Client.compare)
     create_token = blocking(database.Client.create_token)
     tokens = blocking(database.Client.tokens)
     revoke_token = blocking(database.Client.revoke_token)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Unpack
 
 from tabletdb.client.backups import BackupInfo, warn_of_age_rules
 from tabletdb.client.catalog import (
@@ -20,7 +20,9 @@ from tabletdb.client.catalog import (
     history_micros,
     rule_changes,
 )
+from tabletdb.client.compare import CompareOptions, Comparison, compare_with_peer
 from tabletdb.client.connection import LONG_WORK_SECONDS, Connection
+from tabletdb.client.peer import peer_credentials
 from tabletdb.client.query import Result
 from tabletdb.client.query_values import query_request
 from tabletdb.client.table import Table
@@ -273,6 +275,21 @@ class Client(Connection):
         if at is not None:
             request.at_us = to_micros(at, "at")
         return self._restored(await self._admin("RestoreBackup", request, LONG_WORK_SECONDS))
+
+    async def compare(
+        self,
+        table: str,
+        address: str | Iterable[str],
+        token: str | None = None,
+        ca: str | os.PathLike[str] | None = None,
+        *,
+        peer_table: str | None = None,
+        **options: Unpack[CompareOptions],
+    ) -> Comparison:
+        """Find the rows that differ in the cluster at `address`, whose `token` and `ca` these are."""
+        names = self._table_name(table), self._table_name(table if peer_table is None else peer_table)
+        addresses = parse_addresses(address or "")
+        return await compare_with_peer(self._session, *names, addresses, peer_credentials(token, ca), options)
 
     async def create_token(
         self,

@@ -203,7 +203,7 @@ class WriteId(_message.Message):
     def __init__(self, client: _Optional[bytes] = ..., number: _Optional[int] = ..., finished_below: _Optional[int] = ..., entries: _Optional[bytes] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of", "is_grouped", "where", "view", "name_epoch")
+    __slots__ = ("method", "tablet", "request", "write", "timeout_ms", "repeat_key_inside_values", "on_behalf_of", "is_grouped", "where", "view", "name_epoch", "digest")
     class Method(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         READ_ROWS: _ClassVar[Call.Method]
@@ -217,6 +217,7 @@ class Call(_message.Message):
         FOLLOW: _ClassVar[Call.Method]
         SHIP: _ClassVar[Call.Method]
         PROGRESS: _ClassVar[Call.Method]
+        DIGEST: _ClassVar[Call.Method]
     READ_ROWS: Call.Method
     MUTATE_ROWS: Call.Method
     CHECK_AND_MUTATE_ROW: Call.Method
@@ -228,6 +229,7 @@ class Call(_message.Message):
     FOLLOW: Call.Method
     SHIP: Call.Method
     PROGRESS: Call.Method
+    DIGEST: Call.Method
     METHOD_FIELD_NUMBER: _ClassVar[int]
     TABLET_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -239,6 +241,7 @@ class Call(_message.Message):
     WHERE_FIELD_NUMBER: _ClassVar[int]
     VIEW_FIELD_NUMBER: _ClassVar[int]
     NAME_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
     method: Call.Method
     tablet: int
     request: bytes
@@ -250,7 +253,8 @@ class Call(_message.Message):
     where: bytes
     view: str
     name_epoch: int
-    def __init__(self, method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ..., is_grouped: _Optional[bool] = ..., where: _Optional[bytes] = ..., view: _Optional[str] = ..., name_epoch: _Optional[int] = ...) -> None: ...
+    digest: DigestRequest
+    def __init__(self, method: _Optional[_Union[Call.Method, str]] = ..., tablet: _Optional[int] = ..., request: _Optional[bytes] = ..., write: _Optional[_Union[WriteId, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., repeat_key_inside_values: _Optional[bool] = ..., on_behalf_of: _Optional[bytes] = ..., is_grouped: _Optional[bool] = ..., where: _Optional[bytes] = ..., view: _Optional[str] = ..., name_epoch: _Optional[int] = ..., digest: _Optional[_Union[DigestRequest, _Mapping]] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "message", "settled")
@@ -271,7 +275,7 @@ class EntryFailure(_message.Message):
     def __init__(self, index: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class Page(_message.Message):
-    __slots__ = ("chunks", "rows", "resume_after", "cells", "rows_seen", "cells_seen", "last_row", "following", "has_more")
+    __slots__ = ("chunks", "rows", "resume_after", "cells", "rows_seen", "cells_seen", "last_row", "following", "has_more", "digest")
     CHUNKS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     RESUME_AFTER_FIELD_NUMBER: _ClassVar[int]
@@ -281,6 +285,7 @@ class Page(_message.Message):
     LAST_ROW_FIELD_NUMBER: _ClassVar[int]
     FOLLOWING_FIELD_NUMBER: _ClassVar[int]
     HAS_MORE_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
     chunks: _containers.RepeatedScalarFieldContainer[bytes]
     rows: int
     resume_after: bytes
@@ -290,7 +295,33 @@ class Page(_message.Message):
     last_row: bytes
     following: int
     has_more: bool
-    def __init__(self, chunks: _Optional[_Iterable[bytes]] = ..., rows: _Optional[int] = ..., resume_after: _Optional[bytes] = ..., cells: _Optional[int] = ..., rows_seen: _Optional[int] = ..., cells_seen: _Optional[int] = ..., last_row: _Optional[bytes] = ..., following: _Optional[int] = ..., has_more: _Optional[bool] = ...) -> None: ...
+    digest: Digest
+    def __init__(self, chunks: _Optional[_Iterable[bytes]] = ..., rows: _Optional[int] = ..., resume_after: _Optional[bytes] = ..., cells: _Optional[int] = ..., rows_seen: _Optional[int] = ..., cells_seen: _Optional[int] = ..., last_row: _Optional[bytes] = ..., following: _Optional[int] = ..., has_more: _Optional[bool] = ..., digest: _Optional[_Union[Digest, _Mapping]] = ...) -> None: ...
+
+class DigestRequest(_message.Message):
+    __slots__ = ("at_us", "spacing")
+    AT_US_FIELD_NUMBER: _ClassVar[int]
+    SPACING_FIELD_NUMBER: _ClassVar[int]
+    at_us: int
+    spacing: int
+    def __init__(self, at_us: _Optional[int] = ..., spacing: _Optional[int] = ...) -> None: ...
+
+class Digest(_message.Message):
+    __slots__ = ("parts", "now_us")
+    class Part(_message.Message):
+        __slots__ = ("last_row", "sum", "rows")
+        LAST_ROW_FIELD_NUMBER: _ClassVar[int]
+        SUM_FIELD_NUMBER: _ClassVar[int]
+        ROWS_FIELD_NUMBER: _ClassVar[int]
+        last_row: bytes
+        sum: bytes
+        rows: int
+        def __init__(self, last_row: _Optional[bytes] = ..., sum: _Optional[bytes] = ..., rows: _Optional[int] = ...) -> None: ...
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    NOW_US_FIELD_NUMBER: _ClassVar[int]
+    parts: _containers.RepeatedCompositeFieldContainer[Digest.Part]
+    now_us: int
+    def __init__(self, parts: _Optional[_Iterable[_Union[Digest.Part, _Mapping]]] = ..., now_us: _Optional[int] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("tablet", "error", "response", "page", "failures")

@@ -39,6 +39,7 @@ from tabletdb.tabletserver.frontend.locator import Locator
 from tabletdb.tabletserver.frontend.rights import handle_for, permit_call
 from tabletdb.tabletserver.master_client import MasterClient
 from tabletdb.tabletserver.read.condition import ConditionalRead, Conditions
+from tabletdb.tabletserver.read.digest import DigestRead
 from tabletdb.tabletserver.read.metadata_view import metadata_view
 from tabletdb.tabletserver.read.pages import TabletRead
 from tabletdb.tabletserver.settings import Settings
@@ -148,6 +149,8 @@ class TabletServer:
         return gather_all(*map(self._answer, calls))
 
     def begin_read(self, call: pb.Call) -> TabletRead:
+        if call.method == pb.Call.DIGEST:
+            return DigestRead(call)
         return ConditionalRead(call, self._conditions) if call.where else TabletRead(call)
 
     def read_page(self, read: TabletRead) -> Awaitable[Page]:

@@ -31,6 +31,7 @@ COMMANDS = {
     },
     **{name: f"commands.cluster:{name}" for name in ["drain", "undrain", "compact", "verify", "repair"]},
     **{name: f"commands.copies:{name}" for name in ["snapshot", "backup", "backups", "restore"]},
+    "compare": "commands.compare:compare",
     "certs": "commands.security:certs",
     "token": "commands.security:token",
     "job": "commands.job:job",

@@ -22,7 +22,7 @@ from tabletdb.tabletserver.read.filters.tree import Node
 
 # A scan that finds little, or waits long for its turns, still answers this often: its caller sees progress, and the
 # view is let go.
-_PAGE_MILLISECONDS = 100
+PAGE_MILLISECONDS = 100
 _COPIES_PER_SLICE = 4000
 
 
@@ -55,14 +55,14 @@ class TabletRead:
     async def next_page(self, view: View, pause: Pause) -> Page:
         row_filter, ranges, edge = await self._choose(view, pause)
         plan = plan_of(row_filter, view.schema)
-        scanner = _scanner(view, plan, ranges, self._reverse)
+        scanner = scanner_of(view, plan, ranges, self._reverse)
         writer = PageWriter(self._limit, self.call.repeat_key_inside_values)
         milliseconds = 0.0
         try:
             general = _fill_generally(scanner, writer, plan.rest) if plan.rest else None
             while not (next(general, True) if general else scanner.fill(writer)):
                 milliseconds += 1 + 1000 * await pause()
-                if milliseconds >= _PAGE_MILLISECONDS and scanner.row:
+                if milliseconds >= PAGE_MILLISECONDS and scanner.row:
                     writer.full = True
             is_done = scanner.finished or scanner.is_on_last_row()
             passed = b"" if 0 < self._limit <= writer.rows else edge if is_done else scanner.row
@@ -97,7 +97,7 @@ def check_filter(row_filter: Message, schema: Schema) -> None:
 async def row_matches(view: View, row: bytes, row_filter: Message) -> bool:
     """Whether the filter yields a cell of the row."""
     plan = plan_of(row_filter, view.schema)
-    with closing(_scanner(view, plan, [RowRange.of_row(row)], False)) as scanner:
+    with closing(scanner_of(view, plan, [RowRange.of_row(row)], False)) as scanner:
         return await _yields_cell(scanner, plan)
 
 
@@ -118,7 +118,7 @@ async def _yields_cell(scanner: Scanner, plan: Plan) -> bool:
     return True
 
 
-def _scanner(view: View, plan: Plan, ranges: list[RowRange], reverse: bool) -> Scanner:
+def scanner_of(view: View, plan: Plan, ranges: list[RowRange], reverse: bool) -> Scanner:
     for bounds in (view.bounds, *plan.within):
         ranges = [inside for rows in ranges if (inside := rows.intersect(bounds))]
     if subset := view.schema.subset:

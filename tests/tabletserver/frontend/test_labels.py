@@ -47,7 +47,7 @@ WITHOUT_CELLS = {
     *("GetAuthorizedView", "ListAuthorizedViews", "UpdateAuthorizedView", "DeleteAuthorizedView"),
     *("RenewLoad", "AbortLoad", "ListDroppedTables", "GenerateInitialChangeStreamPartitions"),
 }
-TESTED_APART = {"SAMPLE", "READ_CHANGES", "FOLLOW", "Follow", "ReadChangeStream"}
+TESTED_APART = {"SAMPLE", "DIGEST", "READ_CHANGES", "FOLLOW", "Follow", "ReadChangeStream"}
 
 
 @pytest.fixture(scope="module")
