@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from tabletdb.client.filters import Filter
     from tabletdb.client.mutation import Mutation
     from tabletdb.client.query_values import Record
+    from tabletdb.client.replication import PeerInfo, Replicated
     from tabletdb.client.row import Cell, Row, Version
     from tabletdb.client.tokens import TokenInfo
     from tabletdb.client.values import counter
@@ -65,8 +66,10 @@ __all__ = [
     "Mutation",
     "NotFound",
     "OutcomeUnknown",
+    "PeerInfo",
     "PermissionDenied",
     "Record",
+    "Replicated",
     "ResourceExhausted",
     "Result",
     "Row",
@@ -101,6 +104,7 @@ _HOMES = {
     "client.compare": ("Comparison", "RowDifference"),
     "client.filters": ("Filter",),
     "client.mutation": ("Mutation",),
+    "client.replication": ("PeerInfo", "Replicated"),
     "client.row": ("Cell", "Row", "Version"),
     "client.tokens": ("TokenInfo",),
     "client.values": ("counter",),

@@ -7,7 +7,8 @@ from typing import Any
 
 from tabletdb.client.batch import Batch
 from tabletdb.client.changes import Changes
-from tabletdb.client.database import DEFAULT_TIMEOUT, Client, parse_addresses
+from tabletdb.client.connection import parse_addresses
+from tabletdb.client.database import DEFAULT_TIMEOUT, Client
 from tabletdb.client.load import Load, LoadPart
 from tabletdb.client.query import Result
 from tabletdb.client.scan import Scan

@@ -14,6 +14,7 @@ from tabletdb.client import batch, database, query, scan, table
 from tabletdb.client.blocking_load import Load, LoadPart
 from tabletdb.client.changes import ChangeOptions
 from tabletdb.client.changes_blocking import Changes
+from tabletdb.client.connection import parse_addresses
 from tabletdb.client.driver import Owner, blocking, finish, in_turn
 from tabletdb.client.load import WriterOptions
 from tabletdb.client.query_values import Record
@@ -46,9 +47,7 @@ def connect(
     `timeout` is how many seconds one call, or one page of a scan, may take, retries included. `token`, `ca` and
     `insecure` go to `Credentials.resolve`, unless ready `credentials` are given.
     """
-    session = BlockingSession(
-        database.parse_addresses(address), timeout, chosen_credentials(credentials, token, ca, insecure)
-    )
+    session = BlockingSession(parse_addresses(address), timeout, chosen_credentials(credentials, token, ca, insecure))
     inner = finish(database.Client(session, project, instance).open)
     return Client(inner, Owner(session))
 
@@ -300,6 +299,10 @@ class Client:
     create_token = blocking(database.Client.create_token)
     tokens = blocking(database.Client.tokens)
     revoke_token = blocking(database.Client.revoke_token)
+    replicate = blocking(database.Client.replicate)
+    stop_replicating = blocking(database.Client.stop_replicating)
+    promote = blocking(database.Client.promote)
+    replication = blocking(database.Client.replication)
     create_view = blocking(database.Client.create_view)
     views = blocking(database.Client.views)
     drop_view = blocking(database.Client.drop_view)

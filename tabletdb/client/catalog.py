@@ -10,6 +10,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, admin
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
 from tabletdb.protocol.names import TableName, check_family_name
+from tabletdb.protocol.replication import Role
 from tabletdb.protocol.schema import Aggregate, Expiry, aggregate_of, expiries_of
 
 # Google's generated classes rename the two that are Python builtins.
@@ -162,6 +163,11 @@ class TableInfo:
     history: timedelta | None = None
     history_since: datetime | None = None
     history_bytes: int | None = None
+    # For a replica: the address of the site that it was copied from, and whether it is read-only here.
+    replica_of: str | None = None
+    is_follower: bool = False
+    # The addresses of the sites that were copied from this one.
+    replicas: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, table: pb.Table, history_bytes: int | None = None) -> Self:
@@ -170,6 +176,7 @@ class TableInfo:
         if table.history_kept_from_us > kept_from_us:
             # A clone can be of that very moment, but a stream begins just after it.
             kept_from_us = table.history_kept_from_us + 1
+        role = Role(table)
         return cls(
             name=TableName.parse(table.name).id,
             families={family.name: FamilyInfo.of(family) for family in table.families},
@@ -183,6 +190,9 @@ class TableInfo:
             history=history,
             history_since=max(from_micros(kept_from_us), datetime.now(UTC) - history) if history else None,
             history_bytes=history_bytes,
+            replica_of=role.source.address if role.source else None,
+            is_follower=role.is_follower,
+            replicas=tuple(link.address for link in role.links.values() if not link.is_source),
         )
 
 

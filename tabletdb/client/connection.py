@@ -1,5 +1,8 @@
 """What the client's calls stand on: its session's life, and full names within its instance."""
 
+import os
+import re
+from collections.abc import Iterable
 from types import TracebackType
 from typing import Any, Self
 
@@ -7,8 +10,22 @@ from tabletdb.client.session import Session
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.names import METADATA, TableName
 
+DEFAULT_ADDRESS = "localhost:8086"
 # Calls whose work grows with the data may take this much longer than the client's timeout.
 LONG_WORK_SECONDS = 24 * 3600.0
+
+_ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[-\w.]+):(\d{1,5})", re.ASCII)
+
+
+def parse_addresses(address: str | Iterable[str] | None) -> list[str]:
+    if address is None:
+        address = os.environ.get("TABLETDB_ADDRESS") or DEFAULT_ADDRESS
+    addresses = [each.strip() for each in (address.split(",") if isinstance(address, str) else address)]
+    for each in addresses or [""]:
+        match = _ADDRESS.fullmatch(each)
+        if not match or not 0 < int(match[2]) < 1 << 16:
+            raise InvalidArgument(f"address {each!r} is not of the form HOST:PORT, such as {DEFAULT_ADDRESS}")
+    return addresses
 
 
 class Connection:

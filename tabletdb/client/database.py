@@ -1,7 +1,6 @@
 """A connection to a cluster and its admin calls, for asyncio. `blocking` offers the same without it."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -21,37 +20,25 @@ from tabletdb.client.catalog import (
     rule_changes,
 )
 from tabletdb.client.compare import CompareOptions, Comparison, compare_with_peer
-from tabletdb.client.connection import LONG_WORK_SECONDS, Connection
+from tabletdb.client.connection import LONG_WORK_SECONDS, parse_addresses
 from tabletdb.client.peer import peer_credentials
 from tabletdb.client.query import Result
 from tabletdb.client.query_values import query_request
+from tabletdb.client.replication import ReplicationCalls
 from tabletdb.client.table import Table
 from tabletdb.client.tokens import TokenInfo, new_token
 from tabletdb.client.values import Text, listed, row_key, to_micros, whole_number
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import ADMIN, READ, WRITE
-from tabletdb.protocol.errors import AlreadyExists, InvalidArgument, NotFound, PermissionDenied
+from tabletdb.protocol.errors import AlreadyExists, NotFound, PermissionDenied
 from tabletdb.protocol.names import TableName
 
-DEFAULT_ADDRESS = "localhost:8086"
 DEFAULT_TIMEOUT = 30.0
 
-_ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[-\w.]+):(\d{1,5})", re.ASCII)
 _SECONDS_PER_SPLIT = 1.0
 
 
-def parse_addresses(address: str | Iterable[str] | None) -> list[str]:
-    if address is None:
-        address = os.environ.get("TABLETDB_ADDRESS") or DEFAULT_ADDRESS
-    addresses = [each.strip() for each in (address.split(",") if isinstance(address, str) else address)]
-    for each in addresses or [""]:
-        match = _ADDRESS.fullmatch(each)
-        if not match or not 0 < int(match[2]) < 1 << 16:
-            raise InvalidArgument(f"address {each!r} is not of the form HOST:PORT, such as {DEFAULT_ADDRESS}")
-    return addresses
-
-
-class Client(Connection):
+class Client(ReplicationCalls):
     """Calls that change something return once the change is complete."""
 
     def table(self, name: str) -> Table:

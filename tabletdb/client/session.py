@@ -31,6 +31,7 @@ class Session:
     def __init__(
         self, addresses: Sequence[str], timeout: float, network: AioNetwork, clock: Clock | None = None
     ) -> None:
+        self.addresses = list(addresses)
         self.timeout = timeout
         self.router = Router(network, Locator(addresses), WriteIds(), clock or SystemClock())
         # For work that needs an event loop. It is replaced in a forked child.

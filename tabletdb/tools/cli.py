@@ -32,6 +32,7 @@ COMMANDS = {
     **{name: f"commands.cluster:{name}" for name in ["drain", "undrain", "compact", "verify", "repair"]},
     **{name: f"commands.copies:{name}" for name in ["snapshot", "backup", "backups", "restore"]},
     "compare": "commands.compare:compare",
+    **{name: f"commands.replication:{name}" for name in ["replicate", "replication", "promote"]},
     "certs": "commands.security:certs",
     "token": "commands.security:token",
     "job": "commands.job:job",

@@ -76,7 +76,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 @contextmanager
-def progress(label: str, total: int | None, *, hidden: bool = False) -> Iterator[Callable[[int, int], None]]:
+def progress(
+    label: str, total: int | None, *, hidden: bool = False, unit: str = "rows"
+) -> Iterator[Callable[[int, int], None]]:
     """A bar on the terminal, if there is one. Call the result with how much of `total`, and how many rows, are done."""
     if hidden or not sys.stderr.isatty():
         yield lambda done, rows: None
@@ -85,7 +87,7 @@ def progress(label: str, total: int | None, *, hidden: bool = False) -> Iterator
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    columns = [TextColumn(label), BarColumn(), TaskProgressColumn(), TextColumn("{task.fields[rows]:,} rows")]
+    columns = [TextColumn(label), BarColumn(), TaskProgressColumn(), TextColumn("{task.fields[rows]:,} " + unit)]
     with Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(label, total=total, rows=0)
         yield lambda done, rows: bar.update(task, completed=done, rows=rows)

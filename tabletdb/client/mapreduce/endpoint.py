@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
 from tabletdb.client.blocking import Client, connect
-from tabletdb.client.database import DEFAULT_TIMEOUT, parse_addresses
+from tabletdb.client.connection import parse_addresses
+from tabletdb.client.database import DEFAULT_TIMEOUT
 from tabletdb.protocol.errors import DeadlineExceeded, Unavailable
 from tabletdb.rpc.credentials import Credentials
 

@@ -11,7 +11,7 @@ from tabletdb.protocol.text import parse
 from tabletdb.tools.commands.options import Groups, TableName, Yes, parse_groups, parse_versions
 from tabletdb.tools.commands.session import Session, with_session
 from tabletdb.tools.commands.undo import list_dropped
-from tabletdb.tools.output import counted, print_json, print_table
+from tabletdb.tools.output import counted, plain, print_json, print_table
 from tabletdb.tools.units import is_duration, parse_duration, show_duration, show_size, show_time
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def tables(
 
 @with_session
 def describe(session: Session, table: TableName) -> None:
-    """Show a table's families, with their rules and groups, and its history."""
+    """Show a table's families, with their rules and groups, its history and its replicas."""
     info, tablets = session.db.describe(table), session.db.tablets(table)
     size = sum(tablet.bytes for tablet in tablets)
     if session.json:
@@ -80,6 +80,10 @@ def describe(session: Session, table: TableName) -> None:
     if info.history and info.history_since:
         stored = show_size(info.history_bytes or 0)
         print(f"history: {show_duration(info.history)}, {stored}, earliest time {show_time(info.history_since)}")
+    if info.replica_of:
+        print(f"{'read-only follower' if info.is_follower else 'two-way replica'} of {plain(info.replica_of)}")
+    if info.replicas:
+        print(f"replicas: {plain(' '.join(info.replicas))}")
     header = ["family", "type", "versions"]
     if any(family.group for family in info.families.values()):
         header.append("group")
@@ -163,6 +167,9 @@ def table_facts(table: "TableInfo") -> dict[str, Any]:
         "history_seconds": table.history and table.history.total_seconds(),
         "history_since": table.history_since and show_time(table.history_since),
         "history_bytes": table.history_bytes,
+        "replica_of": table.replica_of,
+        "is_follower": table.is_follower,
+        "replicas": table.replicas,
     }
 
 

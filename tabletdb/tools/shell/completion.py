@@ -15,7 +15,7 @@ from tabletdb.tools.commands.session import Session
 
 
 class CommandCompleter(Completer):
-    """A parameter's metavar says what can stand there: TABLE, SNAPSHOT, TOKEN, ADDRESS, FILE, or a column."""
+    """A parameter's metavar says what can stand there: TABLE, SNAPSHOT, TOKEN, ADDRESS, PEER, FILE, or a column."""
 
     def __init__(self, commands: TyperGroup, session: Session) -> None:
         self._commands = commands
@@ -76,6 +76,8 @@ class CommandCompleter(Completer):
                 return [token.name for token in db.tokens()]
             case "ADDRESS":
                 return [server.address for server in db.servers()]
+            case "PEER":
+                return dict.fromkeys(peer.address for peer in db.replication())
             case "FILE":
                 return [partial + each.text for each in PathCompleter().get_completions(Document(partial), event)]
             case "COLUMN" | "FAMILY" if positional:

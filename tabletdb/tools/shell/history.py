@@ -6,7 +6,8 @@ from pathlib import Path
 
 from prompt_toolkit.history import FileHistory
 
-_SECRET = re.compile(r"tdb_[-\w]{43}")
+# A cluster's own secret need not have the usual form, so the ways in which one might be given count too.
+_SECRET = re.compile(r"tdb_[-\w]{43}|TABLETDB_\w*TOKEN=|--(peer-)?token[ =]")
 
 
 class PrivateHistory(FileHistory):
