@@ -157,7 +157,14 @@ def test_it_goes_on_through_splits_and_moves(db, far, peer, twins, table_id, mon
 
 def test_cells_that_are_expiring_make_no_difference(db, far, peer, table_id, monkeypatch):
     # So short that the moment keeps passing, and later ones must be chosen.
-    monkeypatch.setattr(digest, "_LEAD_US", 100)
+    monkeypatch.setattr(digest, "_LEAD_US", 5000)
+    fill_parts = digest._Parts.fill
+
+    async def later_at_the_peer(self):
+        await asyncio.sleep(0.02 if self._side._peer else 0)
+        await fill_parts(self)
+
+    monkeypatch.setattr(digest._Parts, "fill", later_at_the_peer)
     age = timedelta(hours=1)
     tables = [client.create_table(table_id, ["f"], max_age=age) for client in (db, far)]
     edge = datetime.now(UTC) - age
@@ -166,8 +173,7 @@ def test_cells_that_are_expiring_make_no_difference(db, far, peer, table_id, mon
             for number in range(3000):
                 batch.put(b"%d" % (number % 50), {"f:q": b"v"}, timestamp=edge + timedelta(milliseconds=number))
     tables[0].put(b"young", {"f:q": b"v"})
-    for _ in range(5):
-        assert db.compare(table_id, peer.address, wait=AT_ONCE).rows == [b"young"]
+    assert db.compare(table_id, peer.address, wait=AT_ONCE).rows == [b"young"]
 
 
 @pytest.mark.slow
