@@ -19,7 +19,7 @@ os.environ.update(
 )
 os.environ.pop("TABLETDB_ADDRESS", None)
 
-pytest_plugins = ["tests.support.services"]
+pytest_plugins = ["tests.support.services", "tests.support.sites"]
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from tabletdb.master.admin.admin import Admin
 from tabletdb.master.admin.backups import Backups
 from tabletdb.master.admin.clones import Clones
 from tabletdb.master.admin.history import BaseKeeper
+from tabletdb.master.admin.links import Links
 from tabletdb.master.admin.loads import Loads
 from tabletdb.master.admin.undo import Undo
 from tabletdb.master.assignment import capacity
@@ -63,6 +64,7 @@ class Master:
         self._bases = BaseKeeper(self.metadata, self.registry, operations, clock)
         clones = Clones(self.catalog, operations, loads, clock)
         self._undo = Undo(self.metadata, self.registry, operations, self._assignments, clock, settings)
+        self.links = Links(self.metadata, self.registry, operations, self._bases, self._undo, clock)
         self._admin = Admin(
             self.metadata,
             self.registry,
@@ -103,7 +105,8 @@ class Master:
         if method == "Find":
             return await self._find(request)
         name = re.sub("(?<=[a-z])(?=[A-Z])", "_", method).lower()
-        handler = getattr(self._admin, name, None) or getattr(self._loads, name, None) or getattr(self, f"_{name}")
+        owner = next((each for each in (self._admin, self._loads, self.links) if hasattr(each, name)), None)
+        handler = getattr(owner, name) if owner else getattr(self, f"_{name}")
         try:
             async with asyncio.timeout(timeout):
                 # Unless the permit is still there, a successor may know better than any answer of ours.
@@ -128,6 +131,7 @@ class Master:
             self._loads.run(),
             self._bases.run(),
             self._undo.run(),
+            self.links.run(),
             record_clock(self.metadata, self._clock),
         )
 

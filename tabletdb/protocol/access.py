@@ -9,14 +9,16 @@ from contextvars import ContextVar
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import InvalidArgument, NotServed, PermissionDenied, Unauthenticated
 from tabletdb.protocol.names import TableName, check_family_name, check_view_id
+from tabletdb.protocol.replication import token_name
 from tabletdb.protocol.visibility import Labels, check_labels
 
-READ, WRITE, ADMIN = pb.Grant.READ, pb.Grant.WRITE, pb.Grant.ADMIN
+READ, WRITE, ADMIN, REPLICATE = pb.Grant.READ, pb.Grant.WRITE, pb.Grant.ADMIN, pb.Grant.REPLICATE
 EVERY_TABLE = "*"
 # Among the families that a right covers, this one stands for all.
 WHOLE_TABLE = ""
 
 _TOKEN_NAME = re.compile(r"[_a-zA-Z0-9][-_.@a-zA-Z0-9]{0,63}")
+_LINK_TOKEN_NAME = re.compile(r"replication-[0-9a-f]{16}")
 _MAX_GRANTS = 1000
 
 
@@ -69,6 +71,14 @@ class Rights:
     def require_cluster(self) -> None:
         if self is not CLUSTER:
             raise PermissionDenied("only the cluster's own servers may make this call")
+
+    def is_peer(self, table: str, link: int) -> bool:
+        return self.token.name == token_name(link) and bool(self.families(REPLICATE, table))
+
+    def require_peer(self, table: str, link: int) -> None:
+        """No grant will do, since what comes over a link passes over labels and over a follower's refusal of writes."""
+        if self is not CLUSTER and not self.is_peer(table, link):
+            raise PermissionDenied("only the site at the other end of the link may make this call")
 
     def denial(self, needed: str) -> PermissionDenied:
         return PermissionDenied(f"token {self.token.name} may not do this: it needs {needed}")
@@ -138,6 +148,8 @@ def check_token(token: pb.Token) -> None:
         raise InvalidArgument(
             f"token name {token.name[:80]!r} is not valid: the limit is 64 letters, digits, '_', '-', '.' and '@'"
         )
+    if _LINK_TOKEN_NAME.fullmatch(token.name) or any(grant.right == REPLICATE for grant in token.grants):
+        raise InvalidArgument("a token with such a name or right is a link's, which only `replicate` makes")
     if len(token.sha256) != hashlib.sha256().digest_size:
         raise InvalidArgument("sha256 must be the SHA-256 digest of the token's secret")
     if not 0 < len(token.grants) <= _MAX_GRANTS:

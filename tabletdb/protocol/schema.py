@@ -82,6 +82,16 @@ class Schema:
             raise NotFound(f"table {self.name.id} has no column family {name[:80]!r}") from None
 
 
+def could_reveal(old: Schema, new: Schema) -> bool:
+    """Whether a version that the old rules hide might be visible under the new ones."""
+    return any(
+        not any(kept.versions <= expiry.versions and kept.age_us <= expiry.age_us for kept in successor.expiries)
+        for family in old.by_id.values()
+        if (successor := new.by_id.get(family.id))
+        for expiry in family.expiries
+    )
+
+
 def metadata_table(name: str) -> pb.Table:
     """How METADATA appears to readers: one column, `record:`, for each row."""
     return pb.Table(name=name, version=1, families=[pb.Family(id=1, name="record")], next_family_id=2)

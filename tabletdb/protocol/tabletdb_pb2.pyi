@@ -113,7 +113,7 @@ class Replication(_message.Message):
     def __init__(self, links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ..., schema_version: _Optional[int] = ..., site: _Optional[int] = ..., is_copying: _Optional[bool] = ...) -> None: ...
 
 class Link(_message.Message):
-    __slots__ = ("id", "table", "address", "servers", "cluster", "is_source", "two_way", "broken", "home", "is_promoted", "created_us")
+    __slots__ = ("id", "table", "address", "servers", "cluster", "is_source", "two_way", "broken", "home", "is_promoted", "created_us", "table_id", "is_sending_copy")
     ID_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
@@ -125,6 +125,8 @@ class Link(_message.Message):
     HOME_FIELD_NUMBER: _ClassVar[int]
     IS_PROMOTED_FIELD_NUMBER: _ClassVar[int]
     CREATED_US_FIELD_NUMBER: _ClassVar[int]
+    TABLE_ID_FIELD_NUMBER: _ClassVar[int]
+    IS_SENDING_COPY_FIELD_NUMBER: _ClassVar[int]
     id: int
     table: str
     address: str
@@ -136,7 +138,9 @@ class Link(_message.Message):
     home: str
     is_promoted: bool
     created_us: int
-    def __init__(self, id: _Optional[int] = ..., table: _Optional[str] = ..., address: _Optional[str] = ..., servers: _Optional[_Iterable[str]] = ..., cluster: _Optional[str] = ..., is_source: _Optional[bool] = ..., two_way: _Optional[bool] = ..., broken: _Optional[str] = ..., home: _Optional[str] = ..., is_promoted: _Optional[bool] = ..., created_us: _Optional[int] = ...) -> None: ...
+    table_id: int
+    is_sending_copy: bool
+    def __init__(self, id: _Optional[int] = ..., table: _Optional[str] = ..., address: _Optional[str] = ..., servers: _Optional[_Iterable[str]] = ..., cluster: _Optional[str] = ..., is_source: _Optional[bool] = ..., two_way: _Optional[bool] = ..., broken: _Optional[str] = ..., home: _Optional[str] = ..., is_promoted: _Optional[bool] = ..., created_us: _Optional[int] = ..., table_id: _Optional[int] = ..., is_sending_copy: _Optional[bool] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("table", "snapshot", "started_us", "finished_us", "bytes")
@@ -574,6 +578,12 @@ class Shipment(_message.Message):
     stamp_us: int
     def __init__(self, link: _Optional[int] = ..., rows: _Optional[_Union[KeyRange, _Mapping]] = ..., after_us: _Optional[int] = ..., through_us: _Optional[int] = ..., complete_us: _Optional[int] = ..., entry_rows: _Optional[_Iterable[bytes]] = ..., entry_commits_us: _Optional[_Iterable[int]] = ..., entries: _Optional[_Iterable[bytes]] = ..., is_copy: _Optional[bool] = ..., part: _Optional[int] = ..., has_more_parts: _Optional[bool] = ..., schema_version: _Optional[int] = ..., has_labels: _Optional[bool] = ..., timestamp_us: _Optional[int] = ..., stamp_us: _Optional[int] = ...) -> None: ...
 
+class ShipmentHead(_message.Message):
+    __slots__ = ("link",)
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    link: int
+    def __init__(self, link: _Optional[int] = ...) -> None: ...
+
 class Receipt(_message.Message):
     __slots__ = ("received", "delivered_us", "needs_schema", "broken")
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
@@ -757,64 +767,66 @@ class DescribeSiteRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ..., link: _Optional[int] = ...) -> None: ...
 
 class Site(_message.Message):
-    __slots__ = ("cluster", "servers", "table", "is_ready", "is_secured")
+    __slots__ = ("cluster", "servers", "table", "is_ready", "is_secured", "splits")
     CLUSTER_FIELD_NUMBER: _ClassVar[int]
     SERVERS_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     IS_READY_FIELD_NUMBER: _ClassVar[int]
     IS_SECURED_FIELD_NUMBER: _ClassVar[int]
+    SPLITS_FIELD_NUMBER: _ClassVar[int]
     cluster: str
     servers: _containers.RepeatedScalarFieldContainer[str]
     table: Table
     is_ready: bool
     is_secured: bool
-    def __init__(self, cluster: _Optional[str] = ..., servers: _Optional[_Iterable[str]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., is_ready: _Optional[bool] = ..., is_secured: _Optional[bool] = ...) -> None: ...
+    splits: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, cluster: _Optional[str] = ..., servers: _Optional[_Iterable[str]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., is_ready: _Optional[bool] = ..., is_secured: _Optional[bool] = ..., splits: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class ProbeSiteRequest(_message.Message):
-    __slots__ = ("servers", "ca")
+    __slots__ = ("servers", "ca", "cluster")
     SERVERS_FIELD_NUMBER: _ClassVar[int]
     CA_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
     servers: _containers.RepeatedScalarFieldContainer[str]
     ca: bytes
-    def __init__(self, servers: _Optional[_Iterable[str]] = ..., ca: _Optional[bytes] = ...) -> None: ...
+    cluster: str
+    def __init__(self, servers: _Optional[_Iterable[str]] = ..., ca: _Optional[bytes] = ..., cluster: _Optional[str] = ...) -> None: ...
 
 class CreateReplicaRequest(_message.Message):
-    __slots__ = ("table", "splits", "link", "token_sha256", "secret", "replaces")
+    __slots__ = ("table", "splits", "link", "token_sha256", "secret", "replaces", "old_replica")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     SPLITS_FIELD_NUMBER: _ClassVar[int]
     LINK_FIELD_NUMBER: _ClassVar[int]
     TOKEN_SHA256_FIELD_NUMBER: _ClassVar[int]
     SECRET_FIELD_NUMBER: _ClassVar[int]
     REPLACES_FIELD_NUMBER: _ClassVar[int]
+    OLD_REPLICA_FIELD_NUMBER: _ClassVar[int]
     table: Table
     splits: _containers.RepeatedScalarFieldContainer[bytes]
     link: Link
     token_sha256: bytes
     secret: LinkSecret
     replaces: int
-    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., splits: _Optional[_Iterable[bytes]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., token_sha256: _Optional[bytes] = ..., secret: _Optional[_Union[LinkSecret, _Mapping]] = ..., replaces: _Optional[int] = ...) -> None: ...
-
-class CreateReplicaResponse(_message.Message):
-    __slots__ = ("dropped_old_replica", "old_replica")
-    DROPPED_OLD_REPLICA_FIELD_NUMBER: _ClassVar[int]
-    OLD_REPLICA_FIELD_NUMBER: _ClassVar[int]
-    dropped_old_replica: bool
     old_replica: str
-    def __init__(self, dropped_old_replica: _Optional[bool] = ..., old_replica: _Optional[str] = ...) -> None: ...
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., splits: _Optional[_Iterable[bytes]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., token_sha256: _Optional[bytes] = ..., secret: _Optional[_Union[LinkSecret, _Mapping]] = ..., replaces: _Optional[int] = ..., old_replica: _Optional[str] = ...) -> None: ...
 
 class AddLinkRequest(_message.Message):
-    __slots__ = ("table", "link", "token_sha256", "secret", "backlog_us")
+    __slots__ = ("table", "link", "token_sha256", "secret", "backlog_us", "replaces", "only_check")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     LINK_FIELD_NUMBER: _ClassVar[int]
     TOKEN_SHA256_FIELD_NUMBER: _ClassVar[int]
     SECRET_FIELD_NUMBER: _ClassVar[int]
     BACKLOG_US_FIELD_NUMBER: _ClassVar[int]
+    REPLACES_FIELD_NUMBER: _ClassVar[int]
+    ONLY_CHECK_FIELD_NUMBER: _ClassVar[int]
     table: Table
     link: Link
     token_sha256: bytes
     secret: LinkSecret
     backlog_us: int
-    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., token_sha256: _Optional[bytes] = ..., secret: _Optional[_Union[LinkSecret, _Mapping]] = ..., backlog_us: _Optional[int] = ...) -> None: ...
+    replaces: _containers.RepeatedScalarFieldContainer[int]
+    only_check: bool
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., token_sha256: _Optional[bytes] = ..., secret: _Optional[_Union[LinkSecret, _Mapping]] = ..., backlog_us: _Optional[int] = ..., replaces: _Optional[_Iterable[int]] = ..., only_check: _Optional[bool] = ...) -> None: ...
 
 class LinkRequest(_message.Message):
     __slots__ = ("table", "link")

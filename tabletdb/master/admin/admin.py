@@ -13,7 +13,7 @@ from tabletdb.master.admin.undo import Undo
 from tabletdb.master.assignment import capacity
 from tabletdb.master.assignment.manager import AssignmentManager
 from tabletdb.master.assignment.operations import Operations, Task
-from tabletdb.master.metadata import tables
+from tabletdb.master.metadata import links, tables
 from tabletdb.master.metadata.catalog import Catalog, Change, is_loaded
 from tabletdb.master.metadata.metadata import Metadata
 from tabletdb.master.servers.registry import ServerRegistry
@@ -300,7 +300,7 @@ class Admin:
         def decide(catalog: Catalog) -> Change:
             if request.name not in catalog.tokens and not request.resent:
                 raise NotFound(f"no such token: {request.name[:80]!r}")
-            return Change(delete=[token for token in catalog.tokens.values() if token.name == request.name])
+            return links.revoke(catalog, request.name)
 
         await self._metadata.update(decide)
         await self._registry.until_informed()

@@ -10,6 +10,7 @@ from tabletdb.master.metadata.loads import attaching
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotServed
 from tabletdb.protocol.names import TableName
+from tabletdb.protocol.replication import Role
 from tabletdb.protocol.schema import ROW_KEY_SCHEMA
 from tabletdb.protocol.steady_clock import LEAP_US, SteadyClock
 from tabletdb.protocol.text import iso_time
@@ -26,6 +27,7 @@ class Clones:
         """The new table appears in one write."""
         if not tables.is_done(self._catalog, request.name, request.request_id):
             source = tables.writable_table(self._catalog, request.table)
+            Role(source).check_readable()
             tables.check_name_is_free(self._catalog, request.name)
             await (self._of_past if request.HasField("at_us") else self._of_present)(source, request)
 

@@ -49,7 +49,7 @@ class Undo:
     async def drop(self, request: pb.DropTableRequest) -> None:
         async def attempt() -> None:
             is_done = tables.is_remembered(self._catalog, request.request_id)
-            await self._update_without(
+            await self.update_without(
                 None if is_done else dropped.droppable(self._catalog, request.table),
                 lambda catalog: dropped.drop(catalog, request, self._clock.now_us()),
             )
@@ -68,7 +68,7 @@ class Undo:
         async def attempt() -> None:
             if replaced := renames.replaced_by(self._catalog, request):
                 await self._prepare_release(replaced)
-            await self._update_without(replaced, lambda catalog: renames.rename(catalog, request, self._clock.now_us()))
+            await self.update_without(replaced, lambda catalog: renames.rename(catalog, request, self._clock.now_us()))
 
         await self._operations.persist(attempt)
 
@@ -118,7 +118,7 @@ class Undo:
                     table.name, Task.CHECKPOINT, successors=False, despite_damage=True
                 )
 
-    async def _update_without(self, table: pb.Table | None, decide: Callable[[Catalog], Change]) -> None:
+    async def update_without(self, table: pb.Table | None, decide: Callable[[Catalog], Change]) -> None:
         """Persist a change once no server has a tablet of the table that it drops, if it drops one."""
         with self._assignments.withholding(table.id) if table else contextlib.nullcontext():
             if table:

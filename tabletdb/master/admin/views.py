@@ -72,7 +72,7 @@ def server_info(catalog: Catalog, heartbeat: Heartbeat) -> pb.ServerInfo:
 
 
 def metadata_rows(catalog: Catalog) -> pb.Resources:
-    """Tokens are left out, and so are uploaded files and the resources that are only kept for others."""
+    """Tokens and links' secrets are left out, and so are uploaded files and the resources kept for others."""
     records: list[Record] = [catalog.cluster, *catalog.servers.values(), *catalog.tables.values()]
     records += [*catalog.tablets.values(), *catalog.loads.values()]
     rows = sorted((row_key(record).decode(), _as_json(record)) for record in records)

@@ -23,6 +23,7 @@ Record = (
     | pb.DroppedTablet
     | pb.Base
     | pb.PastSchema
+    | pb.LinkSecret
 )
 _Outer = TypeVar("_Outer", bound=Hashable)
 _Inner = TypeVar("_Inner", bound=Hashable)
@@ -41,6 +42,7 @@ _KINDS: dict[bytes, type[Record]] = {
     b"dropped-tablet": pb.DroppedTablet,
     b"base": pb.Base,
     b"past-schema": pb.PastSchema,
+    b"link-secret": pb.LinkSecret,
 }
 
 
@@ -66,6 +68,8 @@ class Catalog:
         self.servers: dict[str, pb.Server] = {}
         self.resources: dict[str, pb.Resource] = {}
         self.tokens: dict[str, pb.Token] = {}
+        # By link.
+        self.link_secrets: dict[int, pb.LinkSecret] = {}
         self.loads: dict[str, pb.LoadRecord] = {}
         # By load and name.
         self.uploads: dict[str, dict[str, pb.LoadUpload]] = {}
@@ -152,6 +156,8 @@ class Catalog:
                 _remove(self.bases, record.table, row_key(record))
             elif isinstance(record, pb.PastSchema):
                 _remove(self.past_schemas, record.table.id, row_key(record))
+            elif isinstance(record, pb.LinkSecret):
+                del self.link_secrets[record.link]
         for record in change.put:
             self.add(record)
         return replaced
@@ -187,6 +193,8 @@ class Catalog:
             self.bases.setdefault(record.table, {})[row_key(record)] = record
         elif isinstance(record, pb.PastSchema):
             self.past_schemas.setdefault(record.table.id, {})[row_key(record)] = record
+        elif isinstance(record, pb.LinkSecret):
+            self.link_secrets[record.link] = record
         else:
             self.cluster = record
 
@@ -235,6 +243,8 @@ def row_key(record: Record) -> bytes:
         return b"base/%012d/%012d/%012d" % (record.table, record.tablet, record.checkpoint.number)
     if isinstance(record, pb.PastSchema):
         return b"past-schema/%012d/%012d" % (record.table.id, record.table.version)
+    if isinstance(record, pb.LinkSecret):
+        return b"link-secret/%016x" % record.link
     return b"cluster"
 
 

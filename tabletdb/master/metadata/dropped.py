@@ -10,7 +10,7 @@ write, and none points to the open end of a live server's log. They keep their i
 import copy
 from collections.abc import Iterable
 
-from tabletdb.master.metadata import history, tables
+from tabletdb.master.metadata import history, links, tables
 from tabletdb.master.metadata.catalog import Catalog, Change, Record
 from tabletdb.master.metadata.loads import with_loads_dropped
 from tabletdb.master.metadata.transitions import note
@@ -82,7 +82,10 @@ def set_aside(catalog: Catalog, table: pb.Table, now_us: int) -> Change:
     for each in kept:
         each.tablet.ClearField("plan")  # The released half of a merge that was called off has one.
     surplus = records_of(catalog, _displaced(catalog, len(tablets)))
-    return Change([pb.DroppedTable(table=table, dropped_us=dropped_us), *kept], [table, *tablets, *surplus])
+    record = pb.DroppedTable(table=table, dropped_us=dropped_us)
+    links.break_all(record.table, "the table was dropped here")
+    credentials = links.credentials_of(catalog, table.replication.links)
+    return Change([record, *kept], [table, *tablets, *surplus, *credentials])
 
 
 def under_name(table: pb.Table, name: str) -> pb.Table:

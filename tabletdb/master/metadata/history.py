@@ -2,6 +2,7 @@
 
 import copy
 
+from tabletdb.master.metadata import links
 from tabletdb.master.metadata.catalog import Catalog, Change
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
@@ -26,7 +27,7 @@ def set_window(table: pb.Table, window_us: int, now_us: int) -> None:
         start_anew(table, now_us)
     else:
         # What has left the old window may be gone.
-        _keep_only_from(table, now_us - table.history_us)
+        keep_only_from(table, now_us - table.history_us)
         table.history_us = window_us
 
 
@@ -57,7 +58,7 @@ def altered(catalog: Catalog, old: pb.Table, new: pb.Table, now_us: int) -> Chan
         change.put.append(past)
         if len(earlier := _past_schemas(catalog, new)) >= MAX_PAST_SCHEMAS:
             change.delete.append(earlier[0])
-            _keep_only_from(new, earlier[0].until_us)
+            keep_only_from(new, earlier[0].until_us)
     return change
 
 
@@ -84,18 +85,22 @@ def base_of(tablet: pb.Tablet) -> pb.Base:
 
 
 def after_repairs(catalog: Catalog, repaired: list[pb.Tablet]) -> list[pb.Base | pb.Table]:
-    """Changes before a repair may be missing, so clones begin again from its checkpoint."""
+    """Changes before a repair may be missing, so clones begin again from its checkpoint, and links break."""
     bases, tables = [], dict[int, pb.Table]()
     for tablet in repaired:
-        if is_of_history(tablet.checkpoint, before := catalog.tables[tablet.table]):
-            bases.append(base_of(tablet))
+        before = catalog.tables[tablet.table]
+        has_history = is_of_history(tablet.checkpoint, before)
+        if has_history or links.working(before):
             table = tables.setdefault(before.id, copy.copy(before))
             table.version = before.version + 1
-            _keep_only_from(table, tablet.checkpoint.history.latest_us)
+            links.break_all(table, f"tablet {tablet.id} was repaired, and may have lost rows")
+        if has_history:
+            bases.append(base_of(tablet))
+            keep_only_from(table, tablet.checkpoint.history.latest_us)
     return [*bases, *tables.values()]
 
 
-def _keep_only_from(table: pb.Table, time_us: int) -> None:
+def keep_only_from(table: pb.Table, time_us: int) -> None:
     if table.history_kept_from_us:
         table.history_kept_from_us = max(table.history_kept_from_us, time_us)
 

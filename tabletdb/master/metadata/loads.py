@@ -18,6 +18,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied, ResourceExhausted
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.names import TableName
+from tabletdb.protocol.replication import Role
 from tabletdb.storage.layout import load_id, load_origin
 
 DEFAULT_LEASE_SECONDS = 60.0
@@ -33,6 +34,7 @@ def begin(catalog: Catalog, call: pb.LoadCall) -> Change:
     table = writable_table(catalog, call.request.table)
     if TableName.parse(table.name).is_snapshot:
         raise FailedPrecondition("a snapshot is read-only: restore it to a table")
+    Role(table).check_writable()
     if not 0 < (lease_seconds := call.request.lease_seconds or DEFAULT_LEASE_SECONDS) <= MAX_LEASE_SECONDS:
         raise InvalidArgument(
             f"a load's lease is {lease_seconds:g} seconds; it must be above 0, and the limit is 7 days"

@@ -1,6 +1,6 @@
 """Renaming a table, as one pure change to METADATA. A resent request changes nothing."""
 
-from tabletdb.master.metadata import dropped, tables
+from tabletdb.master.metadata import dropped, links, tables
 from tabletdb.master.metadata.catalog import Catalog, Change
 from tabletdb.master.metadata.loads import with_loads_dropped
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -16,7 +16,7 @@ def replaced_by(catalog: Catalog, request: pb.RenameTableRequest) -> pb.Table | 
     if old.is_snapshot or new.is_snapshot:
         raise InvalidArgument("only a table can be renamed, and only to a table's name")
     # To those who use its present name, it is dropped.
-    dropped.droppable(catalog, request.table)
+    links.check_can_be_renamed(dropped.droppable(catalog, request.table))
     if old == new:
         raise InvalidArgument(f"table {old.id} has that name already")
     is_taken = request.name in catalog.tables_by_name
@@ -34,6 +34,6 @@ def rename(catalog: Catalog, request: pb.RenameTableRequest, now_us: int) -> Cha
         return Change()
     replaced, table = replaced_by(catalog, request), catalog.table(request.table)
     change = dropped.set_aside(catalog, replaced, now_us) if replaced else Change()
-    change.delete.append(table)
+    change.delete += [table, *links.credentials_of(catalog, table.replication.links)]
     change.put += [tables.cluster_remembering(catalog, request.request_id), dropped.under_name(table, request.name)]
     return with_loads_dropped(catalog, change)

@@ -1,10 +1,10 @@
 """Creating, changing, cloning and dropping tables, as pure changes to METADATA. A resent request changes nothing."""
 
 import copy
-from collections.abc import Iterable, MutableSequence
+from collections.abc import Iterable, MutableSequence, Sequence
 from itertools import pairwise
 
-from tabletdb.master.metadata import history
+from tabletdb.master.metadata import history, links
 from tabletdb.master.metadata.authorized_views import change_view
 from tabletdb.master.metadata.catalog import Catalog, Change
 from tabletdb.master.metadata.transitions import note
@@ -25,10 +25,7 @@ def create(catalog: Catalog, request: pb.CreateTableRequest, now_us: int) -> Cha
     if TableName.parse(wanted.name).is_snapshot:
         raise InvalidArgument("a snapshot can only be made from a table")
     check_name_is_free(catalog, wanted.name)
-    if len(request.splits) > MAX_SPLITS:
-        raise InvalidArgument(f"the request has {len(request.splits):,} split keys; the limit is {MAX_SPLITS:,}")
-    for key in request.splits:
-        check_row_key(key)
+    tablets = tablets_between(request.splits)
     table = pb.Table(
         name=wanted.name,
         next_family_id=1,
@@ -40,8 +37,15 @@ def create(catalog: Catalog, request: pb.CreateTableRequest, now_us: int) -> Cha
         _add_family(table, family)
     _check_groups(table)
     history.set_window(table, wanted.history_us, now_us)
-    tablets = [pb.Tablet(start=start, end=end) for start, end in pairwise([b"", *sorted(set(request.splits)), b""])]
-    return _introduce(catalog, table, tablets, request.request_id, now_us, "with its table")
+    return introduce(catalog, table, tablets, request.request_id, now_us, "with its table")
+
+
+def tablets_between(splits: Sequence[bytes]) -> list[pb.Tablet]:
+    if len(splits) > MAX_SPLITS:
+        raise InvalidArgument(f"the request has {len(splits):,} split keys; the limit is {MAX_SPLITS:,}")
+    for key in splits:
+        check_row_key(key)
+    return [pb.Tablet(start=start, end=end) for start, end in pairwise([b"", *sorted(set(splits)), b""])]
 
 
 def alter(catalog: Catalog, request: pb.AlterTableRequest, now_us: int) -> Change:
@@ -66,6 +70,9 @@ def alter(catalog: Catalog, request: pb.AlterTableRequest, now_us: int) -> Chang
         if not value:
             del table.annotations[key]
     table.version += 1
+    links.check_alteration(before, table)
+    if table.replication.site and links.shared_schema(table) != links.shared_schema(before):
+        table.replication.schema_version += 1
     if request.HasField("view_change"):
         change_view(table, request.view_change)
     _remember(table.request_ids, request.request_id)
@@ -78,7 +85,8 @@ def drop(catalog: Catalog, request: pb.DropTableRequest) -> Change:
         return Change()
     table = writable_table(catalog, request.table)
     check_unprotected(table)
-    return Change([cluster_remembering(catalog, request.request_id)], [table, *catalog.tablets_of(table.id)])
+    gone = [table, *catalog.tablets_of(table.id), *links.credentials_of(catalog, table.replication.links)]
+    return Change([cluster_remembering(catalog, request.request_id)], gone)
 
 
 def is_remembered(catalog: Catalog, request_id: bytes) -> bool:
@@ -122,7 +130,7 @@ def clone(catalog: Catalog, source: pb.BackupRecord, request: pb.CloneTableReque
         for tablet in source.tablets
     ]
     detail = f"from {TableName.parse(source.table.name).id}"
-    return _introduce(catalog, table, tablets, request.request_id, now_us, detail)
+    return introduce(catalog, table, tablets, request.request_id, now_us, detail)
 
 
 def contents_of(catalog: Catalog, name: str, started_us: int, now_us: int) -> pb.BackupRecord:
@@ -163,7 +171,7 @@ def reserve_ids(catalog: Catalog, count: int) -> tuple[pb.ClusterRecord, range]:
     return cluster, range(catalog.cluster.next_id, cluster.next_id)
 
 
-def _introduce(
+def introduce(
     catalog: Catalog, table: pb.Table, tablets: list[pb.Tablet], request_id: bytes, now_us: int, detail: str
 ) -> Change:
     cluster, ids = reserve_ids(catalog, 1 + len(tablets))

@@ -225,6 +225,7 @@ class ServerRegistry:
             assignment.tablets.extend(tablets)
             assignment.tables.extend(self._catalog.tables[table] for table in sorted({t.table for t in tablets}))
             assignment.tokens.extend(self._catalog.tokens.values())
+            assignment.link_secrets.extend(self._catalog.link_secrets.values())
             assignment.split_bytes = self._settings.split_bytes
         return assignment
 
@@ -248,7 +249,7 @@ class ServerRegistry:
                 heartbeat.outdate(self._version)
 
     def _affected_by(self, record: Record, before: dict[int, pb.Tablet]) -> set[str]:
-        if isinstance(record, pb.Token):
+        if isinstance(record, pb.Token | pb.LinkSecret):
             return set(self.heartbeats)
         if isinstance(record, pb.Table):
             return {tablet.owner for tablet in self._catalog.tablets_of(record.id)}

@@ -14,6 +14,7 @@ from tabletdb.tabletserver.frontend.admission import Admission
 from tabletdb.tabletserver.frontend.dispatcher import Method, Service, methods_of
 from tabletdb.tabletserver.frontend.native_changes import NativeChanges
 from tabletdb.tabletserver.frontend.native_loads import NativeLoads
+from tabletdb.tabletserver.frontend.native_sites import NativeSites
 from tabletdb.tabletserver.frontend.native_sql import NativeSql
 from tabletdb.tabletserver.frontend.rights import any_token
 from tabletdb.tabletserver.query.queries import Queries
@@ -26,6 +27,8 @@ _AHEAD_SECONDS = 0.05
 def native_services(server: TabletServer, queries: Queries, limit_bytes: int) -> list[Service]:
     sql = pb.DESCRIPTOR.services_by_name["Sql"].full_name
     services = [Service(sql, methods_of(NativeSql(queries)), Admission(limit_bytes)), *_loads(server, limit_bytes)]
+    sites = pb.DESCRIPTOR.services_by_name["Sites"].full_name
+    services.append(Service(sites, methods_of(NativeSites(server)), Admission(limit_bytes)))
     changes = NativeChanges(ChangeSources.of(server, queries.resources.router, limit_bytes))
     for name in ("Data", "Admin", "Control"):
         adapter, service = _Native(server, Admission(limit_bytes)), pb.DESCRIPTOR.services_by_name[name]
@@ -33,7 +36,12 @@ def native_services(server: TabletServer, queries: Queries, limit_bytes: int) ->
         for method in service.methods:
             _, _, request, response = METHODS[method.name]
             others = partial(adapter.ask_master if name == "Admin" else adapter.handle, method.name)
-            own = {"Send": adapter.send, "Read": adapter.read, "Follow": changes.follow}
+            own = {
+                "Send": adapter.send,
+                "Read": adapter.read,
+                "Follow": changes.follow,
+                "DescribeSite": adapter.describe_site,
+            }
             function: Any = own.get(method.name, others)
             methods.append(Method(method.name, request, response, any_token, method.server_streaming, function))
         services.append(Service(service.full_name, methods, adapter.admission))
@@ -72,6 +80,11 @@ class _Native:
             # A read that is ahead of its scan must not keep others waiting. Our client asks again from its last row.
             call.stall_seconds = _AHEAD_SECONDS if page.summary.rows else call.stall_seconds
             del page, messages
+
+    async def describe_site(self, request: pb.DescribeSiteRequest, call: ServerCall) -> pb.Site:
+        site: pb.Site = await self.ask_master("DescribeSite", request, call)
+        site.is_secured = not self._server.keyring.is_open
+        return site
 
     async def handle(self, method: str, request: Any, call: ServerCall) -> Any:
         return await self._server.handle_for_caller(method, request, time_to_answer(call.remaining_seconds))

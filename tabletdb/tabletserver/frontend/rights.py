@@ -3,12 +3,13 @@
 A method's `Rule` comes first. Then a call on a tablet passes `permit_call`, and a call to the master `handle_for`.
 """
 
+import copy
 from collections.abc import Awaitable, Callable, Iterable
 from operator import attrgetter
 from typing import Any
 
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.access import ADMIN, READ, WHOLE_TABLE, WRITE, Rights, governing_table
+from tabletdb.protocol.access import ADMIN, READ, REPLICATE, WHOLE_TABLE, WRITE, Rights, governing_table
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument, NotFound, PermissionDenied, TabletDBError
 from tabletdb.protocol.limits import MAX_FILTER_BYTES, check_size
@@ -22,7 +23,10 @@ Handle = Callable[[str, Any, float], Awaitable[Any]]
 # Refuses a request that these rights do not cover.
 Rule = Callable[[Rights, Message], None]
 
-_TABLE_ADMIN = ("DropTable", "UndropTable", "RenameTable", "ListTablets", "Split", "Merge", "Compact", "CloneTable")
+_TABLE_ADMIN = (
+    *("DropTable", "UndropTable", "RenameTable", "CloneTable", "Promote"),
+    *("ListTablets", "Split", "Merge", "Compact"),
+)
 
 
 def any_token(rights: Rights, request: Message) -> None:
@@ -97,6 +101,10 @@ def _require_some(rights: Rights, table: str, right: "pb.Grant.Right | None") ->
 
 def permit_call(rights: Rights, schema: Schema, call: pb.Call) -> Scope:
     """Refuse the call, or say what it may reach."""
+    if call.method == pb.Call.SHIP:
+        # Parsed rather than peeked at, since of two values for a field the last counts.
+        rights.require_peer(schema.table.name, parse(pb.ShipmentHead, call.request, "the Shipment").link)
+        return Scope()
     view = call.view
     families = None if rights.is_admin else _readable_families(rights.through(view), schema, call)
     return Scope(families, rights.labels, _subset_for(schema, call) if view else None)
@@ -121,6 +129,9 @@ def _readable_families(rights: Rights, schema: Schema, call: pb.Call) -> frozens
     readable, writable = rights.families(READ, table), rights.families(WRITE, table)
     if WHOLE_TABLE in readable and (WHOLE_TABLE in writable or call.method == pb.Call.READ_ROWS):
         return None
+    if call.method == pb.Call.PROGRESS:
+        rights.require_some(table)
+        return frozenset()
     reads: Iterable[str] = ()
     writes: Iterable[str] = ()
     rights.require_some(
@@ -157,8 +168,14 @@ def readable_part(rights: Rights, table: pb.Table) -> pb.Table:
 
 async def handle_for(rights: Rights, handle: Handle, method: str, request: Any, timeout: float) -> Any:
     """Locate or an Admin call, refused or answered with only what the caller may know."""
+    if method in ("FollowSchema", "EndLink"):
+        rights.require_peer(request.table, request.link)
+        return await handle(method, request, timeout)
     if rights.is_admin:
         return await handle(method, request, timeout)
+    if method == "ListLinks" and not request.table:
+        infos = (await handle(method, request, timeout)).links
+        return pb.LinkInfos(links=[info for info in infos if rights.known_families(info.table)])
     if method == "ListTables":
         tables = (await handle(method, request, timeout)).tables
         return pb.Tables(tables=[_seen(rights, t) for t in tables if rights.known_families(governing_table(t))])
@@ -173,7 +190,9 @@ async def handle_for(rights: Rights, handle: Handle, method: str, request: Any, 
         rights.require(ADMIN, request.table.name)
     elif method == "Locate" and TableName.parse(request.table).is_metadata:
         pass  # It tells only of the servers, which is how a client connects.
-    elif method in ("Locate", "GetTable", "AlterTable", *_TABLE_ADMIN):
+    elif method == "Locate" and rights.families(REPLICATE, request.table):
+        pass  # A peer ships straight to the tablets.
+    elif method in ("Locate", "GetTable", "ListLinks", "AlterTable", *_TABLE_ADMIN):
         table = await _governing(handle, request.table, timeout)
         _keep_origin_unnamed(rights, TableName.parse(request.table), table)
         _permit_on_table(rights, method, request, table)
@@ -232,7 +251,24 @@ async def _governing(handle: Handle, name: str, timeout: float) -> str:
 
 def _seen(rights: Rights, table: pb.Table) -> pb.Table:
     name = governing_table(table)
-    return table if WHOLE_TABLE in rights.families(ADMIN, name) else _with_only(table, rights.known_families(name))
+    is_its_admin = WHOLE_TABLE in rights.families(ADMIN, name)
+    seen = copy.copy(table) if is_its_admin else _with_only(table, rights.known_families(name))
+    if table.HasField("replication"):
+        seen.replication.CopyFrom(_seen_of_replication(rights, table))
+    return seen
+
+
+def _seen_of_replication(rights: Rights, table: pb.Table) -> pb.Replication:
+    """What ListLinks and refusals tell, and nothing of the peers' servers. A peer sees only its own link."""
+    seen = copy.copy(table.replication)
+    del seen.links[:]
+    seen.site = 0
+    for link in table.replication.links:
+        if rights.known_families(table.name) or rights.is_peer(table.name, link.id):
+            seen.links.append(link)
+            for field in ("table", "table_id", "servers", "cluster"):
+                seen.links[-1].ClearField(field)
+    return seen
 
 
 def _with_only(table: pb.Table, families: set[str]) -> pb.Table:
