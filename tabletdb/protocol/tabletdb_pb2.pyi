@@ -836,6 +836,16 @@ class LinkRequest(_message.Message):
     link: int
     def __init__(self, table: _Optional[str] = ..., link: _Optional[int] = ...) -> None: ...
 
+class Marker(_message.Message):
+    __slots__ = ("start", "end", "labels")
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    start: bytes
+    end: bytes
+    labels: LabelSet
+    def __init__(self, start: _Optional[bytes] = ..., end: _Optional[bytes] = ..., labels: _Optional[_Union[LabelSet, _Mapping]] = ...) -> None: ...
+
 class ReplicationState(_message.Message):
     __slots__ = ("received", "shipped_us", "stamp_us")
     class Rows(_message.Message):

@@ -3,14 +3,16 @@
     edit: varint key length, key, varint (0 for a delete, else value length + 1), value
 """
 
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 
 from tabletdb.protocol._wire cimport (
-    Buffer, Span, buffer_bytes, put_span, put_varint, read_span, read_varint, reserve, span_bytes, span_of, span_size,
-    spans_equal,
+    Buffer, Span, buffer_bytes, put_byte, put_span, put_varint, read_span, read_varint, reserve, span_bytes, span_of,
+    span_size, spans_equal,
 )
-from tabletdb.storage.keys cimport column_prefix_in, family_after, row_prefix_in
+from tabletdb.storage.keys cimport (
+    STAMP_BYTES, STAMPED, TIMESTAMP_BYTES, column_prefix_in, family_after, header_size, put_number, row_prefix_in,
+)
 
 from tabletdb.storage.keys import PLAIN_VALUE, cell_key, column_part, damaged
 from tabletdb.storage.leveldb.groups import HISTORY, INDEX
@@ -32,6 +34,51 @@ def encode_edits(edits):
         return buffer_bytes(&buffer)
     finally:
         free(buffer.data)
+
+
+def decode_edits(bytes data not None):
+    cdef Span unread = span_of(data), key, value
+    cdef list edits = []
+    while span_size(unread):
+        is_put = read_edit(&unread, &key, &value)
+        edits.append((span_bytes(key), span_bytes(value) if is_put else None))
+    return edits
+
+
+def are_of_row(bytes data not None, bytes prefix not None):
+    """Whether each edit is a well-formed cell's, in the row with this prefix. ValueError if one is cut short."""
+    cdef Span unread = span_of(data), key, value, row
+    while span_size(unread):
+        if read_edit(&unread, &key, &value) and not header_size(value):
+            return False
+        row = row_prefix_in(key)
+        if not spans_equal(row, span_of(prefix)) or not span_size(column_prefix_in(key, row)):
+            return False
+    return True
+
+
+def with_stamps(bytes data not None, size_t start, int64_t time_us, uint32_t site):
+    """The edits from `start` on, with this stamp on each value."""
+    cdef Buffer stamped = Buffer(NULL, 0, 0)
+    cdef Span unread = span_of(data), key, value
+    cdef bint is_put
+    read_span(&unread, start, &key)
+    try:
+        while span_size(unread):
+            is_put = read_edit(&unread, &key, &value)
+            reserve(&stamped, span_size(key) + span_size(value) + STAMP_BYTES + 21)
+            put_varint(&stamped, span_size(key))
+            put_span(&stamped, key)
+            value.at += header_size(value)
+            put_varint(&stamped, 2 + STAMP_BYTES + span_size(value) if is_put else 0)
+            if is_put:
+                put_byte(&stamped, STAMPED)
+                put_number(&stamped, time_us, TIMESTAMP_BYTES)
+                put_number(&stamped, site, STAMP_BYTES - TIMESTAMP_BYTES)
+                put_span(&stamped, value)
+        return buffer_bytes(&stamped)
+    finally:
+        free(stamped.data)
 
 
 def index_key(bytes row_prefix not None):

@@ -13,6 +13,9 @@ cdef enum:
     TIMESTAMP_BYTES = 8
     # The flags byte that begins a value.
     PLAIN = 0
+    # A stamp follows: a time and a site.
+    STAMPED = 1
+    STAMP_BYTES = 12
     # In the place of a timestamp that the server is to give.
     SERVER_TIME = -1
 
@@ -117,6 +120,17 @@ cdef inline int64_t timestamp_after(Span column_prefix) noexcept:
 cdef inline Span visibility_after(Span column_prefix, Span key) noexcept:
     cdef const uint8_t* at = column_prefix.end + TIMESTAMP_BYTES
     return Span(at, key.end - (at < key.end))
+
+
+# How much of a stored value comes before the cell's bytes; 0 if it is in no known format.
+cdef inline size_t header_size(Span value) noexcept:
+    if span_size(value) and value.at[0] == PLAIN:
+        return 1
+    return 1 + STAMP_BYTES if span_size(value) > STAMP_BYTES and value.at[0] == STAMPED else 0
+
+
+cdef inline int64_t stamp_time(Span value) noexcept:
+    return <int64_t>number_at(value.at + 1, TIMESTAMP_BYTES) if header_size(value) > 1 else 0
 
 
 # The inverse of `put_name`. The result lies in `written` or in `scratch`.

@@ -3,7 +3,8 @@
     escaped row, 00 01, family id (4 bytes), escaped qualifier, 00 01, 2**63 - 1 - timestamp (8 bytes)
 
 A cell that has a visibility goes on with that and 00. `leveldb/groups.py` says how a locality group's keys differ.
-Escaping turns 00 into 00 FF. Numbers are big-endian. A value is one flags byte, always 0, then the cell's bytes.
+Escaping turns 00 into 00 FF. Numbers are big-endian. A value is one flags byte and then the cell's bytes. If the
+flags are 1, a stamp lies between: its time (8 bytes) and its site (4).
 """
 
 from tabletdb.protocol._wire cimport assign, buffer_bytes, span_bytes, span_of
@@ -15,6 +16,8 @@ MAX_TIMESTAMP = INT64_MAX
 PLAIN_VALUE = bytes([PLAIN])
 # Above every key, since no row is longer than 4 KiB.
 KEY_SPACE_END = b"\xff" * 4097
+# Above every real family's id. Its cells are the markers of deletes, and are never read out.
+MARKER_FAMILY_ID = 0xFFFFFFFE
 
 # No function here lets go of the GIL, so they can share it.
 cdef Buffer scratch
@@ -69,8 +72,8 @@ def past(bytes prefix not None):
 
 
 def cells_span(bytes row):
-    """All of a row's keys but those of family 0, its idempotency tokens."""
-    return family_prefix(row, 1), past(row_prefix(row))
+    """All of a row's keys but its idempotency tokens, in family 0, and its markers."""
+    return family_prefix(row, 1), family_prefix(row, MARKER_FAMILY_ID)
 
 
 def key_span(rows):
@@ -88,12 +91,26 @@ def family_of(bytes key not None):
     return family_after(_checked_row_prefix(key))
 
 
+def column_of(bytes key not None):
+    """The prefix that it shares with its column's other keys."""
+    return span_bytes(column_prefix_in(span_of(key), _checked_row_prefix(key)))
+
+
 def timestamp_of(bytes key not None):
     return timestamp_after(column_prefix_in(span_of(key), _checked_row_prefix(key)))
 
 
 def visibility_of(bytes key not None):
     return span_bytes(visibility_after(column_prefix_in(span_of(key), _checked_row_prefix(key)), span_of(key)))
+
+
+def cell_bytes(bytes value not None):
+    return value[header_size(span_of(value)) :]
+
+
+def stamp_of(bytes value not None):
+    """Stamps sort as bytes do. A value that has none gives an empty one, which is below all."""
+    return value[1 : header_size(span_of(value))]
 
 
 cdef Span _checked_row_prefix(bytes key) except *:

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import os
 import uuid
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ from tabletdb.protocol.names import METADATA_TABLET
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import Signal, gather_all, run_together, to_the_end
+from tabletdb.rpc.aio_network import AioNetwork
+from tabletdb.rpc.credentials import Credentials
 from tabletdb.rpc.methods import METHODS, Network, Page
 from tabletdb.sql.workers import Workers
 from tabletdb.storage.fencing import Permit
@@ -42,6 +44,8 @@ from tabletdb.tabletserver.read.condition import ConditionalRead, Conditions
 from tabletdb.tabletserver.read.digest import DigestRead
 from tabletdb.tabletserver.read.metadata_view import metadata_view
 from tabletdb.tabletserver.read.pages import TabletRead
+from tabletdb.tabletserver.replication.peers import Peers
+from tabletdb.tabletserver.replication.replicator import Replicator
 from tabletdb.tabletserver.settings import Settings
 from tabletdb.tabletserver.tablets.bulk_loads import BulkLoads
 from tabletdb.tabletserver.tablets.calls import TabletCalls
@@ -71,7 +75,9 @@ class TabletServer:
         clock: Clock,
         settings: Settings,
         cluster_secret: str | None = None,
+        peer_network: Callable[[Credentials], AioNetwork] = AioNetwork,
     ) -> None:
+        self.peer_network = peer_network
         self.keyring = Keyring(cluster_secret)
         self.settings = settings
         self.id = permit.server
@@ -92,10 +98,12 @@ class TabletServer:
         small_calls = CallRate(clock.monotonic())
         self._host = Host(permit, log, loader, self.master, clock, settings, slots, asyncio.Lock(), small_calls)
         self._backpressure = Backpressure(store, self._host, self.lifecycles)
-        self._calls = TabletCalls(permit, self._backpressure, clock, small_calls)
+        self._peers = Peers(peer_network, clock, settings.call_budget_bytes)
+        self._replicator = Replicator(self._host, self._backpressure, self._peers)
+        self._calls = TabletCalls(permit, self._backpressure, clock, small_calls, self._replicator)
         self._loads = BulkLoads(self._host, self._backpressure)
         self._locator = Locator(address, self.master, self.network, clock)
-        self._reporter = Reporter(clock)
+        self._reporter = Reporter(clock, self._replicator)
         self._version = self._peers_version = (0, 0)
         self._schemas: dict[int, Schema] = {}
         self._tasks: dict[TabletLifecycle, asyncio.Task[None]] = {}
@@ -278,6 +286,7 @@ class TabletServer:
 
     def _follow(self, assignment: pb.Assignment) -> None:
         self.keyring.replace(map(copy.copy, assignment.tokens))
+        self._peers.learn(assignment.link_secrets)
         self._backpressure.follow_split_size(assignment.split_bytes)
         self._host.loader.table_file_bytes = min(max(assignment.split_bytes // 16, MIB), 16 * MIB)
         self._schemas = {
@@ -296,7 +305,8 @@ class TabletServer:
             if record.id in self.lifecycles:
                 self.lifecycles[record.id].update(record, self._schemas[record.table])
             else:
-                self._start(TabletLifecycle(record, self._schemas[record.table], self._host, self._loads.follow))
+                duties = self._loads.follow, self._replicator.ship
+                self._start(TabletLifecycle(record, self._schemas[record.table], self._host, duties))
 
     def _start(self, lifecycle: TabletLifecycle) -> None:
         def finished(task: "asyncio.Task[None]") -> None:

@@ -34,6 +34,7 @@ from tabletdb.storage.stores.store import Store
 from tabletdb.storage.tablet.checkpoint import Checkpointer
 from tabletdb.storage.tablet.data import ATTACHED, TabletData, head_of
 from tabletdb.storage.tablet.history import HISTORY_END, entry_key, merged_state
+from tabletdb.storage.tablet.received import joined_state
 from tabletdb.storage.tablet.tablet import Tablet
 
 # By a table file's smallest and largest keys.
@@ -125,6 +126,7 @@ class Loader:
         data.ledger.absorb(state.clients, self._clock.monotonic())
         data.has_labels, data.attached = state.has_labels or rebuild, dict(state.attached)
         data.history.CopyFrom(state.history)
+        data.replication.CopyFrom(state.replication)
         data.applying_us = checkpoint.history.latest_us
         async with _destroyed_on_failure(data):
             if not tables:
@@ -199,7 +201,7 @@ class Loader:
 
     async def _merge_into(self, merged: TabletData, record: pb.Tablet) -> None:
         """Copy only cells within each half's bounds: those a half has not yet shed would revive deleted ones."""
-        middle, histories = record.merge_source.start, []
+        middle, histories, replications = record.merge_source.start, [], []
         for checkpoint, bounds in (
             (record.checkpoint, RowRange(record.start, middle)),
             (record.merge_source.checkpoint, RowRange(middle, record.end)),
@@ -217,10 +219,12 @@ class Loader:
             merged.ledger.absorb(half.ledger.save(now), now)
             merged.schema = half.schema  # The master merges only halves with the same rules in force.
             histories.append((half.history, bounds))
+            replications.append((half.replication, bounds))
             merged.has_labels |= half.has_labels
             merged.sequence = max(merged.sequence, half.sequence)
             merged.last_timestamp_us = max(merged.last_timestamp_us, half.last_timestamp_us)
         merged.history = merged_state(histories)
+        merged.replication = joined_state(replications)
 
 
 def _cells(bounds: RowRange, schema: Schema) -> _FileTest:

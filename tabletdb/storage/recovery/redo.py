@@ -23,6 +23,7 @@ async def redo_into(data: TabletData, source: TabletData, redo: pb.Redo, bounds:
         raise Damaged(f"{redo.checkpoint.state.path} lacks the history that the clone needs")
     data.has_labels |= source.has_labels
     data.last_timestamp_us = max(data.last_timestamp_us, source.last_timestamp_us)
+    data.replication.stamp_us = max(data.replication.stamp_us, source.replication.stamp_us)
     start, end = span_of(redo)
     edits: list[bytes] = []
     seen = size = 0
@@ -38,7 +39,7 @@ async def redo_into(data: TabletData, source: TabletData, redo: pb.Redo, bounds:
         entries.seek(start)
         while entries.valid() and (key := entries.key()) < end:
             (_, row), value = split_key(key), entries.value()
-            kind, described, edits_start = split_value(value)
+            kind, _, described, edits_start = split_value(value)
             history = pb.RowHistory.FromString(described)
             if kind == pb.RecordHead.SCHEMA and history.table.version > data.schema.table.version:
                 # Under a schema that only some rows had, hidden versions of the others would come back.

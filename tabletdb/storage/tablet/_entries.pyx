@@ -1,7 +1,7 @@
 """The entries of a tablet's history, which lie in its LevelDB beside the cells: one for each row of each log record.
 
     key:    00 04, commit time (8 bytes, big-endian), the row's prefix
-    value:  the record's kind (1 byte), varint length, a RowHistory or nothing, the row's edits
+    value:  the record's kind (1 byte), the link that it came over or 0 (varint), varint length, a RowHistory or nothing, the row's edits
 """
 
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
@@ -11,9 +11,10 @@ from tabletdb.protocol._wire cimport (
     DELIMITED, VARINT, VISIBILITY_FIELD, Buffer, Span, buffer_bytes, delimited_size, put_byte, put_delimited, put_span,
     put_varint, read_span, read_varint, reserve, span_bytes, span_of, span_size, spans_equal, varint_size,
 )
+from tabletdb.storage._edits cimport read_edit
 from tabletdb.storage.keys cimport (
-    FAMILY_BYTES, TIMESTAMP_BYTES, column_prefix_in, family_after, name_in, number_at, put_number, row_prefix_in,
-    timestamp_after, visibility_after,
+    FAMILY_BYTES, TIMESTAMP_BYTES, column_prefix_in, family_after, header_size, name_in, number_at, put_number,
+    row_prefix_in, timestamp_after, visibility_after,
 )
 
 from tabletdb.storage.keys import damaged
@@ -47,19 +48,12 @@ cdef enum:
 cdef Buffer scratch
 
 
-# True for a put.
-cdef inline bint read_edit(Span* edits, Span* key, Span* value) except -1:
-    cdef uint64_t length
-    read_varint(edits, &length)
-    read_span(edits, length, key)
-    read_varint(edits, &length)
-    read_span(edits, length - 1 if length else 0, value)
-    return length > 0
-
-
-cdef int put_entry(Buffer* entries, int64_t commit_us, Span row, uint8_t kind, Span described, Span edits) except -1:
+cdef int put_entry(
+    Buffer* entries, int64_t commit_us, Span row, uint8_t kind, uint64_t link, Span described, Span edits
+) except -1:
     cdef size_t key_size = len(PREFIX) + TIMESTAMP_BYTES + span_size(row)
-    cdef size_t value_size = 1 + varint_size(span_size(described)) + span_size(described) + span_size(edits)
+    cdef size_t value_size = 1 + varint_size(link) + varint_size(span_size(described))
+    value_size += span_size(described) + span_size(edits)
     reserve(entries, key_size + value_size + 20)
     put_varint(entries, key_size)
     put_span(entries, span_of(PREFIX))
@@ -67,13 +61,16 @@ cdef int put_entry(Buffer* entries, int64_t commit_us, Span row, uint8_t kind, S
     put_span(entries, row)
     put_varint(entries, value_size + 1)
     put_byte(entries, kind)
+    put_varint(entries, link)
     put_varint(entries, span_size(described))
     put_span(entries, described)
     put_span(entries, edits)
     return 0
 
 
-def with_entries(bytes body not None, size_t start, int64_t commit_us, uint8_t kind, dict described not None):
+def with_entries(
+    bytes body not None, size_t start, int64_t commit_us, uint8_t kind, uint64_t link, dict described not None
+):
     cdef Buffer entries = Buffer(NULL, 0, 0)
     cdef Span unread = span_of(body), key, value, row = Span(NULL, NULL), run
     cdef bytes nothing = b"", description
@@ -90,12 +87,12 @@ def with_entries(bytes body not None, size_t start, int64_t commit_us, uint8_t k
             if not span_size(key) or not spans_equal(row_prefix_in(key), row):
                 if span_size(run):
                     description = described.pop(span_bytes(row), nothing) if described else nothing
-                    put_entry(&entries, commit_us, row, kind, span_of(description), run)
+                    put_entry(&entries, commit_us, row, kind, link, span_of(description), run)
                 if not span_size(key):
                     break
                 row, run.at = row_prefix_in(key), run.end
         for prefix, description in described.items():
-            put_entry(&entries, commit_us, span_of(prefix), kind, span_of(description), span_of(nothing))
+            put_entry(&entries, commit_us, span_of(prefix), kind, link, span_of(description), span_of(nothing))
         return buffer_bytes(&entries)
     finally:
         free(entries.data)
@@ -111,11 +108,12 @@ def split_key(bytes key not None):
 
 def split_value(bytes value not None):
     cdef Span rest = span_of(value), kind, described
-    cdef uint64_t length
+    cdef uint64_t link, length
     read_span(&rest, 1, &kind)
+    read_varint(&rest, &link)
     read_varint(&rest, &length)
     read_span(&rest, length, &described)
-    return kind.at[0], span_bytes(described), len(value) - span_size(rest)
+    return kind.at[0], link, span_bytes(described), len(value) - span_size(rest)
 
 
 def families_in(bytes value not None, size_t start, labels):
@@ -151,7 +149,7 @@ cdef list encoded(Buffer* message, bytes value, size_t start, dict names, labels
         is_put = read_edit(&unread, &key, &cell)
         row = row_prefix_in(key)
         column = column_prefix_in(key, row)
-        if not span_size(column) or (is_put and not span_size(cell)):
+        if not span_size(column) or (is_put and not header_size(cell)):
             raise damaged(span_bytes(key))
         name, visibility = names.get(family_after(row)), visibility_after(column, key)
         if name is None or (span_size(visibility) and labels is not None and not labels.satisfy(span_bytes(visibility))):
@@ -159,7 +157,7 @@ cdef list encoded(Buffer* message, bytes value, size_t start, dict names, labels
         qualifier, timestamp = name_in(Span(row.end + FAMILY_BYTES, column.end), &scratch), timestamp_after(column)
         size = delimited_size(len(name)) + delimited_size(span_size(qualifier))
         if is_put:
-            cell.at += 1
+            cell.at += header_size(cell)
             size += 1 + varint_size(timestamp) + delimited_size(span_size(cell))
         else:
             end = timestamp + granularity if timestamp <= INT64_MAX - granularity else 0

@@ -9,4 +9,5 @@ def find_dead(
     families: dict[int, Family],
     now_us: int,
     most_steps: int,
+    horizon_us: int = ...,
 ) -> tuple[list[bytes], int, int, bytes | None, dict[bytes, int]]: ...

@@ -1,10 +1,12 @@
 """Finds the cells that no reader can see, for `purge`."""
 
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport INT64_MAX, int64_t, uint32_t
 
 from tabletdb.protocol._rule cimport Rule
 from tabletdb.protocol._wire cimport Span, span_bytes, span_of, span_size, spans_equal
-from tabletdb.storage.keys cimport column_prefix_in, family_after, row_prefix_in, timestamp_after, visibility_after
+from tabletdb.storage.keys cimport (
+    column_prefix_in, family_after, row_prefix_in, stamp_time, timestamp_after, visibility_after,
+)
 
 from tabletdb.storage.keys import damaged
 
@@ -15,15 +17,16 @@ cdef enum:
 
 def find_dead(
     iterator, bytes position not None, dict counted not None, bytes end not None, dict families not None,
-    int64_t now_us, size_t most_steps,
+    int64_t now_us, size_t most_steps, int64_t horizon_us = INT64_MAX,
 ):
     """One slice: its dead keys, how many keys it met, their size with their values, and where the next begins.
 
     A place is a key, None at the end, with how many of its column's versions come before it, by visibility. A key is
-    a step, and so is each KB. Only a column that is itself longer than a slice is left halfway.
+    a step, and so is each KB. Only a column that is itself longer than a slice is left halfway. A cell that was stamped
+    after `horizon_us` is never dead.
     """
     cdef list dead = []
-    cdef bytes key, previous = position
+    cdef bytes key, value, previous = position
     cdef dict labelled = dict(counted)
     cdef size_t seen = 0, size = 0, newer, unlabelled = labelled.pop(b"", 0)
     cdef Span span = span_of(previous), row, column, visibility
@@ -61,9 +64,11 @@ def find_dead(
         else:
             newer = unlabelled
             unlabelled += 1
+        value = current_value()
         if rule is None or rule.hides(newer, timestamp_after(column), now_us):
-            dead.append(key)
-        size += len(key) + len(current_value())
+            if stamp_time(span_of(value)) <= horizon_us:
+                dead.append(key)
+        size += len(key) + len(value)
         seen += 1
         advance()
     return dead, seen, size, None, {}

@@ -58,13 +58,13 @@ class Checkpointer:
         """What `finish` would store now. Infinite if it cannot do without a flush."""
         return math.inf if self._tail is None else self._tail_bytes
 
-    def is_current(self) -> bool:
-        """Whether the latest checkpoint is just what a new one would be."""
+    def is_current(self, sequence: int | None = None) -> bool:
+        """Whether the latest checkpoint is just what a new one would be, but for the records after `sequence`."""
         data = self._data
         data.copy.manifest.refresh()
         return (
             self.latest is not None
-            and self.latest.sequence == data.sequence
+            and self.latest.sequence >= (data.sequence if sequence is None else sequence)
             and not data.copy.unflushed_bytes
             and not self.latest.HasField("tail")
             and len(self.latest.tables) == len(data.stored)
@@ -136,6 +136,8 @@ class Checkpointer:
                 state = pb.TabletState(
                     table=data.schema.table, clients=clients, attached=data.attached, history=data.history
                 )
+                if data.replication.ByteSize():
+                    state.replication.CopyFrom(data.replication)
                 state.layout.CopyFrom(data.copy.layout.save())
                 checkpoint.attached.extend(path for path, row in data.attached.items() if row == ATTACHED)
                 await data.copy.flush()

@@ -11,10 +11,12 @@ from tabletdb.protocol.limits import KIB
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.visibility import Labels
+from tabletdb.storage._edits import with_stamps
 from tabletdb.storage.leveldb.erase import erase
 from tabletdb.storage.leveldb.working_copy import WorkingCopy
 from tabletdb.storage.tablet.history import edits_with_entries, note_schema, note_swept
 from tabletdb.storage.tablet.ledger import Ledger
+from tabletdb.storage.tablet.received import note_record
 
 # A larger one is applied beside the event loop.
 LARGE_RECORD_BYTES = 128 * KIB
@@ -36,6 +38,7 @@ class TabletData:
     # By path, the row from which each file of a bulk load has yet to be applied.
     attached: dict[str, bytes] = field(default_factory=dict)
     history: pb.HistoryState = field(default_factory=pb.HistoryState)
+    replication: pb.ReplicationState = field(default_factory=pb.ReplicationState)
     # Of the last record that has begun to be applied.
     applying_us: int = 0
     ledger: Ledger = field(default_factory=Ledger)
@@ -72,7 +75,10 @@ class TabletData:
         self.has_labels |= head.has_labels
         if not head.commit_us:
             return body, _edits_start(body)
-        edits = edits_with_entries(head, body, start := _edits_start(body))
+        start = _edits_start(body)
+        if head.site:
+            body, start = with_stamps(body, start, head.commit_us, head.site), 0
+        edits = edits_with_entries(head, body, start)
         self.applying_us = head.commit_us
         self.history.written_bytes += len(edits) - len(body) + start
         return edits, 0
@@ -89,6 +95,8 @@ class TabletData:
         if head.HasField("table"):
             note_schema(self.history, self.schema.table, head.table, head.commit_us)
             self.schema = Schema(head.table)
+        if self.schema.role.links or head.HasField("table"):
+            note_record(self.replication, head)
         if head.HasField("load"):
             self.attached[head.load.file.path] = head.load.resume_at
 

@@ -29,7 +29,7 @@ def edits_with_entries(head: pb.RecordHead, body: bytes, start: int) -> bytes:
         for history in described.values():
             history.table.CopyFrom(head.table)
     by_prefix = {row_prefix(row): history.SerializeToString() for row, history in described.items()}
-    return with_entries(body, start, head.commit_us, head.kind, by_prefix)
+    return with_entries(body, start, head.commit_us, head.kind, head.link, by_prefix)
 
 
 def note_schema(state: pb.HistoryState, old: pb.Table, new: pb.Table, commit_us: int) -> None:

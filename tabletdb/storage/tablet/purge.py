@@ -1,16 +1,18 @@
 """Removes what no reader can see: hidden versions, dropped families, and rows that went to a sibling in a split.
 
 Invariant: a hidden version never comes back. So hidden versions are deleted through the log like any others, and
-a family's rule changes only after all that the old rule hides is gone.
+a family's rule changes only after all that the old rule hides is gone. A follower leaves both to its source. Where
+other sites write too, a delete of theirs could still take the newer versions and leave an older one, so a version, like
+a marker, stays until its stamp is behind the tablet's horizon.
 """
 
 import asyncio
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.limits import MIB
-from tabletdb.protocol.schema import TOKEN_FAMILY, Family, Schema
+from tabletdb.protocol.schema import TOKEN_FAMILY, Family, Schema, could_reveal
 from tabletdb.storage._edits import encode_edits
-from tabletdb.storage.keys import KEY_SPACE_END, key_span, row_of
+from tabletdb.storage.keys import KEY_SPACE_END, MARKER_FAMILY_ID, MAX_TIMESTAMP, key_span, row_of
 from tabletdb.storage.leveldb.erase import DeletedRun, erase
 from tabletdb.storage.leveldb.erase import Pause as Pause
 from tabletdb.storage.leveldb.groups import FLAT, HISTORY
@@ -21,9 +23,11 @@ from tabletdb.storage.tablet.tablet import Tablet
 _SLICE_STEPS = 2000
 
 
-def may_hide(schema: Schema) -> bool:
-    has_dropped_family = len(schema.by_id) < schema.table.next_family_id - 1
-    return has_dropped_family or any(family.expiries or family.aggregate for family in schema.by_id.values())
+def may_hide(tablet: Tablet) -> bool:
+    schema = tablet.schema
+    if len(schema.by_id) < schema.table.next_family_id - 1 or tablet.replication.stamp_us:
+        return True  # It may have cells of a dropped family, or markers.
+    return not schema.role.is_follower and any(family.expiries or family.aggregate for family in schema.by_id.values())
 
 
 async def purge(tablet: Tablet, pause_seconds: Pause) -> float:
@@ -32,7 +36,8 @@ async def purge(tablet: Tablet, pause_seconds: Pause) -> float:
     while sweep.position is not None:
         async with tablet.write_lock:
             # A pending put can only hide more; a pending delete may be followed by a put of the same key.
-            await tablet.settle(lambda pending: not pending.blind)
+            # With stamps, a put also renews the cell that it overwrites.
+            await tablet.settle(lambda pending: not pending.blind or tablet.schema.role.is_two_way)
             found_dead = sweep.advance()
         await sweep.catch_up()
         # Where there is garbage the pass must outrun the writers who make it.
@@ -46,7 +51,7 @@ async def adopt(tablet: Tablet, schema: Schema, as_of_us: int | None = None) -> 
         await tablet.settle()
         try:
             await _sweep_dropped(tablet)
-            if _could_reveal(tablet.data.schema, schema):
+            if could_reveal(tablet.schema, schema) and not tablet.schema.role.is_follower:
                 tablet.frozen_us = as_of_us or tablet.now_us()
                 await _Sweep(tablet).finish()
             if tablet.data.schema.table != schema.table:
@@ -94,15 +99,6 @@ async def _sweep_dropped(tablet: Tablet) -> None:
         await tablet.applied(tablet.submit(pb.RecordHead(ends_sweep=True), b"", frozenset()))
 
 
-def _could_reveal(old: Schema, new: Schema) -> bool:
-    return any(
-        not any(kept.versions <= expiry.versions and kept.age_us <= expiry.age_us for kept in successor.expiries)
-        for family in old.by_id.values()
-        if (successor := new.by_id.get(family.id))
-        for expiry in family.expiries
-    )
-
-
 class _Sweep:
     def __init__(self, tablet: Tablet, kind: "pb.RecordHead.Kind" = pb.RecordHead.COLLECTED) -> None:
         self._tablet = tablet
@@ -125,13 +121,16 @@ class _Sweep:
         """Submit the deletion of one slice's dead cells, if it has any. The caller holds the write lock."""
         tablet, start = self._tablet, self.position or self._end
         families = tablet.data.schema.by_id | {TOKEN_FAMILY.id: TOKEN_FAMILY}
+        horizon_us = tablet.horizon_us
         if self._kind == pb.RecordHead.DROPPED_FAMILIES:
-            families = {id: Family(id, family.name) for id, family in families.items()}
+            families, horizon_us = {id: Family(id, "") for id in (*families, MARKER_FAMILY_ID)}, MAX_TIMESTAMP
+        elif tablet.schema.role.is_follower:
+            families = {id: Family(id, "") for id in families}
         # If versions that were counted may have gone, counting begins again. Too low a count only purges less.
         newer = self._newer if self._newer and tablet.purging_row == row_of(start) else {}
         now_us = tablet.frozen_us or tablet.data.clock.lasted_us()
         with tablet.data.copy.iterator() as iterator:
-            found = find_dead(iterator, start, newer, self._end, families, now_us, _SLICE_STEPS)
+            found = find_dead(iterator, start, newer, self._end, families, now_us, _SLICE_STEPS, horizon_us)
         dead, seen, size, self.position, self._newer = found
         tablet.purging_row = row_of(self.position) if self.position and self._newer else None
         self.seen += seen

@@ -15,7 +15,8 @@ from tabletdb.protocol.errors import Unavailable
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.ranges import RowRange, successor
 from tabletdb.protocol.schema import Schema
-from tabletdb.storage.keys import key_span, row_of
+from tabletdb.protocol.tasks import Signal
+from tabletdb.storage.keys import MAX_TIMESTAMP, key_span, row_of
 from tabletdb.storage.leveldb.erase import DeletedRun
 from tabletdb.storage.leveldb.groups import FLAT, HISTORY
 from tabletdb.storage.leveldb.sizes import dividing_rows
@@ -26,6 +27,7 @@ from tabletdb.storage.tablet.checkpoint import Checkpointer
 from tabletdb.storage.tablet.data import LARGE_RECORD_BYTES, TabletData, record_body
 from tabletdb.storage.tablet.history import HISTORY_END
 from tabletdb.storage.tablet.ledger import bits_of
+from tabletdb.storage.tablet.received import complete_us
 from tabletdb.storage.tablet.timestamps import Timestamps
 from tabletdb.storage.view import RawIterator, View
 
@@ -49,6 +51,8 @@ class PendingWrite:
     segment: int
     # The rows that it erases spans of lie in here.
     erases: RowRange | None
+    # It only moves time on, as a heartbeat between sites does.
+    is_empty: bool
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -77,6 +81,10 @@ class Tablet:
         self.frozen_us: int | None = None
         self.written_bytes = 0
         self.pending_bytes = 0
+        # The sequence number and commit time of the last applied record that was not empty, or later ones.
+        self.last_write_sequence, self.last_edit_us = data.sequence, data.history.last_commit_us
+        # After each record.
+        self.has_applied = Signal()
         self._submitted_us = max(data.history.last_commit_us, data.applying_us)
         self._schema_sequence = 0
         self._log = log
@@ -132,6 +140,16 @@ class Tablet:
     @property
     def history(self) -> pb.HistoryState:
         return self.data.history
+
+    @property
+    def replication(self) -> pb.ReplicationState:
+        return self.data.replication
+
+    @property
+    def horizon_us(self) -> int:
+        """No write with a stamp up to this time can still come from another site."""
+        links = (link for link in self.schema.role.receives_over if link.two_way)
+        return min((complete_us(self.replication, link.id, self.bounds) for link in links), default=MAX_TIMESTAMP)
 
     @property
     def last_commit_us(self) -> int:
@@ -209,6 +227,8 @@ class Tablet:
 
     def submit(self, head: pb.RecordHead, edits: bytes, rows: Set[bytes], *, blind: bool = False) -> PendingWrite:
         head.timestamp_us = self.timestamps.highest_us
+        if edits and self.data.schema.role.is_two_way and not head.link:
+            head.site, head.commit_us = self.schema.table.replication.site, self.replication.stamp_us + 1
         if since_us := self.data.history.since_us or head.table.history_since_us:
             now_us = self.data.clock.now_us()
             head.commit_us = self._submitted_us = max(head.commit_us, self._submitted_us + 1, since_us, now_us)
@@ -221,7 +241,9 @@ class Tablet:
             self._schema_sequence = self._submitted
         body, write = record_body(head, edits), (head.write.client, head.write.number)
         segment = self._log.unsettled_segment
-        pending = PendingWrite(self._submitted, body, write, head.outcome.entries, rows, blind, segment, erases)
+        is_empty = not (edits or erases or write[0] or head.kind or head.ends_sweep or head.HasField("load"))
+        entries = head.outcome.entries
+        pending = PendingWrite(self._submitted, body, write, entries, rows, blind, segment, erases, is_empty)
         self._pending.append(pending)
         self.pending_bytes += len(body)
         self._latest_by_write[write] = pending
@@ -306,9 +328,12 @@ class Tablet:
         if self._latest_by_write[pending.write] is pending:
             del self._latest_by_write[pending.write]
         self.pending_bytes -= len(pending.body)
-        self.written_bytes += len(pending.body)
+        if not pending.is_empty:
+            self.written_bytes += len(pending.body)
+            self.last_write_sequence, self.last_edit_us = pending.sequence, self.data.history.last_commit_us
         self.checkpointer.note_applied(pending.body, erases=pending.erases is not None)
         pending.settled.set()
+        self.has_applied.notify()
 
 
 class _OpenView:

@@ -38,6 +38,8 @@ class CompactionPolicy:
         self._purged_schema: Schema | None = None
         self._grouped_schema: Schema | None = None
         self._written_at_purge = self._trimmed_through_us = 0
+        # The last purge may have spared cells with stamps up to this, which the horizon had not passed.
+        self._spared_through_us = 0
         # Nothing is known of what an earlier owner deleted.
         self._deleted_at_indexing: int | None = None
         # Known if the last purge found much garbage.
@@ -56,7 +58,7 @@ class CompactionPolicy:
 
     def may_be_mostly_garbage(self, tablet: Tablet) -> bool:
         """If so, its size is no reason to split it yet."""
-        if not may_hide(tablet.data.schema):
+        if not may_hide(tablet):
             return False
         return self._reclaiming or self._has_doubled(tablet, _MUCH_WRITTEN_BYTES)
 
@@ -95,7 +97,7 @@ class CompactionPolicy:
             await self._changed.wait(self._idle_seconds / _LOOKS_PER_REST)
             if self._compactions_wanted != self._compactions_done or self._must_regroup(tablet):
                 return
-            if may_hide(tablet.data.schema) and self._has_doubled(tablet, _MUCH_WRITTEN_BYTES):
+            if may_hide(tablet) and self._has_doubled(tablet, _MUCH_WRITTEN_BYTES):
                 return
 
     def _pause_seconds(self) -> float:
@@ -162,14 +164,15 @@ class CompactionPolicy:
 
     def _purge_is_due(self, tablet: Tablet) -> bool:
         schema = tablet.data.schema
-        if not may_hide(schema) and not self._index_may_be_stale(tablet):
+        if not may_hide(tablet) and not self._index_may_be_stale(tablet):
             return False
         written = tablet.written_bytes - self._written_at_purge
         if schema is not self._purged_schema or self._has_doubled(tablet):
             return True
         ages = [expiry.age_us / 1e6 for family in schema.by_id.values() for expiry in family.expiries if expiry.age_us]
         has_aged = self._clock.monotonic() - self._purged_at > min([_DAY_SECONDS, *(age / 4 for age in ages)])
-        return (has_aged or written > 0) and self._has_rested(tablet, self._purged_at)
+        has_spared = 0 < self._spared_through_us <= tablet.horizon_us
+        return (has_aged or has_spared or written > 0) and self._has_rested(tablet, self._purged_at)
 
     def _has_rested(self, tablet: Tablet, since: float) -> bool:
         return self._clock.monotonic() - since > tablet.stored_bytes / _REVISIT_BYTES_PER_SECOND
@@ -177,7 +180,8 @@ class CompactionPolicy:
     async def _purge(self, tablet: Tablet, pause_seconds: Pause) -> float:
         self._purged_at, self._purged_schema = self._clock.monotonic(), tablet.data.schema
         self._written_at_purge = tablet.written_bytes
-        dead_share = await purge(tablet, pause_seconds) if may_hide(tablet.data.schema) else 0
+        self._spared_through_us = tablet.last_edit_us if tablet.last_edit_us > tablet.horizon_us else 0
+        dead_share = await purge(tablet, pause_seconds) if may_hide(tablet) else 0
         if self._index_may_be_stale(tablet):
             self._deleted_at_indexing = tablet.deleted_keys
             await update_index(tablet, pause_seconds)

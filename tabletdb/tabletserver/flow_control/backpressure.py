@@ -4,7 +4,8 @@ import asyncio
 import heapq
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from tabletdb.protocol import measures
@@ -23,6 +24,7 @@ _MAX_SEGMENTS_BEHIND = 500
 _FLUSHES_AT_ONCE = 8
 _PREFETCH_SECONDS = 60.0
 _CAP_PATIENCE_SECONDS = 10.0
+_TURN_PATIENCE_SECONDS = 60.0
 # Long enough for a heartbeat to tell of it.
 _REFUSAL_SECONDS = 2.0
 _logger = logging.getLogger(__name__)
@@ -120,6 +122,20 @@ class Backpressure:
     async def _await_progress(self, signal: Signal) -> None:
         # Not for long: a flush may have to be asked for again, and a committed checkpoint signals nothing.
         await signal.wait(_TICK_SECONDS / 5)
+
+    @asynccontextmanager
+    async def turn(self, lifecycle: TabletLifecycle, tablet: Tablet, size: int | None) -> AsyncIterator[None]:
+        """To submit a record of the server's own under the same limits as any write. `size` is None without edits."""
+        deadline = self._host.clock.monotonic() + _TURN_PATIENCE_SECONDS
+        async with tablet.write_lock:
+            while size is not None and lifecycle.serving and self.must_wait(lifecycle, tablet, size):
+                await self.await_room(lifecycle, tablet, deadline)
+            if not lifecycle.serving or tablet.broken or tablet.is_between_schemas:
+                raise NotServed(f"tablet {tablet.id} is no longer served here")
+            self.admit(size or 0)
+            if size is not None:
+                lifecycle.written_at = self._host.clock.monotonic()
+            yield
 
     def admit(self, size: int) -> None:
         """Refuse a write that would pass the log cap or eat into the reserve."""
@@ -226,7 +242,7 @@ class Backpressure:
 
     def _checkpoint_if_behind(self, lifecycle: TabletLifecycle, tablet: Tablet, holds_log: bool) -> None:
         try:
-            if holds_log or not tablet.checkpointer.is_current():
+            if holds_log or not tablet.checkpointer.is_current(tablet.last_write_sequence):
                 lifecycle.want_checkpoint()
         except BROKEN as error:
             tablet.mark_broken(error)

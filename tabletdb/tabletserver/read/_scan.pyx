@@ -10,7 +10,7 @@ from tabletdb.protocol._wire cimport (
     spans_equal,
 )
 from tabletdb.storage.keys cimport (
-    END_BYTES, FAMILY_BYTES, PLAIN, TIMESTAMP_BYTES, column_prefix_in, move_past, move_to_next_row, name_in,
+    END_BYTES, FAMILY_BYTES, TIMESTAMP_BYTES, column_prefix_in, header_size, move_past, move_to_next_row, name_in,
     put_timestamp, row_prefix_in, timestamp_after, visibility_after,
 )
 from tabletdb.storage.leveldb._merge cimport GroupsIterator
@@ -381,9 +381,9 @@ cdef class Scanner:
     cdef inline int load_value(self) except -1:
         self.stored_value = self.read_value() if self.groups is None else self.groups.value()
         self.value = span_of(self.stored_value)
-        if self.value.at == self.value.end or self.value.at[0] != PLAIN:
+        if not header_size(self.value):
             raise damaged(self.key)
-        self.value.at += 1
+        self.value.at += header_size(self.value)
         self.steps_left -= span_size(self.value) >> 8
         return 0
 

@@ -85,7 +85,7 @@ class ChangeReader:
                 page.next.commit_us, page.has_more = commit_us, True
                 break
             if row and rows.holds(row):
-                for ordinal, (is_collected, mutations) in enumerate(self._changes_in(value, commit_us)):
+                for ordinal, (is_collected, mutations) in enumerate(self.changes_in(value, commit_us)):
                     if mutations and (key != first or ordinal >= start.ordinal):
                         changes.append(change := page_of_one(row, commit_us, ordinal, is_collected, mutations))
                         if (size := size + len(change)) >= _PAGE_BYTES:
@@ -99,8 +99,9 @@ class ChangeReader:
             entries.next()
         return page, changes
 
-    def _changes_in(self, value: bytes, commit_us: int) -> Iterable[tuple[bool, list[bytes]]]:
-        kind, described, start = split_value(value)
+    def changes_in(self, value: bytes, commit_us: int) -> Iterable[tuple[bool, list[bytes]]]:
+        """For each of an entry's writes: whether a rule made it, and its serialized mutations."""
+        kind, _, described, start = split_value(value)
         history = pb.RowHistory.FromString(described) if described else None
         if kind == pb.RecordHead.DROPPED_FAMILIES:
             # Stray cells of a family that went earlier must not pass for those of its namesake.

@@ -7,8 +7,6 @@ writes, and recovered like them. METADATA names each file until a checkpoint hol
 import asyncio
 import logging
 import mmap
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from functools import partial
 
 from tabletdb.protocol import measures
@@ -87,7 +85,7 @@ class BulkLoads:
         scope = Scope(labels=Labels(order.cleared_by.labels) if order.HasField("cleared_by") else None)
         row = tablet.data.attached.get(order.file.path, _FIRST_ROW)
         while row != ATTACHED:
-            async with self._turn(lifecycle, tablet, 0):
+            async with self._backpressure.turn(lifecycle, tablet, 0):
                 rows = pb.KeyRange(start=row).SerializeToString()
                 resolved = await delete_range(Write(tablet, pb.Call(), rows, None, scope, False))
                 row = successor(passed) if (passed := resolved.reply.page.resume_after) else ATTACHED
@@ -104,7 +102,9 @@ class BulkLoads:
             while not is_last:
                 start, end, is_last = next_slice(data, end, *span, _SLICE_BYTES)
                 if start < end or is_last:
-                    async with self._turn(lifecycle, tablet, end - start):
+                    if tablet.pending_bytes > _AHEAD_BYTES:
+                        await tablet.settle()
+                    async with self._backpressure.turn(lifecycle, tablet, end - start):
                         part = pb.LoadSlice(file=file, start=start, end=end)
                         part.timestamp_us = tablet.timestamps.above_all(tablet.data.schema.granularity_us)
                         edits, rows = stamp(data[start:end], part.timestamp_us)
@@ -124,18 +124,3 @@ class BulkLoads:
             raise
         except OSError as error:
             raise NotServed(f"could not fetch {file.path}: {error}") from None
-
-    @asynccontextmanager
-    async def _turn(self, lifecycle: TabletLifecycle, tablet: Tablet, size: int) -> AsyncIterator[None]:
-        """To submit a record with this much in it, under the same limits as any write."""
-        deadline = self._host.clock.monotonic() + _PATIENCE_SECONDS
-        if tablet.pending_bytes > _AHEAD_BYTES:
-            await tablet.settle()
-        async with tablet.write_lock:
-            while lifecycle.serving and self._backpressure.must_wait(lifecycle, tablet, size):
-                await self._backpressure.await_room(lifecycle, tablet, deadline)
-            if not lifecycle.serving:
-                raise NotServed("the tablet is no longer served here")
-            self._backpressure.admit(size)
-            lifecycle.written_at = self._host.clock.monotonic()
-            yield

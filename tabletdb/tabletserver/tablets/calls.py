@@ -16,6 +16,7 @@ from tabletdb.storage.tablet.tablet import BROKEN, PendingWrite, Tablet
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import BulkThrottle, CallRate, bulk_slices
 from tabletdb.tabletserver.read.pages import TabletRead
+from tabletdb.tabletserver.replication.replicator import Replicator
 from tabletdb.tabletserver.tablets.following import next_changes
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 from tabletdb.tabletserver.tablets.scope import Scope
@@ -28,7 +29,10 @@ _FAILURES = (*BROKEN, NotFound, InvalidArgument, FailedPrecondition)
 
 
 class TabletCalls:
-    def __init__(self, permit: Permit, backpressure: Backpressure, clock: Clock, small_calls: CallRate) -> None:
+    def __init__(
+        self, permit: Permit, backpressure: Backpressure, clock: Clock, small_calls: CallRate, replicator: Replicator
+    ) -> None:
+        self._replicator = replicator
         self._permit = permit
         self._backpressure = backpressure
         self._clock = clock
@@ -40,6 +44,8 @@ class TabletCalls:
         tablet = lifecycle.tablet if lifecycle.tablet and lifecycle.serving else await _loaded(lifecycle, read.call)
         try:
             _check_usable(lifecycle, tablet)
+            if tablet.data.schema.role.is_copying:
+                tablet.schema.role.check_readable()
             while (write := tablet.erasing) and write.erases and read.touches(write.erases):
                 await tablet.applied(write)
                 _check_usable(lifecycle, tablet)
@@ -69,11 +75,14 @@ class TabletCalls:
                     None,
                 )
             elif call.method == pb.Call.READ_CHANGES:
+                tablet.schema.role.check_readable()
                 request = parse(pb.ChangesRequest, call.request, "the ChangesRequest")
                 page = await next_changes(
                     lifecycle, tablet, request, scope, self._scans.give_way, self._backpressure.admit
                 )
                 reply, pending = pb.Reply(response=page), None
+            elif call.method in (pb.Call.SHIP, pb.Call.PROGRESS):
+                reply, pending = pb.Reply(response=await self._replicator.answer(lifecycle, tablet, call)), None
             else:
                 reply, pending = await self._write(
                     lifecycle, Write(tablet, call, call.request, None, scope, False), deadline
@@ -100,6 +109,8 @@ class TabletCalls:
             raise InvalidArgument(f"method {method} is no write")
         if lifecycle.schema.name.is_snapshot:
             raise FailedPrecondition(f"snapshot {lifecycle.schema.name.id} is read-only: restore it to a table")
+        if tablet.data.schema.role.source:
+            tablet.schema.role.check_writable()
         if delay := lifecycle.compaction.write_delay_seconds(tablet, len(write.request)):
             await asyncio.sleep(delay)
         if (slices := bulk_slices(method, write.request)) and lifecycle.state is not State.WINDING_DOWN:

@@ -7,7 +7,7 @@ import asyncio
 import copy
 import logging
 import resource
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -69,8 +69,9 @@ class TabletLifecycle:
         record: pb.Tablet,
         schema: Schema,
         host: Host,
-        follow_loads: Callable[["TabletLifecycle", Tablet], Coroutine[None, None, None]],
+        duties: Sequence[Callable[["TabletLifecycle", Tablet], Coroutine[None, None, None]]],
     ) -> None:
+        """Its `duties` run for as long as it serves."""
         self.record = copy.copy(record)
         self.schema = schema
         self.tablet: Tablet | None = None
@@ -89,7 +90,7 @@ class TabletLifecycle:
         )
         self.changed = Signal()
         self._host = host
-        self._follow_loads = follow_loads
+        self._duties = duties
         self._checkpoint_wanted = asyncio.Event()
         self._flush_wanted = asyncio.Event()
         self._keep_tail = False
@@ -221,7 +222,7 @@ class TabletLifecycle:
             self._follow_schema(tablet),
             self._checkpoint_on_demand(tablet),
             self.compaction.run(tablet, lambda: self.record.history_floor_us),
-            self._follow_loads(self, tablet),
+            *(duty(self, tablet) for duty in self._duties),
         )
         await self._release(tablet)
 

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
 from tabletdb.storage.tablet.tablet import BROKEN, Tablet
+from tabletdb.tabletserver.replication.replicator import Replicator
 from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
 from tabletdb.tabletserver.tablets.states import State
 
@@ -22,7 +23,8 @@ class _Size:
 
 
 class Reporter:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, replicator: Replicator) -> None:
+        self._replicator = replicator
         self._clock = clock
         self._sizes: WeakKeyDictionary[Tablet, _Size] = WeakKeyDictionary()
 
@@ -57,6 +59,7 @@ class Reporter:
                     size.stored_bytes > 3 * split_bytes or not lifecycle.compaction.may_be_mostly_garbage(tablet)
                 ):
                     report.size_middle = size.middle
+                report.links.extend(self._replicator.reports(tablet))
                 report.needs_reload = tablet.needs_reload
                 report.load_middle = traffic.middle()
         return report

@@ -33,7 +33,10 @@ class Scope(NamedTuple):
 
     def with_labels(self, view: View) -> View:
         """As a writer has it, which may change families that it cannot read."""
-        return view._replace(labels=self.labels, partial=True) if view.has_labels and self.labels else view
+        # A delete's marker must spare what another site has labelled, even before any such cell is here.
+        if self.labels and (view.has_labels or view.schema.role.is_two_way):
+            return view._replace(labels=self.labels, partial=view.has_labels)
+        return view
 
 
 def with_only(table: pb.Table, families: Set[str]) -> pb.Table:

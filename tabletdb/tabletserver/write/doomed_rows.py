@@ -8,6 +8,7 @@ from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import TOKEN_FAMILY
 from tabletdb.storage import keys
+from tabletdb.storage.markers import marker_edit
 from tabletdb.storage.view import View
 from tabletdb.tabletserver.read.pages import row_matches
 from tabletdb.tabletserver.write.description import families_within, names_each_cell
@@ -23,6 +24,8 @@ class DoomedRows:
 
     def __init__(self, page: pb.Page) -> None:
         self.keys: list[bytes] = []
+        # The keys' deletions, and each row's marker if it leaves one.
+        self.edits: list[tuple[bytes, bytes | None]] = []
         self.size = 0
         self.rows: set[bytes] = set()
         self.erased: list[pb.KeyRange] = []
@@ -39,7 +42,7 @@ class DoomedRows:
         iterator.seek(start)
         while iterator.valid() and (key := iterator.key()) < end:
             size = len(key) + len(iterator.value())
-            if (family_id := keys.family_of(key)) != TOKEN_FAMILY.id and view.shows(key):
+            if TOKEN_FAMILY.id < (family_id := keys.family_of(key)) < keys.MARKER_FAMILY_ID and view.shows(key):
                 fullness = max(len(self.keys) / _DELETE_PAGE_KEYS, self.size / _DELETE_PAGE_BYTES)
                 if key >= row_end:
                     if fullness >= 1:
@@ -47,7 +50,9 @@ class DoomedRows:
                         return
                     page.last_row = keys.row_of(key)
                     self.rows.add(page.last_row)
-                    row_end, counted = keys.past(keys.row_prefix(page.last_row)), False
+                    (row_start, row_end), counted = keys.cells_span(page.last_row), False
+                    if view.schema.role.is_two_way:
+                        self.edits.append(marker_edit(page.last_row, row_start, row_end, view.labels))
                 if fullness >= 2 and not names_each_cell(view):
                     self.erased.append(pb.KeyRange(start=key, end=row_end))
                     if view.schema.table.history_us:
@@ -57,6 +62,7 @@ class DoomedRows:
                     page.resume_after = page.last_row
                     return
                 self.keys.append(key)
+                self.edits.append((key, None))
                 self.size += size
                 family = view.schema.by_id.get(family_id)
                 if not counted and family and not family.rule.hides(0, keys.timestamp_of(key), view.now_us):

@@ -17,6 +17,7 @@ from tabletdb.protocol.schema import TOKEN_FAMILY, Family
 from tabletdb.protocol.text import brief
 from tabletdb.storage import keys
 from tabletdb.storage._edits import encode_edits
+from tabletdb.storage.markers import marker_edit
 from tabletdb.storage.tablet.timestamps import Timestamps
 from tabletdb.storage.view import View
 from tabletdb.tabletserver.write.description import RowDescription, families_within, names_each_cell
@@ -121,9 +122,10 @@ class RowEditor:
                 await self._delete_cells(step)
             elif isinstance(step, DeleteFamily):
                 first = self._family(step).id
-                await self._delete(step, keys.family_prefix(self._row, first), keys.family_prefix(self._row, first + 1))
+                start, end = keys.family_prefix(self._row, first), keys.family_prefix(self._row, first + 1)
+                await self._delete_as_asked(step, start, end)
             else:
-                await self._delete(step, *keys.cells_span(self._row))
+                await self._delete_as_asked(step, *keys.cells_span(self._row))
             await self._draft.pause_after(1)
         if self._description:
             self._description.end_write()
@@ -166,7 +168,7 @@ class RowEditor:
         for (family_id, qualifier), cell in zip(columns, kept, strict=False):
             column = keys.column_prefix(self._row, family_id, qualifier)
             starts, end = (keys.cell_key(column, cell.timestamp_us), column), keys.past(column)
-            found = [self._view.iterator.value()[1:] for at in starts if await self._first_key(at, end)]
+            found = [keys.cell_bytes(self._view.iterator.value()) for at in starts if await self._first_key(at, end)]
             touched[family_id, qualifier] = _Cell(cell.timestamp_us, recognised(cell, found))
             await self._draft.pause_after(1 + cell.size // _VALUE_BYTES_PER_KEY)
         return await self._response(touched)
@@ -216,15 +218,24 @@ class RowEditor:
         family = self._family(step)
         column = self._column(family, step.qualifier)
         if state := self._value_at(keys.cell_key(column, step.timestamp_us, step.visibility)):
-            number = _AGGREGATORS[family.aggregate](int.from_bytes(state[1:], signed=True), number)
+            number = _AGGREGATORS[family.aggregate](int.from_bytes(keys.cell_bytes(state), signed=True), number)
         self._put(column, step.timestamp_us, _int64(number), step.visibility, step)
 
     async def _delete_cells(self, step: DeleteCells) -> None:
         family = self._family(step)
         column = self._column(family, step.qualifier)
-        if family.rule.versions_that_count:
+        # Where several sites write, such a delete has no lower bound, so it uncovers nothing.
+        if family.rule.versions_that_count and not self._view.schema.role.is_two_way:
             await self._delete_hidden(step, family, column)
-        await self._delete(step, keys.cell_key(column, step.last_us), keys.past_timestamp(column, step.start_us))
+        start, end = keys.cell_key(column, step.last_us), keys.past_timestamp(column, step.start_us)
+        await self._delete_as_asked(step, start, end, column)
+
+    async def _delete_as_asked(
+        self, step: DeleteCells | DeleteFamily | DeleteRow, start: bytes, end: bytes, column: bytes = b""
+    ) -> None:
+        await self._delete(step, start, end)
+        if self._view.schema.role.is_two_way:
+            self._edits.update([marker_edit(self._row, start, end, self._view.labels, column)])
 
     async def _delete_hidden(self, step: DeleteCells, family: Family, column: bytes) -> None:
         """What is hidden by versions that are about to be deleted must not come back."""
@@ -335,7 +346,7 @@ class RowEditor:
         key = await self._first_key(column, keys.past(column))
         if key is None or family.rule.hides(0, keys.timestamp_of(key), self._view.now_us):
             return None
-        return _Cell(keys.timestamp_of(key), self._view.iterator.value()[1:], keys.visibility_of(key))
+        return _Cell(keys.timestamp_of(key), keys.cell_bytes(self._view.iterator.value()), keys.visibility_of(key))
 
     def _family(self, step: SetCell | Combine | DeleteCells | DeleteFamily) -> Family:
         return self._view.schema.by_name[step.family]

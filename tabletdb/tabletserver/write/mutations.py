@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tabletdb.protocol.bigtable import Message, v2
-from tabletdb.protocol.errors import InvalidArgument
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
 from tabletdb.protocol.limits import MAX_QUALIFIER_BYTES, MAX_VALUE_BYTES, check_mutation_count, check_size
 from tabletdb.protocol.schema import Family, Schema
 from tabletdb.protocol.subset import Subset
@@ -75,6 +75,18 @@ def check_families(steps: list[Step], schema: Schema) -> None:
             family = schema.family(step.family)
             if isinstance(step, Combine) and not family.aggregate:
                 raise InvalidArgument(f"column family {family.name!r} is not an aggregate family: use set_cell")
+            if schema.role.links:
+                _check_converges(step, family, schema)
+
+
+def _check_converges(step: Step, family: Family, schema: Schema) -> None:
+    if isinstance(step, Combine):
+        schema.role.check_is_home("aggregates")
+    elif isinstance(step, DeleteCells) and step.start_us and family.rule.versions_that_count and schema.role.is_two_way:
+        raise FailedPrecondition(
+            f"column family {family.name!r} limits its versions and is written at several sites, so a delete in it "
+            "cannot have a lower time bound: the sites could not agree on which older versions it uncovers"
+        )
 
 
 def plain_family(schema: Schema, name: str) -> Family:

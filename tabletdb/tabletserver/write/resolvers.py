@@ -145,6 +145,7 @@ async def mutate_rows(write: Write) -> Resolved:
 async def check_and_mutate_row(write: Write) -> Resolved:
     request = parse(v2.CheckAndMutateRowRequest, write.request, "the CheckAndMutateRowRequest")
     schema = write.tablet.data.schema
+    schema.role.check_is_home("conditional writes")
     if_true = steps_of(request.true_mutations, schema.granularity_us, write.scope.labels, "true_mutations")
     if_false = steps_of(request.false_mutations, schema.granularity_us, write.scope.labels, "false_mutations")
     if not if_true and not if_false:
@@ -165,6 +166,7 @@ async def check_and_mutate_row(write: Write) -> Resolved:
 
 async def read_modify_write_row(write: Write) -> Resolved:
     request = parse(v2.ReadModifyWriteRowRequest, write.request, "the ReadModifyWriteRowRequest")
+    write.tablet.schema.role.check_is_home("increments and appends")
     check_mutation_count(len(request.rules), "rules")
     if not request.rules:
         raise InvalidArgument("No rules provided: rules is empty")
@@ -213,7 +215,7 @@ async def delete_range(write: Write) -> Resolved:
         if doomed.keys:
             tablet.note_deleted_rows(doomed.keys, doomed.size, reply.page.last_row)
     outcome = pb.WriteOutcome(response=reply.SerializeToString())
-    edits = encode_edits((key, None) for key in doomed.keys)
+    edits = encode_edits(doomed.edits)
     return Resolved(reply, outcome, edits, doomed.rows, False, doomed.erased, False, doomed.described, doomed.kind)
 
 

@@ -1,0 +1,98 @@
+"""A server's ways to other clusters. To a peer it is a client, whose router finds the peer's tablets."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.clock import Clock
+from tabletdb.protocol.ranges import RowRange
+from tabletdb.protocol.tasks import gather_all
+from tabletdb.rpc.aio_network import AioNetwork
+from tabletdb.rpc.budget import Budget
+from tabletdb.rpc.credentials import Credentials
+from tabletdb.rpc.keyspace import Tablet
+from tabletdb.rpc.locator import Locator
+from tabletdb.rpc.methods import IsLost
+from tabletdb.rpc.retry import Attempts, WriteIds
+from tabletdb.rpc.router import Router, aimed, error_of
+from tabletdb.tabletserver.replication.shipments import part_for, rows_of
+
+# Each with the rows that it speaks for.
+Receipts = list[tuple[RowRange, pb.Receipt]]
+
+
+class Peer:
+    """The far end of one link, which all of the table's tablets on this server share."""
+
+    def __init__(self, link: pb.Link, router: Router, budget_bytes: int) -> None:
+        # For the shipments on their way. It is the link's own, so that a slow peer holds up no other.
+        self.budget = Budget(budget_bytes)
+        self._link = link
+        self._router = router
+
+    async def deliver(self, shipment: pb.Shipment, timeout: float) -> Receipts:
+        """To all the peer's tablets that hold its rows, at once."""
+        router, rows = self._router, rows_of(shipment)
+        attempts = Attempts(router.clock, timeout)
+        tablets = await router.locator.find(router.network, self._link.table, rows.start, False, attempts, None)
+        parts = [inside for tablet in tablets.tablets if (inside := rows.intersect(tablet.rows))]
+        delivered = await gather_all(*(self._deliver_part(shipment, part, timeout) for part in parts))
+        return [each for receipts in delivered for each in receipts]
+
+    async def send_schema(self, table: pb.Table, timeout: float) -> None:
+        request = pb.FollowSchemaRequest(table=self._link.table, link=self._link.id, schema=table)
+        await self._router.admin("FollowSchema", request, timeout)
+
+    async def _deliver_part(self, shipment: pb.Shipment, rows: RowRange, timeout: float) -> Receipts:
+        """The rows lay in one tablet, which may since have been split."""
+
+        async def attempt(tablet: Tablet, seconds: float, is_lost: IsLost) -> tuple[RowRange, pb.Receipt]:
+            inside = rest and rest.intersect(tablet.rows)
+            assert inside
+            call = aimed(
+                pb.Call(method=pb.Call.SHIP, request=part_for(shipment, inside).SerializeToString()), tablet, seconds
+            )
+            [reply] = await self._router.network.send(tablet.address, [call], seconds, is_lost)
+            if reply.HasField("error"):
+                raise error_of(reply.error)
+            return inside, pb.Receipt.FromString(reply.response)
+
+        receipts: Receipts = []
+        rest: RowRange | None = rows
+        while rest:
+            attempts = Attempts(self._router.clock, timeout)
+            receipts.append(await self._router.route(self._link.table, rest.start, attempts, attempt))
+            rest = rest.intersect(RowRange(end)) if (end := receipts[-1][0].end) else None
+        return receipts
+
+
+class Peers:
+    def __init__(self, open_network: Callable[[Credentials], AioNetwork], clock: Clock, budget_bytes: int) -> None:
+        self._open_network = open_network
+        self._clock = clock
+        self._budget_bytes = budget_bytes
+        self._credentials: dict[int, Credentials] = {}
+        self._open: dict[int, tuple[Peer, AioNetwork]] = {}
+        self._users = Counter[int]()
+
+    @property
+    def user_count(self) -> int:
+        return self._users.total()
+
+    def learn(self, secrets: Iterable[pb.LinkSecret]) -> None:
+        self._credentials = {each.link: Credentials(each.token or None, each.ca or None) for each in secrets}
+
+    @asynccontextmanager
+    async def open(self, link: pb.Link) -> AsyncIterator[Peer]:
+        if link.id not in self._open:
+            network = self._open_network(self._credentials.get(link.id, Credentials()))
+            router = Router(network, Locator([*link.address.split(","), *link.servers]), WriteIds(), self._clock)
+            self._open[link.id] = Peer(link, router, self._budget_bytes), network
+        self._users[link.id] += 1
+        try:
+            yield self._open[link.id][0]
+        finally:
+            self._users -= Counter([link.id])
+            if link.id not in self._users:
+                await self._open.pop(link.id)[1].close()
