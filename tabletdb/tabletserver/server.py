@@ -75,9 +75,11 @@ class TabletServer:
         clock: Clock,
         settings: Settings,
         cluster_secret: str | None = None,
+        ca: bytes | None = None,
         peer_network: Callable[[Credentials], AioNetwork] = AioNetwork,
     ) -> None:
         self.peer_network = peer_network
+        self.ca = ca
         self.keyring = Keyring(cluster_secret)
         self.settings = settings
         self.id = permit.server
@@ -115,6 +117,10 @@ class TabletServer:
     @property
     def log_bytes(self) -> int:
         return self._backpressure.log_bytes()
+
+    @property
+    def link_secrets(self) -> dict[int, pb.LinkSecret]:
+        return self._peers.secrets
 
     @property
     def memtable_bytes(self) -> int:
@@ -286,7 +292,7 @@ class TabletServer:
 
     def _follow(self, assignment: pb.Assignment) -> None:
         self.keyring.replace(map(copy.copy, assignment.tokens))
-        self._peers.learn(assignment.link_secrets)
+        self._peers.secrets = {secret.link: copy.copy(secret) for secret in assignment.link_secrets}
         self._backpressure.follow_split_size(assignment.split_bytes)
         self._host.loader.table_file_bytes = min(max(assignment.split_bytes // 16, MIB), 16 * MIB)
         self._schemas = {

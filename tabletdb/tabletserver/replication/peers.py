@@ -1,7 +1,7 @@
 """A server's ways to other clusters. To a peer it is a client, whose router finds the peer's tablets."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -69,10 +69,11 @@ class Peer:
 
 class Peers:
     def __init__(self, open_network: Callable[[Credentials], AioNetwork], clock: Clock, budget_bytes: int) -> None:
+        # By link, as the master last gave them.
+        self.secrets: dict[int, pb.LinkSecret] = {}
         self._open_network = open_network
         self._clock = clock
         self._budget_bytes = budget_bytes
-        self._credentials: dict[int, Credentials] = {}
         self._open: dict[int, tuple[Peer, AioNetwork]] = {}
         self._users = Counter[int]()
 
@@ -80,13 +81,11 @@ class Peers:
     def user_count(self) -> int:
         return self._users.total()
 
-    def learn(self, secrets: Iterable[pb.LinkSecret]) -> None:
-        self._credentials = {each.link: Credentials(each.token or None, each.ca or None) for each in secrets}
-
     @asynccontextmanager
     async def open(self, link: pb.Link) -> AsyncIterator[Peer]:
         if link.id not in self._open:
-            network = self._open_network(self._credentials.get(link.id, Credentials()))
+            secret = self.secrets.get(link.id, pb.LinkSecret())
+            network = self._open_network(Credentials(secret.token or None, secret.ca or None))
             router = Router(network, Locator([*link.address.split(","), *link.servers]), WriteIds(), self._clock)
             self._open[link.id] = Peer(link, router, self._budget_bytes), network
         self._users[link.id] += 1

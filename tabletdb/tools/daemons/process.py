@@ -138,6 +138,7 @@ def run_tabletserver(placement: Placement, settings: "ServerSettings", exit_with
             clock=clock,
             settings=settings,
             cluster_secret=joined.credentials.token,
+            ca=joined.credentials.ca,
         )
         joined.site.subject = ServerWatch(server, frontend := frontend_of(server, clock))
         await run_tablet_server(server, frontend, joined.port.run, joined.locks, joined.stop, joined.on_ready)
