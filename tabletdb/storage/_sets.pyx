@@ -104,7 +104,8 @@ cdef class _Encoder:
             return False
         self.rows.add(span_bytes(row))
         if len(self.rows) == rows_before and self.granularity == 1 and self.server_timestamp != SERVER_TIME:
-            self.server_timestamp += 1  # Two puts to a column never share a server timestamp.
+            # Two puts to a column never share a server timestamp, and none is a whole millisecond.
+            self.server_timestamp += 2 if self.server_timestamp % 1000 == 999 else 1
         self.row_prefix.size = 0
         reserve(&self.row_prefix, name_size(row))
         put_name(&self.row_prefix, row)

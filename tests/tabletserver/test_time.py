@@ -43,8 +43,8 @@ def test_the_later_write_is_read_whichever_client_made_it(both):
 def test_only_a_clock_that_may_have_been_rounded_is_put_after_a_write_of_its_millisecond(both):
     ours, theirs = both
     for row in ("exact", "rounded"):
-        while not (ours.put(row, {"f:": "ours"}) or (stamp := ours.get(row).cells()[0].timestamp).microsecond % 1000):
-            pass
+        ours.put(row, {"f:": "ours"})
+        stamp = ours.get(row).cells()[0].timestamp
         rounded = stamp.replace(microsecond=stamp.microsecond // 1000 * 1000)
         if row == "exact":
             ours.put(row, {"f:": "dated"}, timestamp=rounded)

@@ -1,6 +1,7 @@
 """A tablet's server timestamps.
 
 Invariant: of two writes to a column that leave their time to us, or to a client on this machine, the later is newer.
+So where a table counts microseconds, ours is never a whole millisecond, which a client that rounds could overwrite.
 """
 
 from tabletdb.protocol.clock import Clock
@@ -29,7 +30,7 @@ class Timestamps:
         if self._latest_us > now_us + LEAP_US:
             self._latest_us = 0
         timestamp_us = max(self._latest_us + 1, now_us)
-        return timestamp_us - timestamp_us % granularity_us
+        return _unrounded(timestamp_us) if granularity_us == 1 else timestamp_us - timestamp_us % granularity_us
 
     def use(self, timestamp_us: int) -> None:
         self._latest_us = max(self._latest_us, timestamp_us)
@@ -39,7 +40,9 @@ class Timestamps:
         """A server timestamp for cells whose columns will not be read first. It counts as used."""
         timestamp_us = self.next(granularity_us)
         if self.are_behind:
-            timestamp_us = max(timestamp_us, self.highest_us + (granularity_us == 1))
+            timestamp_us = max(
+                timestamp_us, _unrounded(self.highest_us + 1) if granularity_us == 1 else self.highest_us
+            )
         self.use(timestamp_us)
         return timestamp_us
 
@@ -51,7 +54,7 @@ class Timestamps:
         """For a server timestamp, in a column whose newest version is given."""
         if not timestamp_us <= newest_us <= self.highest_us:
             return timestamp_us
-        lifted_us = newest_us + (granularity_us == 1)
+        lifted_us = _unrounded(newest_us + 1) if granularity_us == 1 else newest_us
         self.highest_us = max(self.highest_us, lifted_us)
         return lifted_us
 
@@ -61,3 +64,7 @@ class Timestamps:
             return timestamp_us
         self.use(newest_us + 1)
         return newest_us + 1
+
+
+def _unrounded(timestamp_us: int) -> int:
+    return timestamp_us if timestamp_us % _MILLISECOND_US else timestamp_us + 1
