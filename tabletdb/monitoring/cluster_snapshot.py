@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -68,10 +68,15 @@ class ClusterSnapshot:
     tablet_states: Counter[str] = field(default_factory=Counter)
     # Newest first.
     events: list[Event] = field(default_factory=list)
+    links: list[pb.LinkInfo] = field(default_factory=list)
 
 
 async def take_cluster_snapshot(
-    catalog: Catalog, registry: ServerRegistry, previous: ClusterSnapshot, now_us: int
+    catalog: Catalog,
+    registry: ServerRegistry,
+    links_of: Callable[[pb.Table], list[pb.LinkInfo]],
+    previous: ClusterSnapshot,
+    now_us: int,
 ) -> ClusterSnapshot:
     """Yields to the loop often, so tables may be seen at slightly different moments."""
     servers = [
@@ -81,9 +86,11 @@ async def take_cluster_snapshot(
     tables: dict[int, TableSeen] = {}
     states: Counter[str] = Counter()
     events = set(previous.events)
+    links: list[pb.LinkInfo] = []
     for table in list(catalog.tables.values()):
         if not (records := catalog.tablets_of(table.id)):
             continue
+        links += links_of(table)
         before = previous.tables[table.id].tablets if table.id in previous.tables else []
         known = {seen.record.id: seen.record for seen in before}
         is_snapshot = TableName.parse(table.name).is_snapshot
@@ -105,6 +112,7 @@ async def take_cluster_snapshot(
         tables,
         states,
         latest(events),
+        links,
     )
 
 

@@ -14,10 +14,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from tabletdb.master.process import MasterProcess
 from tabletdb.monitoring.cluster_snapshot import ClusterSnapshot, take_cluster_snapshot
 from tabletdb.monitoring.metrics import counter, gauge, labelled
+from tabletdb.monitoring.peers import peer_metrics
 from tabletdb.monitoring.port import Request, Response
 from tabletdb.monitoring.site import Page, rendered
 from tabletdb.monitoring.status import describe
 from tabletdb.protocol import measures
+from tabletdb.protocol.access import Rights
 from tabletdb.protocol.clock import Clock
 
 _SURVEY_SECONDS = 3.0
@@ -56,7 +58,7 @@ class MasterWatch:
                 continue
             try:
                 self._cluster_snapshot = await take_cluster_snapshot(
-                    master.catalog, master.registry, self._cluster_snapshot, self._clock.now_us()
+                    master.catalog, master.registry, master.links.infos_of, self._cluster_snapshot, self._clock.now_us()
                 )
             except Exception:
                 # Being unable to show the cluster is no reason to stop running it.
@@ -74,7 +76,7 @@ class MasterWatch:
 
         return await rendered(encode, "application/json")
 
-    def metrics(self) -> Iterator[Metric]:
+    def metrics(self, rights: Rights) -> Iterator[Metric]:
         leads, cluster_snapshot = self._process.master is not None, self._cluster_snapshot
         yield gauge("master_leading", "1 on the master that leads, 0 on a standby.", leads)
         yield counter("fenced_servers", "Tablet servers fenced while they had tablets.", measures.totals.fenced_servers)
@@ -88,6 +90,7 @@ class MasterWatch:
             yield gauge("tables", "The cluster's tables and snapshots.", len(cluster_snapshot.tables))
             history_bytes = sum(table.history_bytes or 0 for table in cluster_snapshot.tables.values())
             yield gauge("history_bytes", "The tables' histories of changes, as stored.", history_bytes)
+            yield from peer_metrics(cluster_snapshot.links, rights)
 
 
 def _file(name: str, content_type: str) -> Page:

@@ -1,6 +1,6 @@
-"""Turns `protocol.measures` into Prometheus metrics, when they are asked for. No label names a table or a row."""
+"""Turns `protocol.measures` into Prometheus metrics, when they are asked for. No label here names a table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from google.rpc.code_pb2 import Code
@@ -30,6 +30,13 @@ def counter(name: str, meaning: str, value: float) -> Metric:
 
 def gauge(name: str, meaning: str, value: float) -> Metric:
     return GaugeMetricFamily(_PREFIX + name, meaning, value)
+
+
+def gauges(name: str, meaning: str, labels: Sequence[str], values: Mapping[tuple[str, ...], float]) -> Metric:
+    family = GaugeMetricFamily(_PREFIX + name, meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family
 
 
 def labelled(

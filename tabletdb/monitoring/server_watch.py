@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from tabletdb.monitoring.metrics import counter, gauge, histogram, labelled
 from tabletdb.monitoring.site import Page
 from tabletdb.protocol import measures
+from tabletdb.protocol.access import Rights
 from tabletdb.protocol.measures import totals
 from tabletdb.rpc.server import Server
 from tabletdb.tabletserver.server import TabletServer
@@ -34,7 +35,7 @@ class ServerWatch:
             return False, "shutting down"
         return (True, "serving") if self.knows_tokens else (False, "waiting for a master")
 
-    def metrics(self) -> Iterator[Metric]:
+    def metrics(self, rights: Rights) -> Iterator[Metric]:
         server = self._server
         states = dict.fromkeys(["serving", "loading", "releasing", "failed"], 0)
         for lifecycle in server.lifecycles.values():

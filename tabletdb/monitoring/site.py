@@ -14,7 +14,7 @@ from prometheus_client import Metric
 
 from tabletdb.monitoring.metrics import exposition, process_metrics
 from tabletdb.monitoring.port import Request, Response, plain
-from tabletdb.protocol.access import Keyring
+from tabletdb.protocol.access import Keyring, Rights
 from tabletdb.protocol.errors import NotServed, PermissionDenied, Unauthenticated
 from tabletdb.rpc.credentials import is_loopback
 
@@ -38,7 +38,7 @@ class Subject(Protocol):
 
     def readiness(self) -> tuple[bool, str]: ...
 
-    def metrics(self) -> Iterable[Metric]: ...
+    def metrics(self, rights: Rights) -> Iterable[Metric]: ...
 
 
 class Site:
@@ -74,7 +74,7 @@ class Site:
             status = HTTPStatus.UNAUTHORIZED if _is_basic(authorization) else HTTPStatus.FORBIDDEN
             return plain(status, str(error), _ASK_FOR_TOKEN)
         if request.path == "/metrics":
-            return await rendered(partial(exposition, [*process_metrics(), *subject.metrics()]), _METRICS_TYPE)
+            return await rendered(partial(exposition, [*process_metrics(), *subject.metrics(rights)]), _METRICS_TYPE)
         return plain(HTTPStatus.NOT_FOUND, "try /metrics, /healthz or /readyz; the status page is at / on a master")
 
 

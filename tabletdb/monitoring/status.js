@@ -13,6 +13,8 @@ const HEAT = [[22, 24, 48], [72, 30, 110], [165, 45, 105], [236, 105, 50], [252,
 const OWNERS = ["#3d7fd9", "#2aa68a", "#e8a33d", "#9470d4", "#dd6b8f", "#58b7dd", "#8aab3c", "#a9795a"];
 const NO_OWNER = "#9aa1ad";
 const SERVER_TONES = { serving: "good", drained: "note", leaving: "warn", silent: "bad" };
+const PEER_TONES = { live: "good", copying: "note", promoted: "quiet", needs_copy: "bad" };
+const DIRECTIONS = { to: "to", from: "from", both: "both ways with" };
 const EVENT_TONES = { split: "note", merged: "note", moved: "good", recovered: "bad" };
 
 const byId = (id) => document.getElementById(id);
@@ -72,6 +74,18 @@ function serverRow(server) {
     element("td", "", swatch, server.address),
     element("td", SERVER_TONES[server.state], server.state),
     ...figures.map((figure) => element("td", "", figure)),
+  );
+}
+
+function peerRow(link) {
+  const isFailing = link.error && link.state !== "needs_copy";
+  return element(
+    "tr", "",
+    element("td", "", element("bdi", "", link.table)),
+    element("td", "", `${DIRECTIONS[link.direction]} `, element("bdi", "", link.address)),
+    element("td", isFailing ? "warn" : PEER_TONES[link.state], link.state.replace("_", " ") + (isFailing ? ", failing" : "")),
+    element("td", "", link.lag_seconds === null ? "–" : `${rate(link.lag_seconds)} s`),
+    element("td", "", element("bdi", "", link.error)),
   );
 }
 
@@ -190,8 +204,11 @@ function health(status) {
   const troubles = unsettled.map(([state, tablets]) => `${count(tablets, "tablet")} ${state}`);
   const silent = status.servers.filter((server) => server.state === "silent").length;
   if (silent) troubles.push(`${count(silent, "server")} silent`);
+  const { needs_copy: broken, failing } = status.peers;
+  if (broken) troubles.push(`${count(broken, "link")} in need of a new copy`);
+  if (failing) troubles.push(`${count(failing, "link")} failing`);
   if (!troubles.length) return ["good", "All tablets served"];
-  return [status.states.failed ? "bad" : "warn", troubles.join(", ")];
+  return [status.states.failed || broken ? "bad" : "warn", troubles.join(", ")];
 }
 
 function announce([tone, text], notices) {
@@ -200,7 +217,7 @@ function announce([tone, text], notices) {
 }
 
 function draw(status) {
-  const { totals, times, tables } = status;
+  const { totals, times, tables, peers } = status;
   const standby = "This master is standing by. The cluster is on the status page of the master that leads.";
   announce(health(status), status.leading ? status.problems : [standby]);
   byId("about").textContent = `master ${status.master}${times.length ? ` · as of ${clock(times[0])}` : ""}`;
@@ -216,6 +233,9 @@ function draw(status) {
   byId("totals").replaceChildren(
     ...Object.entries(figures).map(([name, figure]) => element("div", "", element("dt", "", name), element("dd", "", figure))));
   byId("servers").replaceChildren(...status.servers.map(serverRow));
+  byId("replication").hidden = !peers.count;
+  byId("peers").replaceChildren(...peers.links.map(peerRow));
+  byId("peers-shown").textContent = peers.count > peers.links.length ? `the worst ${peers.links.length} of ${whole(peers.count)}` : "";
   byId("tables").replaceChildren(...tables.map((table) => tableFigure(table, times)));
   const some = status.found > tables.length ? `the busiest ${tables.length} of ${whole(status.found)}` : "";
   byId("found").textContent = status.found ? some : totals.tables ? "none by that name" : "none yet";

@@ -3,11 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from tabletdb.monitoring import heat
 from tabletdb.monitoring.cluster_snapshot import ClusterSnapshot, ServerSeen, TableSeen, TabletSeen
 from tabletdb.monitoring.logs import one_line
+from tabletdb.monitoring.peers import describe_peers, peer_problems
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.text import show
 
@@ -49,7 +51,9 @@ def describe(cluster_snapshot: ClusterSnapshot, find: str) -> Json:
         "problems": [
             f"Tablet {seen.record.id} of {labels[table.name]} cannot be loaded: {one_line(seen.error[:500])}"
             for table, seen in failed[:_MAX_PROBLEMS]
-        ],
+        ]
+        + list(islice(peer_problems(cluster_snapshot.links, labels), _MAX_PROBLEMS)),
+        "peers": describe_peers(cluster_snapshot.links, labels),
         "servers": [_server(server) for server in cluster_snapshot.servers],
         "found": len(found),
         "tables": [

@@ -15,6 +15,7 @@ from tabletdb.protocol.ranges import RowRange
 from tabletdb.rpc.router import Router
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend import rights
+from tabletdb.tabletserver.frontend.bigtable import consistency
 from tabletdb.tabletserver.frontend.bigtable.fields import (
     INSTANCE,
     id_of,
@@ -135,14 +136,15 @@ class Tables:
 
     @rpc(admin.GenerateConsistencyTokenRequest, admin.GenerateConsistencyTokenResponse, rights.on_table("name"))
     async def generate_consistency_token(self, request: Message, call: ServerCall) -> Message:
-        return admin.GenerateConsistencyTokenResponse(consistency_token=_token(await self._find(request, call)))
+        table = await self._find(request, call)
+        token = await consistency.new_token(self._router, table, self._clock.now_us(), call.timeout)
+        return admin.GenerateConsistencyTokenResponse(consistency_token=token)
 
     @rpc(admin.CheckConsistencyRequest, admin.CheckConsistencyResponse, rights.on_table("name"))
     async def check_consistency(self, request: Message, call: ServerCall) -> Message:
-        """There are no replicas, so every acknowledged write is already visible to all."""
-        if request.consistency_token != _token(await self._find(request, call)):
-            raise InvalidArgument("consistency_token was not generated for this table")
-        return admin.CheckConsistencyResponse(consistent=True)
+        table = await self._find(request, call)
+        passes = await consistency.is_consistent(self._router, table, request.consistency_token, call.timeout)
+        return admin.CheckConsistencyResponse(consistent=passes)
 
     async def _find(self, request: Message, call: ServerCall) -> pb.Table:
         lookup = pb.TableRequest(table=table_name(request.name, "name"))
@@ -228,7 +230,3 @@ def _refuse_unsupported(table: Message, fields: Iterable[str]) -> None:
         # Clients turn a policy off by sending it with every duration zero.
         if any(not hasattr(value, "ByteSize") or value.ByteSize() for _, value in getattr(table, field).ListFields()):
             raise Unimplemented(f"table.{field} is not supported")
-
-
-def _token(table: pb.Table) -> str:
-    return f"{table.id}-{table.created_us}"
