@@ -15,7 +15,7 @@ test: setup
 	$(BIN)/pytest -m "not slow" -n 2 $(ARGS)
 
 test-slow: setup
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest -m slow -n 2 --dist loadgroup $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

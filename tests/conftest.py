@@ -19,6 +19,9 @@ os.environ.update(
 )
 os.environ.pop("TABLETDB_ADDRESS", None)
 
+# The slow tests that run on virtual time, or only compute or install.
+_UNTIMED = ("tests/simulation/", "tests/power_loss/", "tests/sql/", "tests/tools/test_install.py")
+
 pytest_plugins = ["tests.support.services", "tests.support.sites"]
 
 
@@ -37,3 +40,12 @@ def db(server):
 @pytest.fixture
 def table_id():
     return f"t{uuid.uuid4().hex[:12]}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test-slow` runs two queues. Tests that wait on real time share one, so they never run beside each other."""
+    for item in items:
+        if item.get_closest_marker("slow"):
+            is_untimed = item.nodeid.startswith(_UNTIMED)
+            item.add_marker(pytest.mark.xdist_group("untimed" if is_untimed else "timed"))

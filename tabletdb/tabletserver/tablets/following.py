@@ -19,7 +19,7 @@ _LAG_SHARE = 16
 
 async def seal(lifecycle: TabletLifecycle, tablet: Tablet, through_us: int) -> None:
     """Return once all changes up to a time are applied, and no other can be given such a time by any owner."""
-    if max(tablet.last_commit_us, tablet.history.since_us - 1) < through_us:
+    if _sealed_us(tablet) < through_us:
         if (ahead_us := through_us - tablet.now_us()) > LEAP_US:
             raise InvalidArgument(f"the time lies {ahead_us / 1e6:,.0f} s in the future")
         await asyncio.sleep(max(ahead_us, 0) / 1e6)
@@ -73,8 +73,7 @@ async def next_changes(
             await seal_if_room(now_us)
     if not lifecycle.serving or tablet.broken:
         raise NotServed(f"tablet {tablet.id} is no longer served here")
-    sealed_us = max(tablet.last_commit_us, tablet.history.since_us - 1)
-    through_us = sealed_us if until_us is None else min(until_us, sealed_us)
+    through_us = _sealed_us(tablet) if until_us is None else min(until_us, _sealed_us(tablet))
     watermark_us = tablet.complete_through_us
     reader = ChangeReader(tablet.schema, tablet.history, scope, request.by_family)
     with tablet.history_entries() as entries:
@@ -83,3 +82,7 @@ async def next_changes(
     page.is_finished = not page.has_more and through_us == until_us
     page.watermark_us = page.next.commit_us - 1 if page.has_more or page.is_finished else watermark_us
     return b"".join([*changes, page.SerializeToString()])
+
+
+def _sealed_us(tablet: Tablet) -> int:
+    return max(tablet.last_commit_us, tablet.history.since_us - 1)

@@ -76,6 +76,19 @@ class Resolved(NamedTuple):
     described: Sequence[pb.RecordHead.Described] = ()
     kind: "pb.RecordHead.Kind" = pb.RecordHead.CELLS
 
+    @classmethod
+    def of(
+        cls,
+        draft: RecordDraft,
+        reply: pb.Reply,
+        outcome: pb.WriteOutcome | None,
+        rows: Set[bytes],
+        *,
+        blind: bool = False,
+    ) -> "Resolved":
+        resolved = cls(reply, outcome, b"".join(draft.edits), rows, blind)
+        return resolved._replace(erased=draft.erased, has_labels=draft.has_labels, described=draft.described)
+
     def describe_in(self, head: pb.RecordHead, scope: Scope) -> None:
         if self.has_labels:
             head.has_labels = True
@@ -103,7 +116,7 @@ async def mutate_rows(write: Write) -> Resolved:
         _check_held(tablet, *(rows if count == 1 else (min(rows), max(rows))))
         timestamps.use(last_timestamp_us)
         outcome = pb.WriteOutcome(entries=call.write.entries or bits_to_bytes((1 << count) - 1))
-        return Resolved(pb.Reply(), outcome, edits, rows, True, (), bool(visibilities))
+        return Resolved(pb.Reply(), outcome, edits, rows, blind=True, has_labels=bool(visibilities))
 
     entries = parse(v2.MutateRowsRequest, serialized, "the MutateRowsRequest").entries
     steps_by_entry = await _validate_entries(tablet, entries, scope.labels)
@@ -136,10 +149,7 @@ async def mutate_rows(write: Write) -> Resolved:
             await draft.pause_after(3)
     outcome = entries_outcome(done_now, failed)
     reply = pb.Reply(failures=failures_among(numbers, [outcome, earlier] if earlier else [outcome]))
-    edits = b"".join(draft.edits)
-    return Resolved(
-        reply, outcome if done_now else None, edits, rows, blind, draft.erased, draft.has_labels, draft.described
-    )
+    return Resolved.of(draft, reply, outcome if done_now else None, rows, blind=blind)
 
 
 async def check_and_mutate_row(write: Write) -> Resolved:
@@ -216,7 +226,9 @@ async def delete_range(write: Write) -> Resolved:
             tablet.note_deleted_rows(doomed.keys, doomed.size, reply.page.last_row)
     outcome = pb.WriteOutcome(response=reply.SerializeToString())
     edits = encode_edits(doomed.edits)
-    return Resolved(reply, outcome, edits, doomed.rows, False, doomed.erased, False, doomed.described, doomed.kind)
+    return Resolved(
+        reply, outcome, edits, doomed.rows, erased=doomed.erased, described=doomed.described, kind=doomed.kind
+    )
 
 
 RESOLVERS = {
@@ -300,13 +312,4 @@ async def _edit_row(
             outcome = pb.WriteOutcome(error=wire_error(error))
             return Resolved(reply_of(outcome), outcome, rows={row})
     editor.finish()
-    return Resolved(
-        pb.Reply(response=response),
-        outcome,
-        draft.edits[0],
-        {row},
-        False,
-        draft.erased,
-        draft.has_labels,
-        draft.described,
-    )
+    return Resolved.of(draft, pb.Reply(response=response), outcome, {row})
