@@ -2,9 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-import tabletdb
 from tabletdb import Family
-from tests.support.serve import Serve, wait_until
+from tests.support.serve import wait_until
 
 
 class Replica:
@@ -39,17 +38,9 @@ class Replica:
         wait_until(lambda: self.values() == values, 30)
 
 
-def _site():
-    with Serve(None) as serve, tabletdb.connect(serve.address) as client:
-        yield client, serve.address
-
-
-second_site = pytest.fixture(_site, scope="session", name="second_site")
-third_site = pytest.fixture(_site, scope="session", name="third_site")
-
-
-def _replica(db, address, name):
-    yield Replica(db, address, name)
+def _replica(site, name):
+    db = site.db
+    yield Replica(db, site.address, name)
     if name in db.tables():
         for link in db.replication(name):
             db.stop_replicating(name, link.address)
@@ -57,17 +48,17 @@ def _replica(db, address, name):
 
 
 @pytest.fixture
-def home(db, server, table_id):
+def home(site_a, table_id):
     families = {"f": Family(), "last": Family(max_versions=1), "sum": Family(aggregate="sum")}
-    db.create_table(table_id, families, ["m"])
-    yield from _replica(db, server.address, table_id)
+    site_a.db.create_table(table_id, families, ["m"])
+    yield from _replica(site_a, table_id)
 
 
 @pytest.fixture
-def far(second_site, table_id):
-    yield from _replica(*second_site, table_id)
+def far(site_b, table_id):
+    yield from _replica(site_b, table_id)
 
 
 @pytest.fixture
-def third(third_site, table_id):
-    yield from _replica(*third_site, table_id)
+def third(site_c, table_id):
+    yield from _replica(site_c, table_id)
