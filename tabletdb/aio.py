@@ -32,8 +32,8 @@ def connect(
     credentials: Credentials | None = None,
 ) -> "_Connecting":
     """As `tabletdb.connect`. Use `async with connect() as db`, or `db = await connect()`."""
-    network = AioNetwork(chosen_credentials(credentials, token, ca, insecure))
-    session = Session(parse_addresses(address), timeout, network)
+    credentials = chosen_credentials(credentials, token, ca, insecure)
+    session = Session(parse_addresses(address), timeout, AioNetwork(credentials), credentials=credentials)
     return _Connecting(Client(session, project, instance))
 
 

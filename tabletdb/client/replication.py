@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal, Self
 
@@ -86,6 +86,9 @@ class ReplicationCalls(Connection):
         """
         peer = peer_credentials(token, ca)
         addresses = parse_addresses(address or "")
+        # The peer's token goes by way of our own server.
+        for server in self._session.router.locator.servers:
+            replace(self._session.credentials, token=peer.token).check_safe_for(server)
         request = pb.ReplicateRequest(
             table=self._table_name(table),
             address=",".join(addresses),

@@ -29,13 +29,19 @@ _CLOSED = "the client is closed"
 
 class Session:
     def __init__(
-        self, addresses: Sequence[str], timeout: float, network: AioNetwork, clock: Clock | None = None
+        self,
+        addresses: Sequence[str],
+        timeout: float,
+        network: AioNetwork,
+        clock: Clock | None = None,
+        credentials: Credentials | None = None,
     ) -> None:
         self.addresses = list(addresses)
         self.timeout = timeout
         self.router = Router(network, Locator(addresses), WriteIds(), clock or SystemClock())
         # For work that needs an event loop. It is replaced in a forked child.
         self.loop_router = self.router
+        self.credentials = credentials or Credentials()
         self._network = network
         self._tasks: set[asyncio.Task[Any]] = set()
         _PROCESS.sessions.add(self)
@@ -89,8 +95,7 @@ class BlockingSession(Session):
     """Only its batches and loads, which go on while their caller is busy, use the process's background loop."""
 
     def __init__(self, addresses: Sequence[str], timeout: float, credentials: Credentials) -> None:
-        super().__init__(addresses, timeout, AioNetwork(credentials))
-        self._credentials = credentials
+        super().__init__(addresses, timeout, AioNetwork(credentials), credentials=credentials)
         self._sockets = BlockingNetwork(credentials)
         self.router = Router(self._sockets, self.router.locator, self.router.write_ids, self.router.clock, blocks=True)
         self._has_used_loop = False
@@ -125,7 +130,7 @@ class BlockingSession(Session):
         if self.closed:
             return
         _PROCESS.inherited.append((self._network, self._tasks))
-        self._network, self._tasks, self._has_used_loop = AioNetwork(self._credentials), set(), False
+        self._network, self._tasks, self._has_used_loop = AioNetwork(self.credentials), set(), False
         self._sockets.forget_connections()
         self.router.locator.asked_for.clear()
         self.router.write_ids = WriteIds()

@@ -13,6 +13,7 @@ import tabletdb
 from tabletdb.protocol.text import show
 from tests.monitoring.web import Web
 from tests.support.cluster import Cluster
+from tests.support.pausing import pausing
 from tests.support.serve import Serve, run_tabletdb, wait_until
 
 pytestmark = pytest.mark.slow
@@ -110,3 +111,24 @@ def test_a_browser_gives_a_token_as_its_password_and_a_standby_says_so(browser, 
             expect(page.locator("#health")).not_to_have_text("Loading")
             shown.add(page.text_content("#health"))
         assert shown == {"Standby", "No tablet server answers"}
+
+
+def test_a_peers_trouble_is_in_the_header_and_its_error_stays_text(browser, site_b):
+    with Serve(None) as serve, tabletdb.connect(serve.address) as db, browser.new_page() as page:
+        db.create_table("shown", ["f"])
+        db.replicate("shown", site_b.address)
+        page.goto(serve.status_page)
+        expect(page.locator("#peers tr")).to_have_text(re.compile(rf"shownto {site_b.address}live[\d.]+ s"))
+        with pausing(site_b.serve) as pause:
+            pause()
+            expect(page.locator("#health")).to_have_text("1 link failing")
+        site_b.db.drop_table("shown", purge=True)
+        expect(page.locator("#health")).to_have_text("1 link in need of a new copy")
+        expect(page.locator("#notices")).to_contain_text("needs a new copy")
+
+        status, markup = Web(serve.status_page).status(), HOSTILE_KEYS[0].decode()
+        status["problems"], status["peers"]["links"][0]["error"] = [markup], markup
+        page.route("**/status.json*", lambda route: route.fulfill(json=status))
+        expect(page.locator("#peers td").last).to_have_text(markup)
+        expect(page.locator("#notices")).to_have_text(markup)
+        assert page.locator("img").count() == 0
