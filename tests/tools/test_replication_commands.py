@@ -71,9 +71,12 @@ def test_a_copy_that_keeps_failing_ends_the_wait_but_not_the_copy(run, site_a, s
     with run.db.create_table("t", ["f"]).batch() as batch:
         for number in range(300):
             batch.put(str(number), {"f:q": bytes(100_000)})
-    with pausing(site_b.serve) as pause, tabletdb.connect(site_a.address, instance=run.instance, timeout=1) as db:
-        with pytest.raises(tabletdb.DeadlineExceeded, match=r"failing for 1 s: .*The servers go on trying"):
-            db.replicate("t", site_b.address, backlog=timedelta(hours=1), progress=lambda _: pause())
+    with (
+        pausing(site_b.serve) as pause,
+        tabletdb.connect(site_a.address, instance=run.instance, timeout=1) as db,
+        pytest.raises(tabletdb.DeadlineExceeded, match=r"failing for 1 s: .*The servers go on trying"),
+    ):
+        db.replicate("t", site_b.address, backlog=timedelta(hours=1), progress=lambda _: pause())
     run.db.replicate("t", site_b.address)
     assert run("count", "t", "--address", site_b.address) == "300\n"
     run("drop", "t", "--purge", "--address", site_b.address)
