@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+import grpc
 import pytest
 
 import tabletdb
+from tabletdb.protocol.errors import error_from
+from tabletdb.rpc.methods import METHODS
 from tests.support.serve import Serve
 
 
@@ -18,6 +21,20 @@ class Site(NamedTuple):
 
     def run(self, *arguments, **options):
         return self.serve.run(*arguments, **options)
+
+
+def full_name(table, kind="tables"):
+    return f"projects/local/instances/local/{kind}/{table}"
+
+
+def raw_call(channel, name, /, **fields):
+    """One of our own unary methods, with nothing of the client's in between."""
+    method = METHODS[name]
+    request = method.request(**fields).SerializeToString()
+    try:
+        return method.response.FromString(channel.unary_unary(method.path)(request, 60))
+    except grpc.RpcError as error:
+        raise error_from(error.code().value[0], error.details()) from None
 
 
 def _site():

@@ -46,8 +46,10 @@ WITHOUT_CELLS = {
     *("GetBackup", "ListBackups", "UpdateBackup", "DeleteBackup"),
     *("GetAuthorizedView", "ListAuthorizedViews", "UpdateAuthorizedView", "DeleteAuthorizedView"),
     *("RenewLoad", "AbortLoad", "ListDroppedTables", "GenerateInitialChangeStreamPartitions"),
+    *("Replicate", "StopReplicating", "ProbeSite", "DescribeSite", "CreateReplica", "FollowSchema", "EndLink"),
+    *("ListLinks", "Promote", "PROGRESS"),
 }
-TESTED_APART = {"SAMPLE", "DIGEST", "READ_CHANGES", "FOLLOW", "Follow", "ReadChangeStream"}
+TESTED_APART = {"SHIP", "SAMPLE", "DIGEST", "READ_CHANGES", "FOLLOW", "Follow", "ReadChangeStream"}
 
 
 @pytest.fixture(scope="module")
