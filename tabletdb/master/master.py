@@ -11,6 +11,7 @@ from tabletdb.master.admin import views
 from tabletdb.master.admin.admin import Admin
 from tabletdb.master.admin.backups import Backups
 from tabletdb.master.admin.clones import Clones
+from tabletdb.master.admin.farewells import tell_of_broken_links
 from tabletdb.master.admin.history import BaseKeeper
 from tabletdb.master.admin.links import Links
 from tabletdb.master.admin.loads import Loads
@@ -79,6 +80,7 @@ class Master:
         )
         self._permit = permit
         self._locks = locks
+        self._network = network
         self._clock = clock
         self.metadata.listeners.append(_log_events)
 
@@ -132,6 +134,7 @@ class Master:
             self._bases.run(),
             self._undo.run(),
             self.links.run(),
+            tell_of_broken_links(self.catalog, self.registry, self._network),
             record_clock(self.metadata, self._clock),
         )
 

@@ -811,7 +811,7 @@ class CreateReplicaRequest(_message.Message):
     def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., splits: _Optional[_Iterable[bytes]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., token_sha256: _Optional[bytes] = ..., secret: _Optional[_Union[LinkSecret, _Mapping]] = ..., replaces: _Optional[int] = ..., old_replica: _Optional[str] = ...) -> None: ...
 
 class AddLinkRequest(_message.Message):
-    __slots__ = ("table", "link", "token_sha256", "secret", "backlog_us", "replaces", "only_check")
+    __slots__ = ("table", "link", "token_sha256", "secret", "backlog_us", "replaces", "only_check", "is_known")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     LINK_FIELD_NUMBER: _ClassVar[int]
     TOKEN_SHA256_FIELD_NUMBER: _ClassVar[int]
@@ -819,6 +819,7 @@ class AddLinkRequest(_message.Message):
     BACKLOG_US_FIELD_NUMBER: _ClassVar[int]
     REPLACES_FIELD_NUMBER: _ClassVar[int]
     ONLY_CHECK_FIELD_NUMBER: _ClassVar[int]
+    IS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     table: Table
     link: Link
     token_sha256: bytes
@@ -826,15 +827,18 @@ class AddLinkRequest(_message.Message):
     backlog_us: int
     replaces: _containers.RepeatedScalarFieldContainer[int]
     only_check: bool
-    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., token_sha256: _Optional[bytes] = ..., secret: _Optional[_Union[LinkSecret, _Mapping]] = ..., backlog_us: _Optional[int] = ..., replaces: _Optional[_Iterable[int]] = ..., only_check: _Optional[bool] = ...) -> None: ...
+    is_known: bool
+    def __init__(self, table: _Optional[_Union[Table, _Mapping]] = ..., link: _Optional[_Union[Link, _Mapping]] = ..., token_sha256: _Optional[bytes] = ..., secret: _Optional[_Union[LinkSecret, _Mapping]] = ..., backlog_us: _Optional[int] = ..., replaces: _Optional[_Iterable[int]] = ..., only_check: _Optional[bool] = ..., is_known: _Optional[bool] = ...) -> None: ...
 
 class LinkRequest(_message.Message):
-    __slots__ = ("table", "link")
+    __slots__ = ("table", "link", "reason")
     TABLE_FIELD_NUMBER: _ClassVar[int]
     LINK_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
     table: str
     link: int
-    def __init__(self, table: _Optional[str] = ..., link: _Optional[int] = ...) -> None: ...
+    reason: str
+    def __init__(self, table: _Optional[str] = ..., link: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Marker(_message.Message):
     __slots__ = ("start", "end", "labels")

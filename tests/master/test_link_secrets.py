@@ -49,7 +49,8 @@ def sites(tmp_path_factory):
     with ExitStack() as stack:
         found = []
         for folder in map(tmp_path_factory.mktemp, "ab"):
-            assert run_tabletdb("certs", certs := folder / "certs").returncode == 0
+            certs = folder / "certs"
+            assert run_tabletdb("certs", certs).returncode == 0
             tls = ["--tls", certs]
             cluster = stack.enter_context(Cluster(folder, servers=1, master_arguments=tls, server_arguments=tls))
             root = (certs / "cluster.token").read_text().strip()
@@ -122,7 +123,9 @@ def test_a_link_s_token_may_only_ship_over_its_link_and_no_other_token_may(sites
     located = b.call(peer, "Locate", table=table)
 
     def code(token, method, request=b"", tablet=located.tablets[0].tablet):
-        return b.call(token, "Send", calls=[pb.Call(method=method, tablet=tablet, request=request)]).replies[0].error.code
+        return (
+            b.call(token, "Send", calls=[pb.Call(method=method, tablet=tablet, request=request)]).replies[0].error.code
+        )
 
     ours, another = (pb.Shipment(link=each).SerializeToString() for each in (link, link ^ 1))
     assert code(peer, "SHIP", ours) == 0

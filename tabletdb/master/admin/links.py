@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import uuid
+from collections.abc import Callable
 from functools import partial
 
 from tabletdb.master.admin.history import BaseKeeper
@@ -88,8 +89,7 @@ class Links:
         return pb.Empty()
 
     async def end_link(self, request: pb.LinkRequest) -> pb.Empty:
-        if await self._metadata.update(lambda catalog: replicas.end_link(catalog, request)):
-            _logger.warning("the other site has stopped link %016x of %s", request.link, request.table)
+        await self._update_and_log(lambda catalog: replicas.end_link(catalog, request))
         return pb.Empty()
 
     async def follow_schema(self, request: pb.FollowSchemaRequest) -> pb.Empty:
@@ -132,9 +132,14 @@ class Links:
             await asyncio.sleep(_TICK_SECONDS + len(self._catalog.tablets) / 2000)
             for table in [table for table in self._catalog.tables.values() if links.working(table)]:
                 if self._upkeep(self._catalog, table.id):
-                    for changed in (await self._metadata.update(partial(self._upkeep, table_id=table.id))).put:
-                        assert isinstance(changed, pb.Table)
-                        _log_breaks(table, changed)
+                    await self._update_and_log(partial(self._upkeep, table_id=table.id))
+
+    async def _update_and_log(self, decide: Callable[[Catalog], Change]) -> None:
+        """For a change to one table that may break its links."""
+        before = dict(self._catalog.tables)
+        for changed in (await self._metadata.update(decide)).put:
+            assert isinstance(changed, pb.Table)
+            _log_breaks(before.get(changed.id, changed), changed)
 
     def _upkeep(self, catalog: Catalog, table_id: int) -> Change:
         table = catalog.tables.get(table_id)

@@ -83,7 +83,7 @@ def set_aside(catalog: Catalog, table: pb.Table, now_us: int) -> Change:
         each.tablet.ClearField("plan")  # The released half of a merge that was called off has one.
     surplus = records_of(catalog, _displaced(catalog, len(tablets)))
     record = pb.DroppedTable(table=table, dropped_us=dropped_us)
-    links.break_all(record.table, "the table was dropped here")
+    links.break_all(record.table, "the table was dropped")
     credentials = links.credentials_of(catalog, table.replication.links)
     return Change([record, *kept], [table, *tablets, *surplus, *credentials])
 

@@ -57,7 +57,7 @@ def revoke(catalog: Catalog, name: str) -> Change:
     for table in catalog.tables.values():
         for link in table.replication.links:
             if change.delete and token_name(link.id) == name:
-                change.put += with_link_broken(table, link.id, "its token was revoked here").put
+                change.put += with_link_broken(table, link.id, "its token was revoked").put
     return change
 
 

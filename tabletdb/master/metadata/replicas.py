@@ -18,6 +18,8 @@ from tabletdb.protocol.names import TableName
 from tabletdb.protocol.replication import Role, token_name
 from tabletdb.protocol.schema import ROW_KEY_SCHEMA, Schema
 
+_LONGEST_REASON = 500
+
 
 def has_replica(catalog: Catalog, request: pb.CreateReplicaRequest) -> bool:
     return bool(links.find(catalog.tables_by_name.get(request.table.name, pb.Table()), request.link.id))
@@ -109,7 +111,7 @@ def remove_link(catalog: Catalog, request: pb.LinkRequest) -> Change:
     if not (link := links.find(before, request.link)):
         return Change()
     if link.is_source and not link.is_promoted:
-        return links.with_link_broken(before, link.id, "replication was stopped here")
+        return links.with_link_broken(before, link.id, "replication was stopped")
     table = links.next_version(before)
     table.replication.links.remove(link)
     return Change([table], links.credentials_of(catalog, [link]))
@@ -117,7 +119,8 @@ def remove_link(catalog: Catalog, request: pb.LinkRequest) -> Change:
 
 def end_link(catalog: Catalog, request: pb.LinkRequest) -> Change:
     table = catalog.tables_by_name.get(request.table, pb.Table())
-    return links.with_link_broken(table, request.link, "replication was stopped at the other site")
+    reason = " ".join(request.reason[:_LONGEST_REASON].split()) or "replication was stopped"
+    return links.with_link_broken(table, request.link, f"at the other site, {reason}")
 
 
 def promote(catalog: Catalog, name: str) -> Change:
@@ -151,7 +154,8 @@ def _check_can_be_source(table: pb.Table, request: pb.AddLinkRequest) -> None:
         raise FailedPrecondition(f"table {name.id} follows {role.source.address}, so it can be replicated only one way")
     is_as_seen = (table.id, table.replication.schema_version) == (seen.id, seen.replication.schema_version)
     rivals = {link.id for link in table.replication.links if link.cluster == request.link.cluster}
-    if not is_as_seen or links.shared_schema(table) != links.shared_schema(seen) or rivals - set(request.replaces):
+    is_as_seen &= links.shared_schema(table) == links.shared_schema(seen)
+    if not is_as_seen or request.is_known or rivals - set(request.replaces):
         raise AlreadyExists(f"table {name.id} has been changed by another call")
 
 

@@ -23,7 +23,6 @@ from tabletdb.protocol.errors import (
 )
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.replication import Role
-from tabletdb.rpc.aio_network import AioNetwork
 from tabletdb.rpc.credentials import is_loopback
 from tabletdb.rpc.methods import time_to_answer
 from tabletdb.rpc.server import ServerCall
@@ -63,15 +62,26 @@ class NativeSites:
         async with _within(call):
             table = await self._ask_master("GetTable", pb.TableRequest(table=request.table))
             if link := link_to(table, addresses_in(request.address)):
-                ended = pb.LinkRequest(table=table.name, link=link.id)
-                # First, since the secret goes with the link.
-                response.untold = await self._tell(link, ended)
-                await self._ask_master("RemoveLink", ended)
+                try:
+                    await self._tell(link)  # First, since the secret goes with the link.
+                except TabletDBError as error:
+                    response.untold = str(error)
+                await self._ask_master("RemoveLink", pb.LinkRequest(table=table.name, link=link.id))
             elif not request.resent:
                 known = "; ".join(link.address for link in table.replication.links) or "none"
                 name = TableName.parse(table.name).id
                 raise NotFound(f"table {name} has no link with {request.address[:200]} (it has: {known})")
         return response
+
+    @rpc(pb.LinkRequest, pb.Empty, admin_of_all)
+    async def tell_peer(self, request: pb.LinkRequest, call: ServerCall) -> pb.Empty:
+        async with _within(call):
+            table = await self._ask_master("GetTable", pb.TableRequest(table=request.table))
+            if (link := Role(table).links.get(request.link)) and link.broken:
+                # A peer that no longer knows the token has no working link either.
+                with contextlib.suppress(PermissionDenied):
+                    await self._tell(link)
+        return pb.Empty()
 
     @rpc(pb.ProbeSiteRequest, pb.Empty, admin_of_all)
     async def probe_site(self, request: pb.ProbeSiteRequest, _: ServerCall) -> pb.Empty:
@@ -95,14 +105,14 @@ class NativeSites:
         link = pb.Link(
             id=plan.working.id if plan.working else uuid.uuid4().int % (1 << 64),
             table=request.table,
-            address=request.address,
+            address=",".join(addresses_in(request.address)),
             servers=there.servers,
             cluster=there.cluster,
             two_way=request.two_way,
         )
         backlog_us = request.backlog_us or (0 if plan.working else _DEFAULT_BACKLOG_US)
         add = pb.AddLinkRequest(table=here.table, link=link, backlog_us=backlog_us, replaces=[plan.ours, plan.theirs])
-        add.secret.ca, add.only_check = request.ca, True
+        add.secret.ca, add.is_known, add.only_check = request.ca, bool(plan.working), True
         await self._ask_master("AddLink", add)
         if not plan.working:
             await self._create_replica(peer, request, here, plan, add, is_secured=there.is_secured)
@@ -127,8 +137,7 @@ class NativeSites:
         is_secured: bool,
     ) -> None:
         """Gives `add` this site's halves of the link's tokens."""
-        address = request.own_address or self._server.address
-        addresses_in(address)
+        address = ",".join(addresses_in(request.own_address or self._server.address))
         source = Role(here.table).source
         link = pb.Link(id=add.link.id, table=request.table, table_id=here.table.id, cluster=here.cluster)
         link.address, link.servers[:], link.home = address, here.servers, source.home if source else address
@@ -174,19 +183,16 @@ class NativeSites:
         _check_works(there, request, f"at {peer.name}")
         return here.is_ready and there.is_ready
 
-    async def _tell(self, link: pb.Link, ended: pb.LinkRequest) -> str:
-        """Why the peer could not be told."""
-        if not (secret := self._server.link_secrets.get(link.id)):
-            return ""
-        servers = list(dict.fromkeys([*addresses_in(link.address), *link.servers]))
-        try:
-            async with asyncio.timeout(2 * _TELL_SECONDS), self._dial(link.address, servers, secret) as peer:
-                await peer.ask("EndLink", ended, _TELL_SECONDS)
-        except TimeoutError:
-            return f"the site at {link.address} did not answer in time"
-        except TabletDBError as error:
-            return str(error)
-        return ""
+    async def _tell(self, link: pb.Link) -> None:
+        """A follower has no secret, and its source finds out with its next shipment."""
+        if secret := self._server.link_secrets.get(link.id):
+            servers = list(dict.fromkeys([*addresses_in(link.address), *link.servers]))
+            ended = pb.LinkRequest(table=link.table, link=link.id, reason=link.broken)
+            try:
+                async with asyncio.timeout(2 * _TELL_SECONDS), self._dial(link.address, servers, secret) as peer:
+                    await peer.ask("EndLink", ended, _TELL_SECONDS)
+            except TimeoutError:
+                raise Unreachable(f"the site at {link.address} cannot be reached: it did not answer in time") from None
 
     async def _ask_master(self, method: str, request: Any) -> Any:
         return await self._server.master.ask(method, request, _STEP_SECONDS)
@@ -199,8 +205,7 @@ class NativeSites:
         try:
             yield PeerSite(network, name, servers)
         finally:
-            if isinstance(network, AioNetwork):
-                await network.close()
+            await network.close()
 
 
 @contextlib.asynccontextmanager
