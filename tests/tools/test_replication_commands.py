@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -50,6 +51,27 @@ def test_replicate_watch_stop_mend_and_promote(run, site_a, site_b):
     assert run.json("describe", "t", *there)["replica_of"] is None
     wait_until(lambda: f"`tabletdb replicate t {peer}`" in run.noting("replication")[1])
     run("drop", "t", "--purge", *there)
+
+
+def test_a_new_copy_keeps_a_two_way_replica_under_another_name(run, site_b):
+    there = ("--address", site_b.address)
+    run("create", "t", "f", "--history", "1d")
+    assert "both ways" in run("replicate", "t", site_b.address, "--two-way")
+    assert "two-way replica of" in run("describe", "t", *there)
+    run("replicate", "t", site_b.address, "--stop")
+    run("put", "t", "unshipped", "f:q=1", *there)
+    old = json.loads(run.noting("replicate", "t", site_b.address, "--two-way", "--json")[0])["old_replica"]
+    assert run("count", old, *there) == "1\n"
+    assert f"table {old} gave way to a new copy" in run.noting("replication", *there)[1]
+    for table in ("t", old):
+        run("drop", table, "--purge", *there)
+
+
+def test_a_peers_token_is_not_sent_to_our_own_server_in_plain_text(run, site_b, monkeypatch):
+    run("create", "t", "f")
+    monkeypatch.setattr("tabletdb.rpc.credentials.is_loopback", lambda _: False)
+    with pytest.raises(tabletdb.PermissionDenied, match="plain text"):
+        run.db.replicate("t", site_b.address, token="secret")
 
 
 def test_bad_input_is_refused_and_changes_nothing(run, site_a, site_b):

@@ -1,5 +1,7 @@
 """The commands that replicate a table to another cluster, watch it, and promote a replica."""
 
+import re
+import sys
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +16,9 @@ from tabletdb.tools.units import parse_duration, show_duration, show_time
 
 if TYPE_CHECKING:
     from tabletdb import PeerInfo
+
+# The name that a new copy gives to the two-way replica that it replaces.
+_SET_ASIDE = re.compile(r".+-old-[0-9a-f]{8}")
 
 
 @with_session
@@ -41,7 +46,7 @@ def replicate(
         raise InvalidArgument("--backlog takes a duration above zero, such as 12h or 7d")
     token, ca = read_peer_token(peer_token_file), peer_ca and peer_ca.expanduser()
     before = session.db.describe(table).history
-    with progress("copying", 100, hidden=session.json, unit="tablets") as show:
+    with progress("copying", 100, hidden=session.json, unit="of its tablets") as show:
 
         def show_copied(link: "PeerInfo") -> None:
             show(100 * link.copied_tablets // max(link.tablets, 1), link.copied_tablets)
@@ -78,9 +83,9 @@ def replication(session: Session, table: Annotated[str | None, Argument(metavar=
         print_json([_facts(peer) for peer in peers])
     else:
         print_table(["table", "direction", "peer", "state", "lag", "complete through", "last error"], map(_row, peers))
-    for peer in peers:
-        if peer.state == "needs_copy":
-            note(f"WARNING: {_mending(peer)}")
+    sys.stdout.flush()
+    for advice in dict.fromkeys(_mending(peer) for peer in peers if peer.state == "needs_copy"):
+        note(f"WARNING: {advice}")
 
 
 @with_session
@@ -103,6 +108,8 @@ def _stop(session: Session, table: str, peer: str, yes: bool) -> None:
 
 
 def _mending(peer: "PeerInfo") -> str:
+    if _SET_ASIDE.fullmatch(peer.table):
+        return f"table {peer.table} gave way to a new copy: take any writes that only it has, and then drop it"
     flag = " --two-way" if peer.direction == "both" else ""
     if peer.is_source:
         return (
@@ -111,7 +118,7 @@ def _mending(peer: "PeerInfo") -> str:
         )
     return (
         f"{peer.address} gets no more changes of table {peer.table}, and NEEDS A NEW COPY: run "
-        f"`tabletdb replicate {peer.table} {peer.address}{flag}`"
+        f"`tabletdb replicate {peer.table} {peer.address}{flag}`, or end the link with --stop"
     )
 
 
