@@ -24,8 +24,8 @@ _STATES: dict[int, State] = {
     pb.LinkInfo.NEEDS_COPY: "needs_copy",
     pb.LinkInfo.PROMOTED: "promoted",
 }
-# A server holds each call for a few seconds while the copy goes on.
-_HELD_SECONDS = 5.0
+# A server holds each call for a few seconds while the copy goes on, and longer while it tries a silent peer's servers.
+_HELD_SECONDS = 30.0
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,7 @@ def test_a_peers_trouble_is_in_the_header_and_its_error_stays_text(browser, site
         with pausing(site_b.serve) as pause:
             pause()
             expect(page.locator("#health")).to_have_text("1 link failing")
-        site_b.db.drop_table("shown", purge=True)
+        site_b.db.promote("shown")
         expect(page.locator("#health")).to_have_text("1 link in need of a new copy")
         expect(page.locator("#notices")).to_contain_text("needs a new copy")
 

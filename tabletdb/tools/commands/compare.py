@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def compare(
     session: Session,
     table: o.TableName,
-    peer: Annotated[str, Argument(metavar="ADDRESS")],
+    peer: Annotated[str, Argument(metavar="PEER", help="The other cluster's address: HOST:PORT[,…].")],
     prefix: o.Prefix = None,
     start: o.Start = None,
     stop: o.Stop = None,
