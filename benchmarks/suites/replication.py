@@ -18,7 +18,7 @@ from benchmarks.report import Report, Table, Target
 from tabletdb.tools.daemons.authority import issue
 from tests.support.cluster import Cluster
 
-ROUND_TRIP_MS, VALUE_BYTES, ROWS, PUTS, PUTS_A_SECOND, LAG_SECONDS = 50, 1000, 50_000, 1500, 1000, 10
+ROUND_TRIP_MS, VALUE_BYTES, ROWS, PUTS, PUTS_A_SECOND, LAG_SECONDS = 50, 1000, 120_000, 1000, 1000, 10
 # One put in so many is watched for at the peer, which is asked this often.
 WATCHED, POLL_SECONDS = 10, 0.005
 PLAIN, ONE_WAY, TWO_WAY = "plain", "one-way", "two-way"
@@ -53,7 +53,7 @@ def run(options):
             Target(f"{name}: the same with the peer down", figures.ratio(PUT_ALONE, way, PLAIN), "≥", 0.8),
             Target(f"{name}: a backlog, against a plain table's batch", figures.ratio(DRAIN, way, PLAIN), "≥", 0.5),
         ]
-    counts = {PUT: puts, PUT_ALONE: puts, BATCH: rows, DRAIN: rows, COPY: rows}
+    counts = {PUT: puts, PUT_ALONE: puts, BATCH: rows, DRAIN: rows, COPY: rows // 2}
     rates = [
         [
             f"{work}, {name}",
@@ -116,10 +116,10 @@ class _Bench:
                     self._drain(tables[name], rows)
         for way in WAYS:
             with self._tables(way) as tables, self._connected():
-                _batch(tables[way], rows)
+                _batch(tables[way], rows // 2)
                 self._source.usage.settle()
                 self._time(COPY, way, partial(self._replicate, way))
-                expect(self._peer.db.table(way).count(), rows)
+                expect(self._peer.db.table(way).count(), rows // 2)
 
     def _drain(self, table, rows):
         replica = self._peer.db.table(table.name)

@@ -156,6 +156,9 @@ def main(scenario, directory):
     make_bridge()
     with Site(directory / "east", 10) as east, Site(directory / "west", 20) as west:
         {"partition": partition, "loss": loss}[scenario](east, west)
+        for daemon in east.daemons + west.daemons:
+            log = daemon.log.read_text()
+            assert "Traceback" not in log and "tdb_" not in log, f"see {daemon.log}"
 
 
 if __name__ == "__main__":

@@ -23,7 +23,10 @@ class Replica:
         return {row.key.decode(): row[column].decode() for row in self.table.scan(columns=column)}
 
     def wait_to_equal(self, *peers):
-        """Only once each peer has heard all that was written, so that an equality on the way does not count."""
+        wait_until(lambda: all(peer.cells() == self.cells() for peer in peers), 30)
+
+    def wait_to_settle(self, *peers):
+        """Until each has heard all that was written, which takes a heartbeat. They must then be equal."""
         now = datetime.now(UTC)
 
         def has_heard(site):

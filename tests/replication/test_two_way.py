@@ -42,7 +42,7 @@ def test_a_change_does_not_come_back(home, far):
     home.table.put("a", {"f:": "home"})
     far.table.put("z", {"f:": "far"})
     home.wait_to_equal(far)
-    home.wait_to_equal(far)
+    home.wait_to_settle(far)
 
     for site in (home, far):
         assert sorted(change.key for change in site.table.changes(since=since, until=datetime.now(UTC))) == [b"a", b"z"]
@@ -82,7 +82,7 @@ def test_what_cannot_converge_is_refused(home, far):
     assert home.cells() == far.cells() == before
 
 
-@pytest.mark.parametrize("shape", ["star", "chain"])
+@pytest.mark.parametrize("shape", [pytest.param("star", marks=pytest.mark.slow), "chain"])
 def test_three_sites_that_collide_converge(home, far, third, shape):
     home.replicate_to(far, two_way=True)
     (home if shape == "star" else far).replicate_to(third, two_way=True)
@@ -101,7 +101,7 @@ def test_three_sites_that_collide_converge(home, far, third, shape):
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write, (home, far, third), range(3)))
-    home.wait_to_equal(far, third)
+    home.wait_to_settle(far, third)
 
     assert {"site0", "site1", "site2"} <= third.values().keys()
     assert far.db.compare(far.name, third.address).is_equal
