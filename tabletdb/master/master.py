@@ -80,7 +80,6 @@ class Master:
         )
         self._permit = permit
         self._locks = locks
-        self._network = network
         self._clock = clock
         self.metadata.listeners.append(_log_events)
 
@@ -134,7 +133,7 @@ class Master:
             self._bases.run(),
             self._undo.run(),
             self.links.run(),
-            tell_of_broken_links(self.catalog, self.registry, self._network),
+            tell_of_broken_links(self.catalog, self.registry),
             record_clock(self.metadata, self._clock),
         )
 

@@ -101,19 +101,21 @@ class Table(_message.Message):
     def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., families: _Optional[_Iterable[_Union[Family, _Mapping]]] = ..., next_family_id: _Optional[int] = ..., millisecond_timestamps: _Optional[bool] = ..., deletion_protection: _Optional[bool] = ..., created_us: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., request_ids: _Optional[_Iterable[bytes]] = ..., expires_us: _Optional[int] = ..., annotations: _Optional[_Mapping[str, bytes]] = ..., views: _Optional[_Iterable[_Union[AuthorizedView, _Mapping]]] = ..., history_us: _Optional[int] = ..., history_since_us: _Optional[int] = ..., name_epoch: _Optional[int] = ..., history_kept_from_us: _Optional[int] = ..., replication: _Optional[_Union[Replication, _Mapping]] = ...) -> None: ...
 
 class Replication(_message.Message):
-    __slots__ = ("links", "schema_version", "site", "is_copying")
+    __slots__ = ("links", "schema_version", "site", "is_copying", "origin")
     LINKS_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
     IS_COPYING_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
     links: _containers.RepeatedCompositeFieldContainer[Link]
     schema_version: int
     site: int
     is_copying: bool
-    def __init__(self, links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ..., schema_version: _Optional[int] = ..., site: _Optional[int] = ..., is_copying: _Optional[bool] = ...) -> None: ...
+    origin: str
+    def __init__(self, links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ..., schema_version: _Optional[int] = ..., site: _Optional[int] = ..., is_copying: _Optional[bool] = ..., origin: _Optional[str] = ...) -> None: ...
 
 class Link(_message.Message):
-    __slots__ = ("id", "table", "address", "servers", "cluster", "is_source", "two_way", "broken", "home", "is_promoted", "created_us", "table_id", "is_sending_copy")
+    __slots__ = ("id", "table", "address", "servers", "cluster", "is_source", "two_way", "broken", "home", "is_promoted", "created_us", "is_sending_copy")
     ID_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
@@ -125,7 +127,6 @@ class Link(_message.Message):
     HOME_FIELD_NUMBER: _ClassVar[int]
     IS_PROMOTED_FIELD_NUMBER: _ClassVar[int]
     CREATED_US_FIELD_NUMBER: _ClassVar[int]
-    TABLE_ID_FIELD_NUMBER: _ClassVar[int]
     IS_SENDING_COPY_FIELD_NUMBER: _ClassVar[int]
     id: int
     table: str
@@ -138,9 +139,8 @@ class Link(_message.Message):
     home: str
     is_promoted: bool
     created_us: int
-    table_id: int
     is_sending_copy: bool
-    def __init__(self, id: _Optional[int] = ..., table: _Optional[str] = ..., address: _Optional[str] = ..., servers: _Optional[_Iterable[str]] = ..., cluster: _Optional[str] = ..., is_source: _Optional[bool] = ..., two_way: _Optional[bool] = ..., broken: _Optional[str] = ..., home: _Optional[str] = ..., is_promoted: _Optional[bool] = ..., created_us: _Optional[int] = ..., table_id: _Optional[int] = ..., is_sending_copy: _Optional[bool] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., table: _Optional[str] = ..., address: _Optional[str] = ..., servers: _Optional[_Iterable[str]] = ..., cluster: _Optional[str] = ..., is_source: _Optional[bool] = ..., two_way: _Optional[bool] = ..., broken: _Optional[str] = ..., home: _Optional[str] = ..., is_promoted: _Optional[bool] = ..., created_us: _Optional[int] = ..., is_sending_copy: _Optional[bool] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("table", "snapshot", "started_us", "finished_us", "bytes")

@@ -37,8 +37,8 @@ def home():
 
 def creating(source, link_id, two_way=False, **fields):
     table = copy.copy(source.table(NAME))
-    table.history_us = HOUR_US
-    link = pb.Link(id=link_id, cluster="a", table_id=table.id, address="a:1", home="a:1", is_source=True)
+    table.history_us, table.replication.origin = HOUR_US, f"a/{table.id}"
+    link = pb.Link(id=link_id, cluster="a", address="a:1", home="a:1", is_source=True)
     link.two_way = two_way
     return pb.CreateReplicaRequest(
         table=table, splits=[b"m"], link=link, token_sha256=b"%d" % link_id, secret={"token": "back"}, **fields

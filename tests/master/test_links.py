@@ -158,9 +158,23 @@ def test_a_promoted_follower_becomes_the_home_of_its_own_followers(site_a, site_
         a.replicate(name, site_b.address)
 
 
+def test_the_end_of_a_chain_hears_that_its_source_was_replaced_or_dropped(site_a, site_b, site_c, name):
+    a, b, c = site_a.db, site_b.db, site_c.db
+    a.replicate(name, site_b.address)
+    b.replicate(name, site_c.address)
+    a.stop_replicating(name, site_b.address)
+    a.replicate(name, site_b.address)
+    assert "replaced by a new copy" in c.replication(name)[0].last_error
+    assert b.replicate(name, site_c.address).dropped_old_replica
+    b.drop_table(name)
+    assert "was dropped" in c.replication(name)[0].last_error
+    assert values(site_c, name) == [b"first"]
+
+
 def test_a_replica_whose_source_never_added_its_link_serves_nothing_and_is_made_again(site_a, site_b, name, tmp_path):
     b, source = site_b.db, call(site_a, "DescribeSite", table=full_name(name))
-    link = pb.Link(id=7, cluster=source.cluster, table_id=source.table.id, address=site_a.address, is_source=True)
+    link = pb.Link(id=7, cluster=source.cluster, address=site_a.address, is_source=True)
+    source.table.replication.origin = f"{source.cluster}/{source.table.id}"
     call(site_b, "CreateReplica", table=source.table, link=link)
     assert states(site_b, name) == [("from", "copying")]
     for refused in (

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable
 from functools import partial
 
+from tabletdb.master.admin.farewells import tell_before_end
 from tabletdb.master.admin.history import BaseKeeper
 from tabletdb.master.admin.undo import Undo
 from tabletdb.master.assignment.operations import Operations, Task
@@ -66,6 +67,9 @@ class Links:
             if not replicas.has_replica(self._catalog, request):
                 old = replicas.in_the_way(self._catalog, request)
                 self._operations.check_room(len(request.splits) + 1)
+                if old:
+                    onward = (link for link in old.replication.links if not link.is_source)
+                    await tell_before_end(self._registry, old, onward, "the table was replaced by a new copy")
                 is_set_aside = old and not (request.old_replica or old.replication.is_copying)
                 await self._undo.update_without(old if is_set_aside else None, decide)
 

@@ -9,6 +9,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
+from tabletdb.master.admin.farewells import tell_before_end
 from tabletdb.master.assignment.manager import AssignmentManager
 from tabletdb.master.assignment.operations import Operations, Task
 from tabletdb.master.metadata import dropped, renames, tables, transitions
@@ -54,6 +55,9 @@ class Undo:
                 lambda catalog: dropped.drop(catalog, request, self._clock.now_us()),
             )
 
+        is_news = not (request.only_dropped or tables.is_remembered(self._catalog, request.request_id))
+        if is_news and request.table in self._catalog.tables_by_name:
+            await self._tell_peers(dropped.droppable(self._catalog, request.table))
         if request.purge or request.only_dropped or TableName.parse(request.table).is_snapshot:
             change = await self._metadata.update(lambda catalog: dropped.purge(catalog, request))
             owners = {record.owner for record in change.delete if isinstance(record, pb.Tablet)}
@@ -68,6 +72,7 @@ class Undo:
         async def attempt() -> None:
             if replaced := renames.replaced_by(self._catalog, request):
                 await self._prepare_release(replaced)
+                await self._tell_peers(replaced)
             await self.update_without(replaced, lambda catalog: renames.rename(catalog, request, self._clock.now_us()))
 
         await self._operations.persist(attempt)
@@ -109,6 +114,10 @@ class Undo:
         )
         _log_purges(change, level, reason)
         return bool(change)
+
+    async def _tell_peers(self, table: pb.Table) -> None:
+        if table.replication.links:
+            await tell_before_end(self._registry, table, table.replication.links, "the table was dropped")
 
     async def _prepare_release(self, table: pb.Table) -> None:
         """Shorten the pause for its callers. A store that takes no checkpoints must not hold up the rest."""

@@ -53,7 +53,7 @@ def create_replica(catalog: Catalog, request: pb.CreateReplicaRequest, site: int
             links=[request.link], schema_version=source.replication.schema_version, site=site, is_copying=True
         )
     )
-    table.replication.links[0].created_us = now_us
+    table.replication.origin, table.replication.links[0].created_us = source.replication.origin, now_us
     if request.link.two_way:
         history.set_window(table, source.history_us, now_us)
     change = _make_way(catalog, old, request.old_replica, now_us) if old else Change()

@@ -117,6 +117,9 @@ class Heartbeat:
             self._reported.notify()
             await wait_for_event(self._outdated, interval())
 
+    async def tell_peer(self, request: pb.LinkRequest, timeout: float) -> None:
+        await self._network.request(self.address, "TellPeer", request, timeout)
+
     async def maintain(self, request: pb.MaintainRequest) -> pb.MaintainResponse:
         async def until_closed() -> None:
             await self._closing.wait()

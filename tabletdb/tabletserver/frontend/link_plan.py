@@ -31,7 +31,7 @@ def plan_link(here: pb.Site, there: pb.Site, request: pb.ReplicateRequest) -> Li
     if not there.HasField("table"):
         return LinkPlan(ours=ours.id)
     theirs = Role(there.table).source
-    if not theirs or (theirs.cluster, theirs.table_id) != (here.cluster, here.table.id):
+    if not theirs or (theirs.cluster, there.table.replication.origin) != (here.cluster, origin_of(here)):
         raise FailedPrecondition(
             f"the site at {address} has a different table named {name.id}: drop or rename it there first"
         )
@@ -49,6 +49,11 @@ def plan_link(here: pb.Site, there: pb.Site, request: pb.ReplicateRequest) -> Li
         return plan._replace(drops_old_replica=True)
     # It may hold writes that never arrived.
     return plan._replace(old_replica=f"{name.prefix}{name.id[:_LONGEST_STEM]}-old-{theirs.id % (1 << 32):08x}")
+
+
+def origin_of(site: pb.Site) -> str:
+    """The same for a table and all its replicas, even those made anew, and for no later table of its name."""
+    return site.table.replication.origin or f"{site.cluster}/{site.table.id}"
 
 
 def link_to(table: pb.Table, addresses: list[str]) -> pb.Link | None:

@@ -27,7 +27,7 @@ from tabletdb.rpc.credentials import is_loopback
 from tabletdb.rpc.methods import time_to_answer
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend.dispatcher import rpc
-from tabletdb.tabletserver.frontend.link_plan import LinkPlan, link_to, plan_link
+from tabletdb.tabletserver.frontend.link_plan import LinkPlan, link_to, origin_of, plan_link
 from tabletdb.tabletserver.frontend.peer_site import PeerSite, Unreachable, addresses_in, credentials_from
 from tabletdb.tabletserver.frontend.rights import admin_of_all
 from tabletdb.tabletserver.server import TabletServer
@@ -63,7 +63,7 @@ class NativeSites:
             table = await self._ask_master("GetTable", pb.TableRequest(table=request.table))
             if link := link_to(table, addresses_in(request.address)):
                 try:
-                    await self._tell(link)  # First, since the secret goes with the link.
+                    await self._tell(link, link.broken)  # First, since the secret goes with the link.
                 except TabletDBError as error:
                     response.untold = str(error)
                 await self._ask_master("RemoveLink", pb.LinkRequest(table=table.name, link=link.id))
@@ -77,10 +77,10 @@ class NativeSites:
     async def tell_peer(self, request: pb.LinkRequest, call: ServerCall) -> pb.Empty:
         async with _within(call):
             table = await self._ask_master("GetTable", pb.TableRequest(table=request.table))
-            if (link := Role(table).links.get(request.link)) and link.broken:
+            if link := Role(table).links.get(request.link):
                 # A peer that no longer knows the token has no working link either.
                 with contextlib.suppress(PermissionDenied):
-                    await self._tell(link)
+                    await self._tell(link, request.reason)
         return pb.Empty()
 
     @rpc(pb.ProbeSiteRequest, pb.Empty, admin_of_all)
@@ -139,11 +139,11 @@ class NativeSites:
         """Gives `add` this site's halves of the link's tokens."""
         address = ",".join(addresses_in(request.own_address or self._server.address))
         source = Role(here.table).source
-        link = pb.Link(id=add.link.id, table=request.table, table_id=here.table.id, cluster=here.cluster)
+        link = pb.Link(id=add.link.id, table=request.table, cluster=here.cluster)
         link.address, link.servers[:], link.home = address, here.servers, source.home if source else address
         link.is_source, link.two_way = True, request.two_way
         table = copy.copy(here.table)
-        table.history_us = add.backlog_us
+        table.history_us, table.replication.origin = add.backlog_us, origin_of(here)
         create = pb.CreateReplicaRequest(
             table=table, splits=here.splits, link=link, replaces=plan.theirs, old_replica=plan.old_replica
         )
@@ -183,11 +183,11 @@ class NativeSites:
         _check_works(there, request, f"at {peer.name}")
         return here.is_ready and there.is_ready
 
-    async def _tell(self, link: pb.Link) -> None:
+    async def _tell(self, link: pb.Link, reason: str) -> None:
         """A follower has no secret, and its source finds out with its next shipment."""
         if secret := self._server.link_secrets.get(link.id):
             servers = list(dict.fromkeys([*addresses_in(link.address), *link.servers]))
-            ended = pb.LinkRequest(table=link.table, link=link.id, reason=link.broken)
+            ended = pb.LinkRequest(table=link.table, link=link.id, reason=reason)
             try:
                 async with asyncio.timeout(2 * _TELL_SECONDS), self._dial(link.address, servers, secret) as peer:
                     await peer.ask("EndLink", ended, _TELL_SECONDS)

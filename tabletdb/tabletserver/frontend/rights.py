@@ -262,11 +262,11 @@ def _seen_of_replication(rights: Rights, table: pb.Table) -> pb.Replication:
     """What ListLinks and refusals tell, and nothing of the peers' servers. A peer sees only its own link."""
     seen = copy.copy(table.replication)
     del seen.links[:]
-    seen.site = 0
+    seen.site, seen.origin = 0, ""
     for link in table.replication.links:
         if rights.known_families(table.name) or rights.is_peer(table.name, link.id):
             seen.links.append(link)
-            for field in ("table", "table_id", "servers", "cluster"):
+            for field in ("table", "servers", "cluster"):
                 seen.links[-1].ClearField(field)
     return seen
 
