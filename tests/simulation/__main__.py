@@ -9,17 +9,17 @@ from tests.simulation.mutants import WITHOUT
 from tests.simulation.run import simulate
 
 
-def main():
-    parser = argparse.ArgumentParser("python -m tests.simulation", description="See docs/testing.md.")
+def main(module="tests.simulation", simulate=simulate, without=WITHOUT):
+    parser = argparse.ArgumentParser(f"python -m {module}", description="See docs/testing.md.")
     parser.add_argument("seed", type=int)
     parser.add_argument("last", type=int, nargs="?", help="run every seed up to this one")
     parser.add_argument("--story", action="store_true", help="print the faults, the admin calls and the servers' logs")
     parser.add_argument("--steps", action="store_true", help="and every message, store call and answer")
-    parser.add_argument("--without", choices=WITHOUT, help="take a safeguard out of the product")
+    parser.add_argument("--without", choices=without, help="take a safeguard out of the product")
     arguments = parser.parse_args()
     failures = 0
     for seed in range(arguments.seed, (arguments.last or arguments.seed) + 1):
-        with WITHOUT[arguments.without]() if arguments.without else contextlib.nullcontext():
+        with without[arguments.without]() if arguments.without else contextlib.nullcontext():
             outcome = simulate(seed, tell_steps=arguments.steps)
         if arguments.story or arguments.steps:
             print(*outcome.story, sep="\n")

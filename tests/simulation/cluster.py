@@ -125,13 +125,13 @@ def _master_port(handle, keyring):
 
 
 class Cluster:
-    def __init__(self, loop, random, trace, directory, open_store, master_settings, server_settings):
-        """`open_store(process)` gives a process its Store."""
-        self.id = "simulated"
+    def __init__(self, loop, random, trace, directory, open_store, master_settings, server_settings, beside=None):
+        """`open_store(process)` gives a process its Store. With a cluster to be `beside`, it is on that network."""
+        self.id = f"simulated-{random.getrandbits(32)}" if beside else "simulated"
         self.loop = loop
         self.random = random
         self.trace = trace
-        self.wires = Wires(loop, random, trace)
+        self.wires = beside.wires if beside else Wires(loop, random, trace)
         self.locks = LockServer(self.wires, master_settings.session_timeout_seconds)
         self.observer = Observer()
         self.server_settings = server_settings
@@ -225,7 +225,13 @@ class Cluster:
         parts = self._parts(process)
         permit = await new_permit(parts["store"], process)
         with mock.patch.object(resource, "getrlimit", lambda _: (8 * self.tablet_limit,) * 2):
-            server = _ObservedServer(self.observer, **parts, permit=permit, settings=self.server_settings)
+            server = _ObservedServer(
+                self.observer,
+                **parts,
+                permit=permit,
+                settings=self.server_settings,
+                peer_network=lambda credentials: SimulatedNetwork(self.wires, process),
+            )
         self.servers[process.name] = server
         listen = partial(self.wires.listen, process)
         await run_tablet_server(server, frontend_of(server, process), listen, session, leave, lambda: None)

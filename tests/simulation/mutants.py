@@ -85,7 +85,7 @@ WITHOUT = {
     "lease": lambda: mock.patch.object(Permit, "await_lease", _at_once),
     "checkpoint-number": lambda: mock.patch.object(transitions, "is_later", lambda proposed, committed: True),
     "ledger": lambda: mock.patch.object(Ledger, "outcome", lambda ledger, write: None),
-    "purge": lambda: mock.patch.object(purge, "_could_reveal", lambda old, new: False),
+    "purge": lambda: mock.patch.object(purge, "could_reveal", lambda old, new: False),
     "grace": lambda: mock.patch.object(garbage_collector, "can_be_named_later", lambda origin, tablet, next_id: False),
     "log-cap": lambda: mock.patch.object(Backpressure, "admit", lambda *_: None),
     "steady-clock": lambda: mock.patch.multiple(SteadyClock, now_us=_wall_us, lasted_us=_wall_us),

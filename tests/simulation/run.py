@@ -49,9 +49,10 @@ class Outcome(NamedTuple):
     digest: str
     # Answered calls and the network's mishaps, by kind.
     counts: Counter
+    module: str = "tests.simulation"
 
     def __str__(self):
-        replay = f"python -m tests.simulation {self.seed} --story"
+        replay = f"python -m {self.module} {self.seed} --story"
         return f"seed {self.seed} fails: {self.violation}\nReplay it with: {replay}"
 
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+from functools import partial
+from types import SimpleNamespace
 from unittest import mock
 
 from tabletdb.storage.leveldb import erase, working_copy
 from tabletdb.storage.recovery import load
 from tabletdb.storage.tablet import data, regroup, tablet
 from tabletdb.tabletserver.read import pages
+from tabletdb.tabletserver.replication import merge, shipments
 from tabletdb.tabletserver.tablets import bulk_loads
 from tabletdb.tabletserver.write import doomed_rows, editor
 
@@ -56,20 +59,23 @@ def slow_regrouping(counts, step=lambda text: None):
 @contextlib.contextmanager
 def slow_attaching(counts, step=lambda text: None):
     """A slice of a load is one row. `counts` has the slices "attached" and "replayed", and the files "resumed"."""
-    attach, turn, stamp = bulk_loads.BulkLoads._attach, bulk_loads.BulkLoads._turn, load.stamp
+    attach, construct, stamp = bulk_loads.BulkLoads._attach, bulk_loads.BulkLoads.__init__, load.stamp
 
     async def attach_counted(loads, lifecycle, tablet, load_file):
         counts["resumed"] += load_file.file.path in tablet.data.attached
         await attach(loads, lifecycle, tablet, load_file)
 
     @contextlib.asynccontextmanager
-    async def long_turn(*arguments):
-        async with turn(*arguments):
+    async def long_turn(backpressure, *arguments):
+        async with backpressure.turn(*arguments):
             yield
         counts["attached"] += 1
         await asyncio.sleep(SLICE_SECONDS)
         step("attaches a slice")
         await asyncio.sleep(SLICE_SECONDS)
+
+    def with_long_turns(loads, host, backpressure):
+        construct(loads, host, SimpleNamespace(turn=partial(long_turn, backpressure)))
 
     def stamp_counted(*arguments):
         counts["replayed"] += 1
@@ -77,7 +83,7 @@ def slow_attaching(counts, step=lambda text: None):
 
     with (
         mock.patch.object(bulk_loads, "_SLICE_BYTES", 1),
-        mock.patch.multiple(bulk_loads.BulkLoads, _attach=attach_counted, _turn=long_turn),
+        mock.patch.multiple(bulk_loads.BulkLoads, _attach=attach_counted, __init__=with_long_turns),
         mock.patch.object(load, "stamp", stamp_counted),
     ):
         yield
@@ -111,5 +117,15 @@ def short_pages(counts):
     with (
         mock.patch.object(pages, "PageWriter", lambda limit, repeat_key: new_writer(min(limit or 2, 2), repeat_key)),
         mock.patch.object(pages.TabletRead, "next_page", next_page_counted),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def small_shipments(page_bytes):
+    """A few cells fill a page, so rows are copied in parts; and a marker's delete of a few is a long one."""
+    with (
+        mock.patch.object(shipments, "PAGE_BYTES", page_bytes),
+        mock.patch.object(merge, "_MOST_LISTED_BYTES", page_bytes // 3),
     ):
         yield
