@@ -16,6 +16,8 @@ from tests.support.cluster import Cluster
 from tests.support.serve import run_tabletdb, wait_until
 from tests.support.sites import full_name, raw_call
 
+pytestmark = pytest.mark.slow
+
 
 class Secured(NamedTuple):
     cluster: Cluster

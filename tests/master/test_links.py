@@ -143,6 +143,7 @@ def test_a_two_way_replica_keeps_its_rules_and_is_renamed_aside_with_its_writes(
     assert (values(site_b, name), values(site_b, aside)) == ([b"first"], [b"never sent"])
 
 
+@pytest.mark.slow
 def test_a_promoted_follower_becomes_the_home_of_its_own_followers(site_a, site_b, site_c, name):
     a, b, written = site_a.db, site_b.db, datetime.now(UTC)
     a.replicate(name, site_b.address)
@@ -158,6 +159,7 @@ def test_a_promoted_follower_becomes_the_home_of_its_own_followers(site_a, site_
         a.replicate(name, site_b.address)
 
 
+@pytest.mark.slow
 def test_the_end_of_a_chain_hears_that_its_source_was_replaced_or_dropped(site_a, site_b, site_c, name):
     a, b, c = site_a.db, site_b.db, site_c.db
     a.replicate(name, site_b.address)
