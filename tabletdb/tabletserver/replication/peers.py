@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
@@ -22,26 +23,35 @@ from tabletdb.tabletserver.replication.shipments import part_for, rows_of
 Receipts = list[tuple[RowRange, pb.Receipt]]
 
 
+class Route(NamedTuple):
+    """How a link's peer is reached."""
+
+    link: int
+    table: str
+    servers: tuple[str, ...]
+    credentials: Credentials
+
+
 class Peer:
     """The far end of one link, which all of the table's tablets on this server share."""
 
-    def __init__(self, link: pb.Link, router: Router, budget_bytes: int) -> None:
+    def __init__(self, route: Route, router: Router, budget_bytes: int) -> None:
         # For the shipments on their way. It is the link's own, so that a slow peer holds up no other.
         self.budget = Budget(budget_bytes)
-        self._link = link
+        self.route = route
         self._router = router
 
     async def deliver(self, shipment: pb.Shipment, timeout: float) -> Receipts:
         """To all the peer's tablets that hold its rows, at once."""
         router, rows = self._router, rows_of(shipment)
         attempts = Attempts(router.clock, timeout)
-        tablets = await router.locator.find(router.network, self._link.table, rows.start, False, attempts, None)
+        tablets = await router.locator.find(router.network, self.route.table, rows.start, False, attempts, None)
         parts = [inside for tablet in tablets.tablets if (inside := rows.intersect(tablet.rows))]
         delivered = await gather_all(*(self._deliver_part(shipment, part, timeout) for part in parts))
         return [each for receipts in delivered for each in receipts]
 
     async def send_schema(self, table: pb.Table, timeout: float) -> None:
-        request = pb.FollowSchemaRequest(table=self._link.table, link=self._link.id, schema=table)
+        request = pb.FollowSchemaRequest(table=self.route.table, link=self.route.link, schema=table)
         await self._router.admin("FollowSchema", request, timeout)
 
     async def _deliver_part(self, shipment: pb.Shipment, rows: RowRange, timeout: float) -> Receipts:
@@ -62,7 +72,7 @@ class Peer:
         rest: RowRange | None = rows
         while rest:
             attempts = Attempts(self._router.clock, timeout)
-            receipts.append(await self._router.route(self._link.table, rest.start, attempts, attempt))
+            receipts.append(await self._router.route(self.route.table, rest.start, attempts, attempt))
             rest = rest.intersect(RowRange(end)) if (end := receipts[-1][0].end) else None
         return receipts
 
@@ -74,24 +84,27 @@ class Peers:
         self._open_network = open_network
         self._clock = clock
         self._budget_bytes = budget_bytes
-        self._open: dict[int, tuple[Peer, AioNetwork]] = {}
-        self._users = Counter[int]()
+        self._open: dict[Route, tuple[Peer, AioNetwork]] = {}
+        self._users = Counter[Route]()
 
     @property
     def user_count(self) -> int:
         return self._users.total()
 
+    def route_of(self, link: pb.Link) -> Route:
+        secret, servers = self.secrets.get(link.id, pb.LinkSecret()), (*link.address.split(","), *link.servers)
+        return Route(link.id, link.table, servers, Credentials(secret.token or None, secret.ca or None))
+
     @asynccontextmanager
-    async def open(self, link: pb.Link) -> AsyncIterator[Peer]:
-        if link.id not in self._open:
-            secret = self.secrets.get(link.id, pb.LinkSecret())
-            network = self._open_network(Credentials(secret.token or None, secret.ca or None))
-            router = Router(network, Locator([*link.address.split(","), *link.servers]), WriteIds(), self._clock)
-            self._open[link.id] = Peer(link, router, self._budget_bytes), network
-        self._users[link.id] += 1
+    async def open(self, route: Route) -> AsyncIterator[Peer]:
+        if route not in self._open:
+            network = self._open_network(route.credentials)
+            router = Router(network, Locator(route.servers), WriteIds(), self._clock)
+            self._open[route] = Peer(route, router, self._budget_bytes), network
+        self._users[route] += 1
         try:
-            yield self._open[link.id][0]
+            yield self._open[route][0]
         finally:
-            self._users -= Counter([link.id])
-            if link.id not in self._users:
-                await self._open.pop(link.id)[1].close()
+            self._users -= Counter([route])
+            if route not in self._users:
+                await self._open.pop(route)[1].close()

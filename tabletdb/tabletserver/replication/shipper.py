@@ -19,7 +19,7 @@ from tabletdb.storage.tablet import received
 from tabletdb.storage.tablet.history import lost_through_us
 from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.tabletserver.replication import shipments
-from tabletdb.tabletserver.replication.peers import Peer, Peers, Receipts
+from tabletdb.tabletserver.replication.peers import Peer, Peers, Receipts, Route
 from tabletdb.tabletserver.replication.shipments import PAGE_BYTES, rows_of
 from tabletdb.tabletserver.replication.slices import Slices
 
@@ -65,7 +65,9 @@ class Shipper:
         self._shipped_us = tablet.replication.shipped_us.get(link.id, 0)
         self._heard_at = clock.monotonic()
         self._error = self._broken = ""
-        self._on_their_way: set[asyncio.Task[None]] = set()
+        self._on_their_way: list[asyncio.Task[None]] = []
+        # Of those on their way. The first ends the attempt.
+        self._failure: asyncio.Queue[BaseException] = asyncio.Queue()
         # Whether there is nothing left to send, and until when that was last so.
         self._is_resting, self._rested_us = False, link.created_us
         self._heartbeat = -1
@@ -78,25 +80,35 @@ class Shipper:
 
     async def run(self) -> None:
         """Until cancelled."""
-        retry_seconds = 0.0
-        async with self._peers.open(self._link) as peer:
-            while not self._broken:
-                begun = self._clock.monotonic()
-                try:
-                    await self._ship(peer)
-                except _NotTaken:
-                    pass
-                except _Broken as broken:
-                    self._broken = str(broken)
-                except TabletDBError as error:
-                    self._note_failure(error)
-                has_lasted = self._clock.monotonic() - begun > _LONGEST_RETRY_SECONDS
-                retry_seconds = 0 if has_lasted else min(2 * retry_seconds + 0.01, _LONGEST_RETRY_SECONDS)
-                await asyncio.sleep(retry_seconds)
+        while not self._broken:
+            async with self._peers.open(self._route()) as peer:
+                await self._keep_trying(peer)
         await asyncio.Future()
+
+    def _route(self) -> Route:
+        """Running `replicate` again may change it."""
+        return self._peers.route_of(self._tablet.schema.role.links.get(self._link.id, self._link))
+
+    async def _keep_trying(self, peer: Peer) -> None:
+        retry_seconds = 0.0
+        while not self._broken and peer.route == self._route():
+            begun = self._clock.monotonic()
+            try:
+                await self._ship(peer)
+            except _NotTaken:
+                pass
+            except _Broken as broken:
+                self._broken = str(broken)
+            except TabletDBError as error:
+                self._note_failure(error)
+            has_lasted = self._clock.monotonic() - begun > _LONGEST_RETRY_SECONDS
+            retry_seconds = 0 if has_lasted else min(2 * retry_seconds + 0.01, _LONGEST_RETRY_SECONDS)
+            await asyncio.sleep(retry_seconds)
 
     def _note_failure(self, error: TabletDBError) -> None:
         tablet = self._tablet
+        if tablet.schema.role.is_copying:
+            return  # The source's end of the link is made last.
         if not self._error:
             _logger.warning("tablet %d cannot ship to %s: %s", tablet.id, self._link.address, error)
         self._error = str(error)
@@ -110,11 +122,17 @@ class Shipper:
 
     async def _ship(self, peer: Peer) -> None:
         await self._ask(peer)
+        self._failure = failure = asyncio.Queue()
+
+        async def until_failure() -> None:
+            raise await failure.get()
+
         try:
-            async with asyncio.TaskGroup() as group:
-                await run_together(self._copy_and_follow(peer, group), self._watch(peer))
-        except BaseExceptionGroup as failures:
-            raise failures.exceptions[0] from None
+            await run_together(self._copy_and_follow(peer), self._watch(peer), until_failure())
+        finally:
+            for task in self._on_their_way:
+                task.cancel()
+            await asyncio.gather(*self._on_their_way, return_exceptions=True)
 
     async def _ask(self, peer: Peer) -> None:
         probe = shipments.probe(self._tablet, self._link, self._tablet.bounds)
@@ -126,19 +144,19 @@ class Shipper:
             if self._on_their_way and self._clock.monotonic() - self._heard_at > _ANSWER_SECONDS / 2:
                 await self._ask(peer)
 
-    async def _copy_and_follow(self, peer: Peer, group: asyncio.TaskGroup) -> None:
+    async def _copy_and_follow(self, peer: Peer) -> None:
         if not self._link.is_source:
             await self._beat()
             for rows, piece in self._pieces():
                 if not piece.through_us:
-                    await self._copy(peer, group, rows)
+                    await self._copy(peer, rows)
             while self._on_their_way:
                 await asyncio.wait(self._on_their_way)
-            if not self._shipped_us:
+            if not all(piece.through_us for _, piece in self._pieces()):
                 raise _NotTaken
-        await self._follow(peer, group)
+        await self._follow(peer)
 
-    async def _copy(self, peer: Peer, group: asyncio.TaskGroup, rows: RowRange | None) -> None:
+    async def _copy(self, peer: Peer, rows: RowRange | None) -> None:
         while rows:
             async with self._room(peer):
                 pages = shipments.copy_of(self._tablet, self._link, rows, Slices(self._pause))
@@ -147,10 +165,10 @@ class Shipper:
                         if shipment.has_more_parts:
                             await self._deliver(peer, shipment)
                         else:
-                            self._start(peer, group, shipment)
+                            self._start(peer, shipment)
             rows = _after(shipment, rows)
 
-    async def _follow(self, peer: Peer, group: asyncio.TaskGroup) -> None:
+    async def _follow(self, peer: Peer) -> None:
         tablet = self._tablet
         # What lies between the two is not for this peer.
         sent_us = read_us = min(piece.through_us for _, piece in self._pieces())
@@ -167,7 +185,7 @@ class Shipper:
                     has_more |= page.through_us < through_us
                     page.after_us, through_us, rows = sent_us, page.through_us, _after(page, rows)
                     if is_sent := is_sent or is_heartbeat or bool(page.entries):
-                        self._start(peer, group, page)
+                        self._start(peer, page)
             read_us = max(read_us, through_us)
             sent_us = read_us if is_sent else sent_us
             if not has_more:
@@ -211,14 +229,17 @@ class Shipper:
         finally:
             peer.budget.release(PAGE_BYTES)
 
-    def _start(self, peer: Peer, group: asyncio.TaskGroup, shipment: pb.Shipment) -> None:
+    def _start(self, peer: Peer, shipment: pb.Shipment) -> None:
         def finished(task: "asyncio.Task[None]") -> None:
-            self._on_their_way.discard(task)
+            self._on_their_way.remove(task)
             peer.budget.release(size)
+            if not task.cancelled() and (error := task.exception()):
+                failure.put_nowait(error)
 
+        failure = self._failure
         if (size := shipment.ByteSize()) > MAX_REQUEST_BYTES - MIB:
             raise _Broken(f"a write to row {brief(shipment.entry_rows[0])} is too large to ship: {size:,} bytes")
-        self._on_their_way.add(task := group.create_task(self._deliver(peer, shipment)))
+        self._on_their_way.append(task := asyncio.create_task(self._deliver(peer, shipment)))
         peer.budget.used_bytes += size
         task.add_done_callback(finished)
 
