@@ -122,13 +122,13 @@ class Shipper:
 
     async def _ship(self, peer: Peer) -> None:
         await self._ask(peer)
-        self._failure = failure = asyncio.Queue()
+        self._failure = failure = asyncio.Queue[BaseException]()
 
         async def until_failure() -> None:
             raise await failure.get()
 
         try:
-            await run_together(self._copy_and_follow(peer), self._watch(peer), until_failure())
+            await run_together(until_failure(), self._copy_and_follow(peer), self._watch(peer))
         finally:
             for task in self._on_their_way:
                 task.cancel()
