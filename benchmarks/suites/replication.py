@@ -21,6 +21,8 @@ from tests.support.cluster import Cluster
 ROUND_TRIP_MS, VALUE_BYTES, ROWS, PUTS, PUTS_A_SECOND, LAG_SECONDS = 50, 1000, 120_000, 1000, 1000, 10
 # One put in so many is watched for at the peer, which is asked this often.
 WATCHED, POLL_SECONDS = 10, 0.005
+# Seldom, since shipments give way to gets.
+DRAIN_POLL_SECONDS = 0.05
 PLAIN, ONE_WAY, TWO_WAY = "plain", "one-way", "two-way"
 WAYS = ONE_WAY, TWO_WAY
 PUT, PUT_ALONE, BATCH, DRAIN, COPY = "Puts", "Puts with the peer down", "A batch", "A backlog", "The first copy"
@@ -203,7 +205,7 @@ def _wait_for(table, key):
     while not table.get(key):
         if time.monotonic() > deadline:
             raise RuntimeError("the backlog did not drain")
-        time.sleep(POLL_SECONDS)
+        time.sleep(DRAIN_POLL_SECONDS)
 
 
 def _put(table, count, prefix):
