@@ -105,7 +105,8 @@ class Faults:
     async def _ambush(self, steps=_DELICATE):
         with contextlib.suppress(TimeoutError):
             process = await asyncio.wait_for(self._cluster.trace.next_step(self._random.choice(steps)), 3)
-            await self._random.choice([self._crash, self._pause])(process.name)
+            if process.name in self._cluster.processes:  # It may be another cluster's.
+                await self._random.choice([self._crash, self._pause])(process.name)
 
     async def _crash(self, name=None):
         name = name or self._victim()

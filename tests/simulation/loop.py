@@ -249,10 +249,10 @@ class VirtualLoop(asyncio.AbstractEventLoop):
             thread.throw()
         while self._tasks:
             task, _ = self._tasks.popitem()
-            # Each `finally` that awaits needs one more throw.
-            for _ in range(100):
+            # Each `finally` that awaits needs one more throw. A TaskGroup waits through any number of cancellations.
+            for throws in range(100):
                 try:
-                    task.get_coro().throw(asyncio.CancelledError())
+                    task.get_coro().throw(asyncio.CancelledError() if throws < 5 else SystemExit())
                 except BaseException:
                     break
         self.ready.clear()

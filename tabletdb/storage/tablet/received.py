@@ -3,7 +3,6 @@
 It is logged with the edits that came, and is kept by range of rows, so it means the same after any split or merge.
 """
 
-import copy
 from bisect import bisect_right
 from collections.abc import Sequence
 from operator import attrgetter
@@ -20,7 +19,7 @@ def received_in(state: pb.ReplicationState, link: int, rows: RowRange) -> list[p
     known: Sequence[pb.Received] = state.received[link].received if link in state.received else ()
     first = bisect_right(known, rows.start, key=_START)
     pieces = [known[first - 1] if first else pb.Received(), *(each for each in known[first:] if rows.holds(each.start))]
-    pieces = [copy.copy(piece) for piece in pieces]
+    pieces = [pb.Received.FromString(piece.SerializeToString()) for piece in pieces]
     pieces[0].start = rows.start
     return pieces
 

@@ -15,15 +15,15 @@ from tabletdb.storage.tablet._entries import split_value
 from tests.simulation.loop import EPOCH_US, Violation, VirtualLoop, as_violation
 from tests.simulation.run import Outcome
 from tests.simulation.sites import model
-from tests.simulation.sites.site import ROWS, Site
+from tests.simulation.sites.site import ROWS, SPLIT_KEYS, Site
 from tests.simulation.sites.writes import FAMILIES, Writes
 from tests.simulation.small_limits import large_deletes, small_shipments
 
 _NAME = str(TableName("p", "i", "t"))
 _FAMILY_NAMES = {family.id: family.name for family in FAMILIES}
-_STEPS = 40
+_STEPS_PER_ROW = 10
 _SETTLE_SECONDS = 30
-_MOST_SKEW_US = 2_000_000
+_MOST_SKEW_US = 1_000_000
 
 
 def simulate(seed):
@@ -66,6 +66,7 @@ class World:
         self._sites = []
         self._writes = Writes(random)
         self._kept_writes = []
+        self._row = ROWS[0]
 
     def close(self):
         for coroutine in self.coroutines:
@@ -97,13 +98,17 @@ class World:
         table = pb.Table(name=_NAME, version=1, families=FAMILIES, next_family_id=len(FAMILIES) + 1)
         table.replication.site = self.random.getrandbits(31) + 1
         self._sites.append(Site(self, "A", table))
-        await self._act(self.random.randrange(10), 0.005)
+        await self._act(self.random.randrange(6), 0.005)
         linking = asyncio.create_task(self._link_all())
         async with self._in_time("the links are made"):
             while not linking.done():
-                await self._act(1, 0.15)
+                await self._act(1, 0.08)
         await linking
-        await self._act(_STEPS, 0.04)
+        # Row by row, or the last writes would wipe out what went wrong with the first.
+        for row in self.random.sample(ROWS, 3):
+            self._row = row
+            self._writes.move_on()
+            await self._act(_STEPS_PER_ROW, 0.008)
         self.cuts.clear()
         self.loss = self.duplication = 0
         self._tell("the faults are over")
@@ -134,12 +139,12 @@ class World:
             self._tell(source.name, "is linked to", site.name, "both ways" if two_way else "one way")
             self.counts["two-way" if two_way else "one-way"] += 1
             while site.table.replication.is_copying:
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(0.05)
                 site.keep_up()
         self.counts[{1: "pair", 2: "chain" if place else "star"}[number]] += 1
 
     async def _act(self, count, pause):
-        actions = [self._write] * 14 + [self._purge] * 4
+        actions = [self._write] * 24 + [self._purge] * 3
         actions += [self._cut, self._fail_over, self._reshape, self._maintain]
         for _ in range(count):
             site = self.random.choice(self._sites)
@@ -147,11 +152,12 @@ class World:
             await asyncio.sleep(self.random.expovariate(1 / pause))
 
     async def _write(self, site, owner):
-        # Most go to one row.
-        owner = owner if self.random.random() < 0.4 else site.owner_of(ROWS[1])
-        role, rows = owner.tablet.schema.role, [row for row in [*ROWS, *ROWS[1:2] * 4] if owner.bounds.holds(row)]
+        owner = site.owner_of(row := self._row if self.random.random() < 0.9 else self.random.choice(ROWS))
+        role, rows = owner.tablet.schema.role, [*[row] * 10, *filter(owner.bounds.holds, ROWS)]
         if not (role.is_follower or role.is_copying):
             owner.spawn(owner.write(*self._writes.make(owner, rows)))
+            if self.random.random() < 0.15:
+                await self._purge(site, owner)
 
     async def _purge(self, site, owner):
         self._tell(site.name, "purges", owner.bounds)
@@ -174,7 +180,7 @@ class World:
         await site.fail_over(owner, lingers_seconds)
 
     async def _reshape(self, site, owner):
-        key = self.random.choice(ROWS[1:])
+        key = self.random.choice(SPLIT_KEYS)
         if (owner := site.owner_of(key)).bounds.start == key:
             self._count("merge", site.name, key)
             await site.merge(site.owners[site.owners.index(owner) - 1], owner)

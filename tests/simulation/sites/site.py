@@ -29,7 +29,8 @@ from tests.simulation.loop import Process, as_violation
 from tests.simulation.sites.memory import Checkpoint, MemoryLog
 from tests.simulation.sites.wan import WanRouter
 
-ROWS = [b"a", b"b", b"c"]
+ROWS = [b"a", b"b", b"c", b"d", b"e"]
+SPLIT_KEYS = [b"c", b"c", b"c", b"d"]
 _SPANS = {row: keys.cells_span(row) for row in ROWS}
 _NO_CHECKPOINTS = SimpleNamespace(note_applied=lambda body, erases: None)
 
@@ -162,7 +163,7 @@ class Site:
         self.owners = []
         # By row, all that it has been since it was copied.
         self.states = defaultdict(list)
-        edges = [b"", *sorted(world.random.sample(ROWS[1:], world.random.choice([0, 0, 1]))), b""]
+        edges = [b"", *sorted(world.random.sample(SPLIT_KEYS, world.random.choice([0, 0, 0, 1]))), b""]
         for start, end in pairwise(edges):
             self.owners.append(owner := Owner(self, RowRange(start, end)))
             owner.serve(self._empty().open(owner.clock))

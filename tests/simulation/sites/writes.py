@@ -31,17 +31,23 @@ _TIMES_US = [EPOCH_US + seconds * 1_000_000 for seconds in (-20, -3, 100, 200, 3
 class Writes:
     def __init__(self, random):
         self._random = random
-        self._columns = [(random.choice(list(_RULES)), random.choice([b"", b"q"])) for _ in range(random.randint(1, 2))]
+        self._columns = []
+        self.move_on()
         self._has_labels = random.random() < 0.3
         self._count = 0
+
+    def move_on(self):
+        """To one or two other columns."""
+        families = self._random.choices([*_RULES, "one", "one", "one"], k=self._random.choice([1, 1, 2]))
+        self._columns = [(family, self._random.choice([b"", b"q"])) for family in families]
 
     def make(self, owner, rows):
         """The arguments for `owner.write`, for some of these rows."""
         random = self._random
         held = random.choice([None, frozenset(), frozenset([b"x"])]) if self._has_labels else None
         scope = Scope(labels=None if held is None else Labels([label.decode() for label in held]))
-        if random.random() < 0.06:
-            request = pb.KeyRange(start=random.choice(rows)).SerializeToString()
+        if random.random() < 0.03:
+            request = pb.KeyRange(start=rows[0]).SerializeToString()
             return pb.Call.DELETE_RANGE, request, scope, lambda done: [Delete(row, labels=held) for row in done.rows]
         request, steps = v2.MutateRowsRequest(), []
         is_alone = random.random() < 0.7
