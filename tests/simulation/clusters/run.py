@@ -10,6 +10,8 @@ from random import Random
 from tabletdb.client.values import to_micros
 from tabletdb.master.settings import Settings as MasterSettings
 from tabletdb.protocol.errors import FailedPrecondition, TabletDBError
+from tabletdb.protocol.steady_clock import LEAP_US
+from tabletdb.storage import keys
 from tabletdb.tabletserver.settings import Settings as ServerSettings
 from tests.simulation.callers import TABLE, AsyncioCaller
 from tests.simulation.cluster import Cluster, laboratory
@@ -67,9 +69,28 @@ class Site:
     def caller(self, name):
         return AsyncioCaller(self.cluster, f"{name}.{self.name}")
 
+    def markers(self):
+        found = []
+        for server in self.cluster.servers.values():
+            for tablet in [each.tablet for each in server.lifecycles.values() if each.serving]:
+                # One that is stamped by a clock that had leapt stays until the other sites' clocks are there too.
+                if tablet.replication.stamp_us < tablet.now_us() + 2 * LEAP_US:
+                    found += _markers_of(tablet)
+        return found
+
     def ask(self, call):
         """`call(db)`, in the administrator's process."""
         return self.admin.process.spawn(call(self.admin.db))
+
+
+def _markers_of(tablet):
+    start, end = keys.key_span(tablet.bounds)
+    with tablet.view() as view:
+        view.iterator.seek(start)
+        while view.iterator.valid() and (key := view.iterator.key()) < end:
+            if keys.family_of(key) == keys.MARKER_FAMILY_ID:
+                yield key
+            view.iterator.next()
 
 
 def simulate(seed, *, tell_steps=False):
@@ -119,7 +140,8 @@ class _Run:
         faults = [Faults(site.cluster, site.disks, self._random.randrange(THEMES)) for site in sites]
         trouble = [each.inflict(_FAULT_SECONDS) for each in self._random.sample(faults, self._random.randint(1, 2))]
         async with self._in_time("links are made", _FAULT_SECONDS):
-            await self._link(sites[1]) if self._random.random() < 0.6 else None
+            if self._random.random() < 0.6:
+                await self._link(sites[1])
             await asyncio.gather(*trouble, self._link_all(), self._partition())
         self._trace.tell("the faults are over")
         if self._ending == OVERRUN:
@@ -193,7 +215,6 @@ class _Run:
         await self._await_arrival(leaf, {*kept}, source)
         before = {*kept}
         with self._cut([(leaf, source), (source, leaf)]):
-            await self._sites[0].ask(lambda db: db.tables())
             async with self._in_time("a peer that is cut off is marked as needing a copy", 60):
                 await self._shorten_backlog(source)
                 while await self._state(source, leaf) != "needs_copy":
@@ -262,6 +283,8 @@ class _Run:
                 self._workload.check(site, rows)
                 if site.source and (state := await self._state(site, site.source)) != "live":
                     return f"the sites converge: the link of {site.name} is {state}"
+                if markers := site.markers():
+                    return f"markers go: {site.name} still has {markers}"
         except (TabletDBError, Violation) as error:
             return str(error)
         return None

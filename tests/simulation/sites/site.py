@@ -21,7 +21,7 @@ from tabletdb.storage.tablet.data import head_of
 from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
-from tabletdb.tabletserver.replication.peers import Peer
+from tabletdb.tabletserver.replication.peers import Peer, Route
 from tabletdb.tabletserver.replication.replicator import Replicator
 from tabletdb.tabletserver.tablets.traffic import Traffic
 from tabletdb.tabletserver.write.resolvers import RESOLVERS, Write
@@ -87,9 +87,12 @@ class Owner:
         self._world.coroutines.append(coroutine)
         return self.process.spawn(guarded())
 
+    def route_of(self, link):
+        return Route(link.id, link.table, (), None)
+
     @contextlib.asynccontextmanager
-    async def open(self, link):
-        yield Peer(link, WanRouter(self._world, self._site, self._site.peers[link.id], self.clock), 1 << 30)
+    async def open(self, route):
+        yield Peer(route, WanRouter(self._world, self._site, self._site.peers[route.link], self.clock), 1 << 30)
 
     async def write(self, method, request, scope, steps_for):
         """`steps_for(resolved)` says what it means to the model."""
