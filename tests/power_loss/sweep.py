@@ -40,12 +40,12 @@ def cluster_on(files, seed, **master_settings):
             cluster.kill_all()
 
 
-def run(cluster, store, use):
+def run(cluster, store, use, suffix=""):
     async def main():
         store.probe()
         cluster.loop.create_task(cluster.locks.run())
-        cluster.start("master-0")
-        cluster.start("server-0")
+        cluster.start(f"master-0{suffix}")
+        cluster.start(f"server-0{suffix}")
         await asyncio.sleep(0.1)
         client, db = cluster.client("client", timeout=10)
         await client.spawn(use(db))

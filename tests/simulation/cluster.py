@@ -134,6 +134,7 @@ class Cluster:
         self.wires = beside.wires if beside else Wires(loop, random, trace)
         self.locks = LockServer(self.wires, master_settings.session_timeout_seconds)
         self.observer = Observer()
+        self.master_settings = master_settings
         self.server_settings = server_settings
         self.max_skew_us = 0
         self.tablet_limit = 1000
@@ -144,7 +145,6 @@ class Cluster:
         self.masters = {}
         self._directory = directory
         self._open_store = open_store
-        self._master_settings = master_settings
         self._leave = {}
 
     def names(self, prefix=""):
@@ -214,7 +214,7 @@ class Cluster:
         }
 
     async def _run_master(self, process, session):
-        master = MasterProcess(**self._parts(process), locks=session, settings=self._master_settings)
+        master = MasterProcess(**self._parts(process), locks=session, settings=self.master_settings)
         self.masters[process.name] = master
         port = _master_port(partial(self.observer.ask_master, master), master.keyring)
         leading = master.run(lambda: master.master and self.observer.leads(master.master))
