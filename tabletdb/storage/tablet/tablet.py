@@ -27,7 +27,7 @@ from tabletdb.storage.tablet.checkpoint import Checkpointer
 from tabletdb.storage.tablet.data import LARGE_RECORD_BYTES, TabletData, record_body
 from tabletdb.storage.tablet.history import HISTORY_END
 from tabletdb.storage.tablet.ledger import bits_of
-from tabletdb.storage.tablet.received import complete_us
+from tabletdb.storage.tablet.received import complete_us, note_record
 from tabletdb.storage.tablet.timestamps import Timestamps
 from tabletdb.storage.view import RawIterator, View
 
@@ -83,8 +83,10 @@ class Tablet:
         self.pending_bytes = 0
         # The sequence number and commit time of the last applied record that was not empty, or later ones.
         self.last_write_sequence, self.last_edit_us = data.sequence, data.history.last_commit_us
-        # After each record.
-        self.has_applied = Signal()
+        # After each record is applied, and after one that came over a link is submitted.
+        self.has_applied, self.has_received = Signal(), Signal()
+        # How far its rows will have got over each link, once the pending records are applied.
+        self.expected = pb.ReplicationState(received=data.replication.received)
         self._submitted_us = max(data.history.last_commit_us, data.applying_us)
         self._schema_sequence = 0
         self._log = log
@@ -234,6 +236,9 @@ class Tablet:
             head.commit_us = self._submitted_us = max(head.commit_us, self._submitted_us + 1, since_us, now_us)
         if not blind and self.purging_row in rows:
             self.purging_row = None
+        if head.link or head.kind == pb.RecordHead.SCHEMA:
+            note_record(self.expected, head)
+            self.has_received.notify()
         erased_rows = [row_of(span.start) for span in head.erased]
         erases = RowRange(min(erased_rows), successor(max(erased_rows))) if erased_rows else None
         self._submitted += 1

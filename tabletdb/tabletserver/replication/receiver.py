@@ -45,8 +45,7 @@ def can_take(shipment: pb.Shipment, received: list[pb.Received]) -> bool:
 
 async def take(tablet: Tablet, link: pb.Link, shipment: pb.Shipment, slices: Slices) -> PendingWrite | None:
     """None if it is not the shipment's turn. After a long delete it has not been taken, and must come again."""
-    await tablet.settle(lambda pending: not pending.blind)
-    received = received_in(tablet.replication, link.id, rows := rows_of(shipment))
+    received = received_in(tablet.expected, link.id, rows := rows_of(shipment))
     if not can_take(shipment, received):
         return None
     try:

@@ -91,12 +91,12 @@ class Replicator:
             raise InvalidArgument(f"the shipment's rows are not all in tablet {tablet.id}")
 
         def is_its_turn() -> bool:
-            return received.through_us(tablet.replication, shipment.link, rows) >= shipment.after_us
+            return received.through_us(tablet.expected, shipment.link, rows) >= shipment.after_us
 
         if shipment.through_us and _is_open(tablet, shipment):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_OVERTAKING_SECONDS):
-                    await tablet.has_applied.until(is_its_turn)
+                    await tablet.has_received.until(is_its_turn)
             if size > _WRITE_SLICE_BYTES:
                 await self._writing.give_way(size / _WRITE_SLICE_BYTES)
             async with self._backpressure.turn(lifecycle, tablet, size if shipment.entries else None):

@@ -26,7 +26,7 @@ from tabletdb.tabletserver.replication.slices import Slices
 # The changes of this long share a shipment.
 _GATHER_SECONDS = 0.1
 _HEARTBEAT_SECONDS, _MOST_HEARTBEATS_PER_SECOND = 1, 100
-_SHIPMENTS_AT_ONCE = 4
+_SHIPMENTS_AT_ONCE = 8
 _ANSWER_SECONDS = 4.0
 # A large shipment may be slow on its way. The peer is asked meanwhile whether it is still there.
 _SHIPMENT_SECONDS = 600.0
