@@ -38,8 +38,11 @@ class RowMerge:
     def put(self, key: bytes, value: bytes) -> Marker | None:
         """Gives the marker, if it is a new one. `sweep` must then follow."""
         old = self.edits[key] if key in self.edits else self._stored_value(key)
-        if old is not None and keys.stamp_of(old) >= keys.stamp_of(value):
-            return None
+        if old is not None and (old_stamp := keys.stamp_of(old)) >= (stamp := keys.stamp_of(value)):
+            # One write may put a key twice. Both values have its stamp, and the later stands.
+            is_same_write = old_stamp == stamp and key in self.edits
+            if not is_same_write:
+                return None
         if key < self._markers_start:
             if not self._is_deleted(key, value):
                 self.edits[key] = value
