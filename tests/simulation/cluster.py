@@ -127,7 +127,7 @@ def _master_port(handle, keyring):
 class Cluster:
     def __init__(self, loop, random, trace, directory, open_store, master_settings, server_settings, beside=None):
         """`open_store(process)` gives a process its Store. With a cluster to be `beside`, it is on that network."""
-        self.id = f"simulated-{random.getrandbits(32)}" if beside else "simulated"
+        self.id = f"{beside.id}+" if beside else "simulated"
         self.loop = loop
         self.random = random
         self.trace = trace

@@ -40,6 +40,7 @@ class Invariants(Observer):
         self._disks = disks
         self._root_number, self._root = 0, pb.RootRecord()
         self._progress = {}
+        self._load_tables = {}
         self._checksums = {}
         self._first_answers = {}
         # By table id. That of a dropped table is None.
@@ -177,8 +178,11 @@ class Invariants(Observer):
     def _check_loads(self, catalog):
         paths = [each.file.path for tablet in catalog.tablets.values() for each in tablet.load_files]
         committed = [load.id for load in catalog.loads.values() if load.commit_digest]
-        # No run is long enough for the master to forget one.
-        if lost := sorted(self.loads_attached_at.keys() - committed):
+        self._load_tables |= {load: catalog.tables[catalog.loads[load].table] for load in committed}
+        # No run is long enough for the master to forget one, but those of a replica go when a new copy replaces it.
+        live = {table.id: table.name for table in catalog.tables.values()}
+        kept = {load for load, table in self._load_tables.items() if live.get(table.id) == table.name}
+        if lost := sorted(kept.difference(committed)):
             self._fail(f"METADATA never goes back: the loads {lost} were committed")
         for load in committed:
             if load not in self.loads_attached_at:

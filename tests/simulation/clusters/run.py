@@ -48,7 +48,7 @@ class Site:
             MasterSettings(split_bytes=random.choice([8000, 1 << 20]), session_timeout_seconds=1),
             ServerSettings(segment_bytes=3000, idle_seconds=random.choice([1, 2])),
         )
-        open_store, beside = partial(SimulatedStore, self.disks), sites[0].cluster if sites else None
+        open_store, beside = partial(SimulatedStore, self.disks), sites[-1].cluster if sites else None
         self.cluster = Cluster(loop, random, trace, directory, open_store, *settings, beside)
         self.cluster.max_skew_us = random.choice([0, 2_000_000])
         self.cluster.observer = self.invariants = Invariants(self.cluster, self.disks)
