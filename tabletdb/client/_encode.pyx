@@ -204,15 +204,18 @@ cdef class Encoder:
         self.end_row(span_of(key))
 
     def put_wide(
-        self, Column keys not None, list columns not None, int64_t timestamp, bytes visibility not None, Py_ssize_t row
+        self, Column keys not None, list columns not None, Column timestamps not None, int64_t timestamp,
+        bytes visibility not None, Py_ssize_t row,
     ):
         """Encode from `row` until a request is full, and return the next row."""
         cdef Column column
+        cdef int64_t time
         while row < keys.size and not self.full:
             self.start_row()
+            time = timestamps.numbers[timestamps.first + row] if timestamps.has(row) else timestamp
             for column in columns:
                 if column.has(row):
-                    self.set_cell(column.family, column.qualifier, timestamp, column.span(row), span_of(visibility))
+                    self.set_cell(column.family, column.qualifier, time, column.span(row), span_of(visibility))
             if self.row_cells:
                 self.end_row(keys.span(row))
             row += 1

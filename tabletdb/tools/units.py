@@ -73,6 +73,12 @@ def parse_time(text: str, now: datetime) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
+def parse_cell_time(text: str, now: datetime) -> datetime:
+    """As `parse_time`, but a time ago is a whole millisecond, which every table can hold."""
+    time = parse_time(text, now)
+    return time.replace(microsecond=time.microsecond // 1000 * 1000) if is_duration(text) else time
+
+
 def show_time(time: datetime, timespec: str = "microseconds") -> str:
     return time.astimezone(UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
 

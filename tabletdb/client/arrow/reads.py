@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from tabletdb.client._decode import decode_cells, decode_wide
 from tabletdb.client._encode import split_column
+from tabletdb.client.arrow.text import from_text, is_bytes
 from tabletdb.client.values import Columns, listed, parse_columns
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
 from tabletdb.protocol.limits import MIB
@@ -194,9 +195,8 @@ def _binary(size: int, buffers: Iterable[bytes]) -> Any:
 
 
 def _from_text(stored: Any, kind: Any) -> Any:
-    is_bytes = kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
     try:
-        return (stored if is_bytes else stored.cast(pa.string())).cast(kind)
+        return stored.cast(kind) if is_bytes(kind) else from_text(stored.cast(pa.string()), kind)
     except pa.ArrowInvalid:
         raise _Undecodable("UTF-8 text" if kind in (pa.string(), pa.large_string()) else f"a valid {kind}") from None
     except pa.ArrowNotImplementedError:

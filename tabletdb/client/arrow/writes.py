@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from tabletdb.client._encode import Column, Encoder, check_columns
 from tabletdb.client.arrow.reads import CELL_FIELDS, VISIBILITY, Counters, check_layout
+from tabletdb.client.arrow.text import as_binary, check_key_type
 from tabletdb.client.values import Columns
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.visibility import check_visibility
@@ -28,9 +29,10 @@ def encoding_steps(
             raise InvalidArgument(f"column {next(name for name in names if names.count(name) > 1)!r} is given twice")
         if "key" not in names:
             raise InvalidArgument(f"the data has no column named 'key' (it has: {', '.join(names[:20])})")
+        check_key_type(batch["key"], "key")
         keys = Column(as_binary(batch["key"], "key"))
         if layout == "wide":
-            encode = partial(encoder.put_wide, keys, _wide_columns(batch, keys, named))
+            encode = partial(encoder.put_wide, keys, _wide_columns(batch, keys, named), _timestamps(batch))
         else:
             encode = partial(encoder.put_cells, keys, *_cell_columns(batch, keys))
         row = 0
@@ -51,7 +53,7 @@ def _record_batches(data: Any) -> Any:
 
 
 def _wide_columns(batch: Any, keys: Column, counters: Counters) -> list[Column]:
-    names = [name for name in batch.schema.names if name != "key"]
+    names = [name for name in batch.schema.names if name not in ("key", "timestamp")]
     if not names:
         raise InvalidArgument("the data has no 'family:qualifier' column beside 'key'")
     counters.check_among(names)
@@ -73,9 +75,12 @@ def _cell_columns(batch: Any, keys: Column) -> tuple[Column, Column, Column, Col
         raise InvalidArgument("a qualifier is null: the empty one is ''")
     families, qualifiers, values = (Column(as_binary(batch[name], name)) for name in ("family", "qualifier", "value"))
     check_columns(keys, [values], families, qualifiers)
-    timestamps = batch["timestamp"] if "timestamp" in names else pa.nulls(batch.num_rows)
     visibilities = _visibilities(batch[VISIBILITY]) if VISIBILITY in names else None
-    return families, qualifiers, Column(_as_micros(timestamps)), values, visibilities
+    return families, qualifiers, _timestamps(batch), values, visibilities
+
+
+def _timestamps(batch: Any) -> Column:
+    return Column(_as_micros(batch["timestamp"] if "timestamp" in batch.schema.names else pa.nulls(batch.num_rows)))
 
 
 def _visibilities(array: Any) -> Column:
@@ -83,17 +88,6 @@ def _visibilities(array: Any) -> Column:
     for expression in expressions.unique().drop_null().to_pylist():
         check_visibility(expression)
     return Column(expressions)
-
-
-def as_binary(array: Any, name: str) -> Any:
-    if pa.types.is_dictionary(array.type):
-        return as_binary(array.dictionary, name).take(array.indices)
-    kind = array.type
-    is_bytes = kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
-    try:
-        return (array if is_bytes else array.cast(pa.large_string())).cast(pa.large_binary())
-    except pa.ArrowException as error:
-        raise InvalidArgument(f"column {name!r} of type {kind} cannot be stored as text: {error}") from None
 
 
 def _as_counters(array: Any, name: str) -> Any:

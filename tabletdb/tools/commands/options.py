@@ -11,7 +11,7 @@ from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.names import check_family_name
 from tabletdb.protocol.text import parse
 from tabletdb.tools.commands.session import Session
-from tabletdb.tools.units import parse_time
+from tabletdb.tools.units import parse_cell_time, parse_time
 
 if TYPE_CHECKING:
     from tabletdb import Table
@@ -56,6 +56,10 @@ def optional_key(text: str | None) -> bytes | None:
 
 def optional_time(text: str | None) -> datetime | None:
     return None if text is None else parse_time(text, datetime.now(UTC))
+
+
+def optional_cell_time(text: str | None) -> datetime | None:
+    return None if text is None else parse_cell_time(text, datetime.now(UTC))
 
 
 def parse_versions(text: str, option: str) -> int | Literal["all"]:

@@ -42,7 +42,7 @@ def put(
         if (column := parse(typed)) in values:
             raise InvalidArgument(f"column {brief(column)} is given twice")
         values[column] = parse(value)
-    key, time = parse(row), o.optional_time(timestamp)
+    key, time = parse(row), o.optional_cell_time(timestamp)
     session.db.table(table).put(key, values, timestamp=time, visibility=o.checked_visibility(visibility))
     if session.json:
         print_json({"key": show(key), "cells": len(values)})

@@ -102,7 +102,7 @@ def write_lines(
             try:
                 key, column, value, *time = _cell_fields(line)
                 cell = {parse(column): parse(value)}
-                writer.put(parse(key), cell, timestamp=options.optional_time(time[0]) if time else None)
+                writer.put(parse(key), cell, timestamp=options.optional_cell_time(time[0]) if time else None)
             except InvalidArgument as error:
                 raise InvalidArgument(f"line {number:,}: {error}") from None
             cells += 1

@@ -1,7 +1,7 @@
 """Counts the imported cells that are too old for their families' rules, which nothing else would tell of."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -36,18 +36,31 @@ class TooOld:
         )
 
 
-def count_too_old(cells: Iterable[pa.RecordBatch], families: Mapping[str, FamilyInfo], now_us: int) -> TooOld:
-    """`cells` is not read unless a family has an age rule."""
+def count_too_old(batches: Iterable[pa.RecordBatch], families: Mapping[str, FamilyInfo], now_us: int) -> TooOld:
+    """`batches` have timestamps, in either layout. They are not read unless a family has an age rule."""
     found = TooOld()
     ages = {
         name: aged
         for name, family in families.items()
         if (aged := [expiry for expiry in expiries_of(family._gc_rule()) if expiry.age_us])
     }
-    for batch in cells if ages else ():
-        for name in ages.keys() & batch["family"].unique().to_pylist():
-            timestamps = batch["timestamp"].cast(pa.int64()).filter(pc.equal(batch["family"], name))
+    for batch in batches if ages else ():
+        for name, timestamps in _timestamps_by_family(batch, ages):
             older = {expiry.versions: pc.less(timestamps, now_us - expiry.age_us).true_count for expiry in ages[name]}
             found.hidden[name] += older.get(0, 0)
             found.doubtful[name] += max(older.values()) - older.get(0, 0)
     return TooOld(+found.hidden, +found.doubtful)
+
+
+def _timestamps_by_family(batch: pa.RecordBatch, families: Container[str]) -> Iterator[tuple[str, pa.Array]]:
+    """One timestamp for each cell. A family may come several times."""
+    timestamps = batch["timestamp"].cast(pa.int64())
+    if "family" in batch.schema.names:
+        for name in batch["family"].unique().to_pylist():
+            if name in families:
+                yield name, timestamps.filter(pc.equal(batch["family"], name))
+        return
+    for column in batch.schema.names:
+        name, colon, _ = column.partition(":")
+        if colon and name in families:
+            yield name, timestamps.filter(batch[column].is_valid())

@@ -1,6 +1,5 @@
 """`tabletdb import` and `tabletdb export`. The work is in modules that load pyarrow, which the help does not need."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,6 +9,7 @@ from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.tools.commands import options as o
 from tabletdb.tools.commands.session import Session, with_session
 from tabletdb.tools.output import counted, note
+from tabletdb.tools.transfer.choices import Choices
 from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, format_of
 
 ChosenFormat = Annotated[Format | None, Option("--format", help="[default: from the file's name]")]
@@ -20,7 +20,21 @@ def import_file(
     session: Session,
     table: o.TableName,
     file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet; - is standard input.")],
-    key: Annotated[str, Option(metavar="NAME[,NAME…]", help="The columns of the row key, joined by #.")] = "key",
+    key: Annotated[
+        str,
+        Option(
+            metavar="PART[,PART…]",
+            help="The row key's parts, joined by #: NAME, desc(NAME) for newest first, reverse(NAME) or salt(NAME,N).",
+        ),
+    ] = "key",
+    timestamp_column: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Has each row's timestamp. For numbers: seconds(NAME), millis, micros or nanos."),
+    ] = None,
+    null: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="A value that writes no cell, such as NA. Repeatable.")
+    ] = None,
+    only: Annotated[list[str] | None, Option(metavar="NAME[,NAME…]", help="Store only these columns.")] = None,
     family: Annotated[
         list[str] | None,
         Option(
@@ -56,16 +70,19 @@ def import_file(
     if file == STANDARD_STREAM and session.in_shell:
         raise InvalidArgument("the shell reads commands from standard input: give import a file")
     format = format_of(file, format or (Format.CSV if delimiter else None))
-    parts = [name.strip() for name in key.split(",")]
+    choices = Choices.parse(key, pad or [], timestamp_column, null or [], only or [])
+    parts = choices.key_columns
     options = ReadOptions(format, parts, _separator(delimiter or format.delimiter), encoding, skip, not no_quotes)
-    target = Target(session.db, table, *_families(family or []), o.parse_groups(group))
-    padding, visibility = _padding(pad or [], parts), o.checked_visibility(visibility)
-    result = Import(target, file.expanduser(), options, padding, duplicates, visibility, bulk).run()
+    target = Target(session.db, table, *_families(family or []), o.parse_groups(group), choices.named_columns)
+    visibility = o.checked_visibility(visibility)
+    result = Import(target, file.expanduser(), options, choices, duplicates, visibility, bulk).run()
     message = f"imported {counted(result.written, result.unit)} into {'new ' if result.created else ''}table {table}"
     if result.duplicates:
         message += f"; left out {result.duplicates:,} with a repeated key"
     if result.empty:
         message += f"; left out {result.empty:,} with no values"
+    if target.rounded:
+        message += f"; rounded {counted(target.rounded, 'timestamp')} down to the table's whole milliseconds"
     if result.had_rows:
         message += "; the table had rows already, and any with the same key got newer versions"
     facts: dict[str, object] = {
@@ -97,6 +114,10 @@ def export_file(
     until: o.Until = None,
     limit: o.Limit = None,
     format: ChosenFormat = None,
+    types: Annotated[
+        list[str] | None,
+        Option("--type", metavar="COLUMN=TYPE", help="For Parquet, such as f:delay=int64. Repeatable. [default: text]"),
+    ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
     snapshot: o.FromSnapshot = False,
 ) -> None:
@@ -110,7 +131,7 @@ def export_file(
     cells = o.cell_options(columns, "all" if layout == "cells" else "1", since, until)
     options = o.row_options(prefix, start, stop, cells, where, parameters, limit)
     scan = o.source(session, table, snapshot).scan(**options)
-    written = export(scan, layout, file.expanduser(), format, overwrite)
+    written = export(scan, layout, file.expanduser(), format, overwrite, types or [])
     if file != STANDARD_STREAM:
         unit = "cell" if layout == "cells" else "row"
         session.done(f"exported {counted(written, unit)} to {file}", file=str(file), **{f"{unit}s": written})
@@ -130,13 +151,3 @@ def _families(typed: list[str]) -> tuple[str | None, dict[str, str]]:
         raise InvalidArgument(f"only one --family can take the other columns: write {others[1][:80]}=COLUMN,COLUMN")
     named = o.parse_members((word for word in typed if "=" in word), "--family", "family", "column")
     return next(iter(others), None), named
-
-
-def _padding(typed: list[str], key: list[str]) -> dict[str, int]:
-    padding = {}
-    for each in (each for group in typed for each in group.split(",")):
-        match = re.fullmatch(r"(.+)=([1-9][0-9]?)", each.strip())
-        if not match or match[1] not in key:
-            raise InvalidArgument(f"--pad takes a key column and a width below 100, such as {key[-1]}=6, not {each!r}")
-        padding[match[1]] = int(match[2])
-    return padding

@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Literal
@@ -16,6 +16,7 @@ from tabletdb.protocol.errors import AlreadyExists, InvalidArgument, NotFound
 from tabletdb.protocol.text import show
 from tabletdb.storage.stores.directory import sync_descriptor
 from tabletdb.tools.output import progress
+from tabletdb.tools.transfer.column_types import parse_types, with_types
 from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, codec_of
 from tabletdb.tools.transfer.spool import Spool
 from tabletdb.tools.transfer.writers import Survey, write_file
@@ -23,12 +24,20 @@ from tabletdb.tools.transfer.writers import Survey, write_file
 _MAX_COLUMNS = 10_000
 
 
-def export(scan: Scan, layout: Literal["wide", "cells"], path: Path, format: Format, overwrite: bool) -> int:
-    """Returns the number of rows in the file."""
+def export(
+    scan: Scan, layout: Literal["wide", "cells"], path: Path, format: Format, overwrite: bool, types: Sequence[str]
+) -> int:
+    """Returns the number of rows in the file. Each of `types` is COLUMN=TYPE."""
+    chosen = parse_types(types)
+    if chosen and (format is not Format.PARQUET or layout != "wide"):
+        raise InvalidArgument("--type is for a Parquet file in the wide layout")
 
     def read(report: Callable[[int], None]) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
         stream = scan.to_stream(layout=layout, visibility=layout == "cells")
         try:
+            if chosen:
+                typed, counters = with_types(stream.schema, chosen)
+                stream = scan.to_stream(schema=typed, counters=counters)
             schema = pa.schema((show(field.name.encode()), field.type) for field in stream.schema)
         except InvalidArgument as error:
             raise InvalidArgument(str(error).replace('layout="cells"', "--layout cells")) from None

@@ -5,7 +5,7 @@ import sqlite3
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import reduce
@@ -16,11 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tabletdb.client.arrow.reads import VISIBILITY
+from tabletdb.client.arrow.text import as_binary
 from tabletdb.protocol.errors import InvalidArgument, NotFound, ResourceExhausted
 from tabletdb.protocol.limits import MIB
 from tabletdb.protocol.text import brief
 from tabletdb.tools.output import counted, progress
 from tabletdb.tools.transfer.ages import TooOld, count_too_old
+from tabletdb.tools.transfer.choices import Choices
 from tabletdb.tools.transfer.duplicates import Keys
 from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, codec_of
 from tabletdb.tools.transfer.layouts import Layout, Shape, shape_of
@@ -49,7 +51,7 @@ class Import:
     target: Target
     path: Path
     options: ReadOptions
-    padding: Mapping[str, int]
+    choices: Choices
     duplicates: Literal["refuse", "first", "last"]
     visibility: str
     # None leaves it to the size.
@@ -66,6 +68,7 @@ class Import:
             try:
                 self._check(spool, keys)
                 surplus = self._settle(keys)
+                bulk = self.target.is_bulk(self.bulk, spool.bytes >= _BULK_BYTES)
             except (InvalidArgument, NotFound) as error:
                 raise type(error)(f"{name}: {error}; nothing was written") from None
             except sqlite3.OperationalError as error:
@@ -78,11 +81,10 @@ class Import:
             table, written = self.target.table, spool.rows - surplus
             had_rows = table.count(limit=1) > 0
             layout: Literal["wide", "cells"] = "cells" if self._unit == "cell" else "wide"
-            shipment = Shipment(_without_surplus(spool, keys), written, layout, self.visibility)
-            bulk = spool.bytes >= _BULK_BYTES if self.bulk is None else self.bulk
+            shipment = Shipment(_without_surplus(spool, keys), written, layout, self.visibility, self.target.aggregates)
             (shipment.load if bulk else shipment.write)(table)
-            # Afterwards, since cells go on ageing while they are written. Other layouts get the server's time.
-            cells = _without_surplus(spool, keys) if layout == "cells" else ()
+            # Afterwards, since cells go on ageing while they are written. The rest get the server's time.
+            cells = _without_surplus(spool, keys) if layout == "cells" or self.choices.timestamp else ()
             too_old = count_too_old(cells, self.target.known_families, time.time_ns() // 1000)
             return Result(written, self._unit, surplus, self._empty, self.target.is_new, had_rows, bulk, too_old)
 
@@ -102,10 +104,9 @@ class Import:
             for chunk in read_chunks(pa.CompressedInputStream(raw, codec) if codec else raw, self.options):
                 if self._layout is None:
                     self._layout = self._layout_for(chunk.rows.schema.names)
-                columns.update(self.target.by_column.keys() & chunk.rows.schema.names)
+                columns.update(self.target.named_among(chunk.rows.schema.names))
                 batch = self._layout.convert(chunk).append_column("line", pa.array(chunk.lines, pa.int64()))
-                self.target.fill(self._families_in(batch))
-                batch = self._without_empty_rows(batch)
+                batch = self._without_empty_rows(self.target.fit(batch))
                 if batch.num_rows:
                     keys.add(batch["line"].to_pylist(), self._identities(batch))
                     spool.append(batch)
@@ -119,15 +120,19 @@ class Import:
         if format is not Format.JSONL:
             target.check_named_columns(names)
         shape = shape_of(names, self.options.key, target.are_families_given)
-        return Layout(shape, format, self.options.key, target.family, target.by_column, self.padding, self.visibility)
-
-    def _families_in(self, batch: pa.RecordBatch) -> set[str]:
-        if self._unit == "cell":
-            return set(batch["family"].unique().to_pylist())
-        return {name.partition(":")[0] for name in batch.schema.names if ":" in name}
+        return Layout(
+            shape,
+            format,
+            self.options.key,
+            target.family,
+            target.by_column,
+            self.choices,
+            self.visibility,
+            target.aggregates,
+        )
 
     def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        values = [batch[name] for name in batch.schema.names if name not in ("key", "line")]
+        values = [batch[name] for name in batch.schema.names if name not in ("key", "timestamp", "line")]
         if any(not each.null_count for each in values):
             return batch
         kept = batch.filter(reduce(pc.or_, (each.is_valid() for each in values), pa.repeat(False, batch.num_rows)))
@@ -136,7 +141,11 @@ class Import:
 
     def _identities(self, batch: pa.RecordBatch) -> list[bytes]:
         """What two lines must not share."""
-        keys: list[bytes] = batch["key"].to_pylist()
+        identities = batch["key"]
+        if self.choices.timestamp:
+            times = as_binary(batch["timestamp"], "timestamp")
+            identities = pc.binary_join_element_wise(identities, times, pa.scalar(b" at ", pa.large_binary()))
+        keys: list[bytes] = identities.to_pylist()
         if self._unit == "row":
             return keys
         rest = [
@@ -154,6 +163,8 @@ class Import:
         if self.duplicates != "refuse":
             return clash.surplus
         places = f"{self._layout.place(clash.first_line)} and {self._layout.place(clash.second_line)}"
+        if self.target.rounded:
+            places += ", in this table of whole milliseconds,"
         if self._unit == "cell":
             raise InvalidArgument(f"{places} are the same version of one cell: give --duplicates first or last")
         raise InvalidArgument(

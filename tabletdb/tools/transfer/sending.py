@@ -1,6 +1,6 @@
 """The two ways for checked batches to reach a table. A failure says what each has left there."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +10,7 @@ import pyarrow as pa
 from tabletdb import Table
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, PermissionDenied, TabletDBError
 from tabletdb.tools.output import progress, report_failure
+from tabletdb.tools.transfer.aggregates import AggregateWriter
 
 # A commit that ends with any other error may have been made.
 _REFUSALS = (FailedPrecondition, InvalidArgument, NotFound, PermissionDenied)
@@ -24,6 +25,8 @@ class Shipment:
     total: int
     layout: Literal["wide", "cells"]
     visibility: str
+    # The kind of each of the table's sum, min and max families.
+    aggregates: Mapping[str, str]
 
     def write(self, table: Table) -> None:
         writer = table.batch()
@@ -31,10 +34,13 @@ class Shipment:
         def how_far(error: BaseException) -> str:
             # Of cells, one write holds as many as are next to each other in a row.
             whole = f" of {self.total:,}" if self.layout == "wide" else ""
-            return f"{writer.written:,}{whole} rows were written for certain; importing again completes the table"
+            is_refusal = isinstance(error, _REFUSALS) or isinstance(error.__cause__, _REFUSALS)
+            advice = f"{'once that is mended, ' if is_refusal else ''}importing again completes the table"
+            return f"{writer.written:,}{whole} rows were written for certain; {advice}"
 
         with _failing_with(how_far), writer:
-            self._put("writing", writer.put_arrow)
+            is_mixed = self.aggregates and self.layout == "cells"
+            self._put("writing", (AggregateWriter(table, writer, self.aggregates) if is_mixed else writer).put_arrow)
 
     def load(self, table: Table) -> None:
         is_committing = False

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as pcsv
 import pyarrow.parquet as pq
 
+from tabletdb.client.arrow.text import YEAR_10000_SECONDS, as_text
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.limits import MIB
 from tabletdb.tools.output import visible
@@ -17,7 +18,6 @@ from tabletdb.tools.transfer.formats import Format
 
 _ROW_GROUP_BYTES = 64 * MIB
 _TEXT_TYPES = (pa.binary(), pa.string())
-_YEAR_10000_US = 253_402_300_800_000_000
 
 
 class Survey:
@@ -32,7 +32,7 @@ class Survey:
     def add(self, batch: pa.RecordBatch) -> None:
         for name, values in zip(batch.schema.names, batch.columns, strict=True):
             is_spelt_out = pa.types.is_timestamp(values.type) and self.format is not Format.PARQUET
-            if is_spelt_out and (pc.max(values.cast(pa.int64())).as_py() or 0) >= _YEAR_10000_US:
+            if is_spelt_out and (pc.max(values.cast(pa.int64())).as_py() or 0) >= YEAR_10000_SECONDS * 10**6:
                 raise InvalidArgument("a timestamp is past the year 9999, which only Parquet can hold")
             if values.type not in _TEXT_TYPES:
                 continue
@@ -98,7 +98,9 @@ def _as_text(batch: pa.RecordBatch, survey: Survey) -> list[pa.Array]:
     def convert(name: str, values: pa.Array) -> pa.Array:
         if name in survey.binary:
             return escapes.escape(values.cast(pa.large_binary()))
-        text = values.cast(pa.large_string())
-        return pc.replace_substring(text, " ", "T") if pa.types.is_timestamp(values.type) else text
+        if pa.types.is_timestamp(values.type):
+            # A cell's or a query's, which count microseconds and are written as the commands show them.
+            return pc.replace_substring(values.cast(pa.large_string()), " ", "T")
+        return as_text(values)
 
     return list(map(convert, batch.schema.names, batch.columns))

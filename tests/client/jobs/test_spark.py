@@ -78,7 +78,7 @@ def test_types_survive_a_round_trip_as_text(spark, db, table_id):
         b"b": b"true",
         b"m": b"1.50",
         b"day": b"2013-01-02",
-        b"t": b"2013-01-01 10:00:00.000000Z",
+        b"t": b"2013-01-01T10:00:00.000000000Z",
         b"raw": b"\0\xff",
         b"hits": counter(3),
     }
