@@ -1,5 +1,6 @@
 """Turn a file's columns into a table's keys and cells, refusing whatever the table could not hold."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -104,7 +105,7 @@ class Layout:
         """The bytes of each column that is needed, with null where there is no cell."""
         columns = {}
         needed = {*self.key, *self.choices.named_columns}
-        nulls = pa.array([parse(text) for text in self.choices.nulls], pa.large_binary())
+        nulls = pa.array([os.fsencode(text) for text in self.choices.nulls], pa.large_binary())
         is_export = self.shape is not Shape.PLAIN
         for title, values in zip(chunk.rows.schema.names, chunk.rows.columns, strict=True):
             title = re.sub("^'(?=-)", "", title) if is_export and self.format.is_delimited else title
