@@ -14,7 +14,7 @@ OPTIONS = ["--key", "id", "--duplicates", "last"]
 def path(tmp_path, monkeypatch):
     """A file of several batches, which counts as large."""
     monkeypatch.setattr(importing, "_BULK_BYTES", 1000)
-    monkeypatch.setattr(readers, "_CHUNK_FIELDS", 60)
+    monkeypatch.setattr(readers, "CHUNK_BYTES", 150)
     (tmp_path / "in.csv").write_text(ROWS)
     return tmp_path / "in.csv"
 

@@ -67,7 +67,7 @@ def test_the_other_columns_go_to_the_family_that_is_left(run, flights):
 
 
 def test_a_json_field_may_first_appear_far_down(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("tabletdb.tools.transfer.readers._CHUNK_FIELDS", 0)
+    monkeypatch.setattr("tabletdb.tools.transfer.readers.CHUNK_FIELDS", 0)
     path = tmp_path / "in.jsonl"
     path.write_text('{"id": 1}\n{"id": 2, "late": 3}\n')
     assert "column 'never', which is not there" in run.fails("import", "t", path, "--key", "id", "--family", "g=never")

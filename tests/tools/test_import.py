@@ -18,7 +18,7 @@ EXPECTED = {
 SEMICOLONS = 'id;name;note\n007;Zoë;NA\n8;"a, ""b""\nc";\n1e3;C:\\x41; 1.50\n'
 JSON_LINES = (
     '{"id": "007", "name": "Zo\\u00eb", "note": "NA"}\r\n\r\n'
-    '{"id": 8, "name": "a, \\"b\\"\\nc", "note": "", "other": null}\r\n'
+    '{"id": 8, "name": "a, \\"b\\"\\nc", "note": null, "other": null}\r\n'
     '{"id": 1e3, "name": "C:\\\\x41", "note": " 1.50"}'
 )
 
@@ -44,31 +44,113 @@ SAME = {
     "tabs": ("in.tsv", SEMICOLONS.replace(";", "\t")),
     "gzip": ("in.csv.gz", gzip.compress(CLEAN.encode())),
     "JSON Lines": ("in.jsonl", "\ufeff" + JSON_LINES),
+    "a JSON array": ("in.json", "[\n" + JSON_LINES.replace("}\r", "},\r").replace(', "n', ',\n"n') + "]\n"),
+    "text": ("in.txt", CLEAN),
 }
 
 
+@pytest.fixture(params=[3, readers.CHUNK_BYTES], ids=["in pieces", "at once"])
+def any_pieces(request, monkeypatch):
+    monkeypatch.setattr(readers, "CHUNK_BYTES", request.param)
+
+
 @pytest.mark.parametrize("case", SAME)
-def test_cells_stay_as_typed(run, save, case):
+def test_cells_stay_as_typed(run, save, case, any_pieces):
     name, content = SAME[case]
     assert run("import", "t", save(content, name), "--key", "id") == "imported 3 rows into new table t\n"
     assert run.contents("t") == EXPECTED
 
 
-@pytest.mark.parametrize(
-    ("content", "advice"),
-    [
-        (SEMICOLONS, "--delimiter ';'"),
-        (SEMICOLONS.replace(";", "\t"), r"--delimiter '\t'"),
-        ("Staff list\n\n" + CLEAN, "--skip 2"),
-        ("sep=;\n" + SEMICOLONS, "--skip 1 --delimiter ';'"),
-        (CLEAN.encode("cp1252"), "--encoding cp1252"),
-        (CLEAN.encode("utf-16"), "--encoding utf-16"),
-    ],
-)
-def test_the_advice_in_a_refusal_works(run, save, content, advice):
-    assert f"{advice}; nothing was written" in run.fails("import", "t", save(content), "--key", "id")
-    run("import", "t", save(content), "--key", "id", *advice.replace("'", "").split())
+ASSUMED = {
+    "the separator is ';'": SEMICOLONS,
+    "the separator is a tab": SEMICOLONS.replace(";", "\t"),
+    "the separator is '|'": SEMICOLONS.replace(";", "|"),
+    "the header is on line 3, below the title 'Staff list'": "Staff list\n\n" + CLEAN,
+    "the header is on line 3, below the title 'Staff'": "Staff,,\n,,\n" + CLEAN,
+    "the header is on line 2, below the title 'sep='": "sep=;\n" + SEMICOLONS,
+    "the encoding is cp1252, in which line 2 has 'Zoë'": CLEAN.encode("cp1252"),
+    "the encoding is utf-16": SEMICOLONS.replace(";", "\t").replace("\n", "\r\n").encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("assumed", ASSUMED)
+def test_what_is_assumed_is_said(run, save, assumed):
+    _, said = run.noting("import", "t", save(ASSUMED[assumed]), "--key", "id")
+    assert f"in.csv: assumed that {assumed}\n" in said
     assert run.contents("t") == EXPECTED
+
+
+def test_what_is_given_is_not_assumed(run, save):
+    path = save(("a,b,c\n" + SEMICOLONS.replace(";", "§")).encode("mac-roman"))
+    run("import", "t", path, "--key", "id", "--skip", 1, "--delimiter", "§", "--encoding", "mac-roman")
+    assert run.contents("t") == EXPECTED
+    assert "no column 'id'" in run.fails("import", "t", save(SEMICOLONS), "--key", "id", "--delimiter", ",")
+    assert "no column 'id'" in run.fails("import", "t", save("Title\n" + CLEAN), "--key", "id", "--skip", 0)
+
+
+def test_the_first_letter_that_is_not_ascii_may_come_late(run, save, monkeypatch):
+    monkeypatch.setattr(readers, "CHUNK_BYTES", 100)
+    path = save(("id,a\n" + "".join(f"{n},x\n" for n in range(200)) + "z,São Paulo €5\n").encode("cp1252"))
+    assert "line 202 has 'São'" in run.noting("import", "t", path, "--key", "id")[1]
+    assert run.contents("t")[b"z"]["f:a"] == "São Paulo €5".encode()
+
+
+def test_a_key_column_in_another_case(run, save):
+    _, said = run.noting("import", "t", save("id,a\n7,x\n"), "--key", "ID", "--pad", "ID=2")
+    assert "'ID' means the column 'id'" in said
+    assert run.contents("t") == {b"07": {"f:id": b"7", "f:a": b"x"}}
+
+
+@pytest.mark.parametrize(("name", "separator"), [("in.tsv", "\t"), ("in.csv", ",")])
+def test_a_quote_that_swallows_whole_rows_is_ambiguous(run, save, name, separator, any_pieces):
+    path = save('id,t\n0,x\na,"so it began\nb,plain\nc,screen of 15"\n'.replace(",", separator), name)
+    line = run.fails("import", "t", path, "--key", "id")
+    assert "lines 3 to 5 are ambiguous" in line and "give --quotes" in line and "give --no-quotes" in line
+    run("import", "rows", path, "--key", "id", "--no-quotes")
+    assert [row["f:t"] for row in run.contents("rows").values()] == [b"x", b'"so it began', b"plain", b'screen of 15"']
+    run("import", "one", path, "--key", "id", "--quotes")
+    assert run.contents("one")[b"a"]["f:t"].decode() == "so it began\nb,plain\nc,screen of 15".replace(",", separator)
+
+
+def test_an_export_is_never_ambiguous(run, tmp_path):
+    run.db.create_table("t", "f").put("a", {"f:t": "x\nb,y\nc,z"})
+    run("export", "t", tmp_path / "out.csv")
+    run("import", "copy", tmp_path / "out.csv")
+    assert run.contents("copy") == run.contents("t")
+
+
+@pytest.mark.parametrize("text", [CLEAN, SEMICOLONS])
+def test_no_header(run, save, text):
+    path = save(text.partition("\n")[2])
+    assert "--names" in run.fails("import", "t", path, "--key", "id")
+    assert "but --names has 2" in run.fails("import", "t", path, "--key", "id", "--names", "id,name")
+    run.noting("import", "t", path, "--key", "id", "--names", "id,name,note")
+    assert run.contents("t") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        (",a\n0,x\n", [], {b"0": {"f:a": b"x"}}),
+        (",a\n0,x\n", ["--key", "a"], {b"x": {"f:index": b"0", "f:a": b"x"}}),
+        ('"","a"\n"0","x"\n', ["--key", "a,index"], {b"x#0": {"f:index": b"0", "f:a": b"x"}}),
+        (",g,,h\n,a,b,a\nr,1,2,3\ns,,4,\n", [], {b"r": {"g:a": b"1", "g:b": b"2", "h:a": b"3"}, b"s": {"g:b": b"4"}}),
+    ],
+    ids=["as the key", "pandas", "R", "cbt"],
+)
+def test_a_nameless_first_column(run, save, text, options, expected):
+    assert "nameless first column" in run.noting("import", "t", save(text), *options)[1]
+    assert run.contents("t") == expected
+
+
+def test_a_row_past_the_limit(run, save, monkeypatch):
+    monkeypatch.setattr(readers, "CHUNK_BYTES", 100)
+    monkeypatch.setattr("tabletdb.tools.transfer.text.MAX_ROW_CHARACTERS", 1000)
+    monkeypatch.setattr("tabletdb.tools.transfer.delimited._SEARCHED_CHARACTERS", 100)
+    for name, start in [("in.csv", "id,a\n1,"), ("in.csv", 'id,a\n1,"'), ("in.json", '[\n{"id": "')]:
+        assert "line 2 is past the limit of 1,000" in run.fails(
+            "import", "t", save(start + "x" * 5000, name), "--key", "id"
+        )
 
 
 REFUSED = {
@@ -80,26 +162,39 @@ REFUSED = {
     "line 2 and line 6 share the key '007'": ("in.csv", CLEAN + "007,x,y\n"),
     "line 6: the row key is 4,097 bytes": ("in.csv", CLEAN + "k" * 4097 + ",x,y\n"),
     "line 5,006 is not utf-8": ("in.csv", CLEAN.encode() + b",,\n" * 5000 + b"9,\xe9,y\n"),
-    "no column 'id': give --key some of 'ID', 'name'": ("in.csv", "ID,name\n1,x\n"),
+    "no column 'id': give --key some of 'ID', 'Id', or --names": ("in.csv", "ID,Id\n1,x\n"),
+    "no column 'id': give --key some of 'nr', 'a', 'b'": ("in.csv", "Title\nnr;a;b\n1;2;3\n"),
+    "line 1 is as wide and may be the header or data": ("in.csv", "a,b\n1,2\nid,3\n4,5\n"),
+    "line 8 has 2 fields, but the header has 3 (assuming": ("in.csv", "Title\n\n" + SEMICOLONS + "9;x\n"),
+    "line 2 has a quote that is not closed": ("in.tsv", 'id\ta\n1\t"so" it began\n'),
+    "line 2 is not utf-8 text": ("in.csv", "id,a\n1,Привет мир\n2,Москва\n".encode("cp1251")),
+    "line 3 looks like UTF-8": (
+        "in.csv",
+        "id,a\n1,Müller and sons of the old town\n".encode("cp1252") + "2,café\n".encode(),
+    ),
+    "NUL bytes": ("in.csv", "id,a\n1,2\n".encode("utf-16-le")),
     "'a' more than once": ("in.csv", "id,a,a\n1,2,3\n"),
     "line 2 has a value in column 2, which has no name": ("in.csv", "id,,a\n1,2,3\n"),
-    "'b' is not: rename it": ("in.csv", "id,f:a,b\n1,2,3\n"),
     "it is empty": ("in.csv", "\n"),
     "in.jsonl: it is empty": ("in.jsonl", ""),
-    "no array around them": ("in.json", '[\n {"id": 1}\n]\n'),
-    "give --format": ("in.xlsx", CLEAN),
+    "line 3: a comma or the array's closing bracket": ("in.json", '[\n {"id": 1}\n {"id": 2}]\n'),
+    "line 2: there is more after": ("in.json", '[{"id": 1}]\n[{"id": 2}]'),
+    "give --format": ("in.dat", CLEAN),
+    "save it as .xlsx": ("in.xls", CLEAN),
+    "in.xlsx: it cannot be unpacked": ("in.xlsx", CLEAN),
+    "in.zip: it cannot be unpacked": ("in.zip", CLEAN),
     "line 2: it is not one whole JSON object": ("in.jsonl", '{"id": 1}\n{"id": 2\n'),
-    "line 1: JSON Lines has one object on each line": ("in.jsonl", '[{"id": 1}]\n'),
+    "line 1: each row must be an object": ("in.jsonl", "[[1, 2]]\n"),
     "line 2 has nothing in the key column": ("in.jsonl", '{"id": 1}\n{"a": 2}\n'),
     "line 1: an object has the name 'a'": ("in.jsonl", '{"id": 1, "a": 1, "a": 2}\n'),
-    "line 1: it is nested too deeply": ("in.jsonl", "[" * 100_000),
+    "line 1: it is nested too deeply": ("in.jsonl", '{"id":' + "[" * 100_000),
     "line 1: it has half of a surrogate": ("in.jsonl", '{"id": "\\ud800"}\n'),
     "not a whole Parquet file": ("in.parquet", CLEAN),
     "Truncated": ("in.csv.gz", gzip.compress(CLEAN.encode())[:-12]),
 }
 
 
-def test_a_bad_file_is_named_and_writes_nothing(run, save):
+def test_a_bad_file_is_named_and_writes_nothing(run, save, any_pieces):
     for cause, (name, content) in REFUSED.items():
         assert cause in run.fails("import", "t", save(content, name), "--key", "id")
     assert "absent.csv: No such file" in run.fails("import", "t", "absent.csv", "--key", "id")
@@ -108,7 +203,7 @@ def test_a_bad_file_is_named_and_writes_nothing(run, save):
 
 @pytest.mark.parametrize(("keep", "row"), [("first", {"f:a": b"1"}), ("last", {"f:b": b"3"})])
 def test_one_whole_row_of_a_key_is_kept(run, save, monkeypatch, keep, row):
-    monkeypatch.setattr(readers, "_CHUNK_FIELDS", 4)
+    monkeypatch.setattr(readers, "CHUNK_BYTES", 4)
     path = save("id,a,b\nk,1,\nj,,\nk,2,2\nl,,\nk,,3\n")
     assert "left out 2 with a repeated key" in run("import", "t", path, "--key", "id", "--duplicates", keep)
     assert run.contents("t") == {b"j": {"f:id": b"j"}, b"k": {"f:id": b"k", **row}, b"l": {"f:id": b"l"}}
@@ -151,10 +246,10 @@ def test_a_failure_part_way_says_how_much_was_written(run, save, monkeypatch):
             yield batch
 
     monkeypatch.setattr(importing, "_without_surplus", dropping_the_family)
-    path = save("id,a\n" + "".join(f"{n},{'x' * 100_000}\n" for n in range(120)))
+    path = save("id,a\n" + "".join(f"{n},{'x' * 20_000}\n" for n in range(600)))
     line = run.fails("import", "t", path, "--key", "id")
     assert "no column family 'f'" in line
-    assert written[0] <= int(re.search(r"(\d+) of 120 rows were written", line)[1]) < 120
+    assert written[0] <= int(re.search(r"(\d+) of 600 rows were written", line)[1]) < 600
 
 
 def test_standard_input(server, db, table_id):

@@ -19,7 +19,13 @@ ChosenFormat = Annotated[Format | None, Option("--format", help="[default: from 
 def import_file(
     session: Session,
     table: o.TableName,
-    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet; - is standard input.")],
+    files: Annotated[
+        list[Path],
+        Argument(
+            metavar="FILE...",
+            help="CSV, TSV, Excel, JSON or Parquet, or a folder or .zip of them; - is standard input.",
+        ),
+    ],
     key: Annotated[
         str,
         Option(
@@ -51,31 +57,49 @@ def import_file(
         Literal["refuse", "first", "last"], Option(help="Which to keep of rows that share a key.")
     ] = "refuse",
     format: ChosenFormat = None,
-    delimiter: Annotated[str | None, Option(metavar="CHARACTER", help="The separator, such as ';' or tab.")] = None,
-    encoding: Annotated[str, Option(metavar="NAME", help="Such as utf-16 or cp1252.")] = "utf-8",
-    skip: Annotated[int, Option(min=0, max=1_000_000, metavar="N", help="Lines to pass over before the header.")] = 0,
-    no_quotes: Annotated[bool, Option("--no-quotes", help="Quotes are ordinary characters.")] = False,
+    names: Annotated[
+        str | None, Option(metavar="NAME[,NAME…]", help="The columns' names, for a file that has no header.")
+    ] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="Which sheet, of a workbook with several.")] = None,
+    delimiter: Annotated[
+        str | None, Option(metavar="CHARACTER", help="The separator, such as ';' or tab. [default: from the file]")
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="Such as cp1251. [default: UTF-8, UTF-16 or cp1252, from the file]")
+    ] = None,
+    skip: Annotated[
+        int | None,
+        Option(min=0, max=1_000_000, metavar="N", help="Lines to pass over before the header. [default: a title]"),
+    ] = None,
+    quotes: Annotated[
+        bool | None,
+        Option(
+            "--quotes/--no-quotes",
+            help="Quotes enclose fields, or are ordinary characters. [default: they enclose fields, unless in doubt]",
+        ),
+    ] = None,
     bulk: Annotated[
         bool | None, Option("--bulk/--no-bulk", help="Load all or nothing, past the log. [default: if it is large]")
     ] = None,
 ) -> None:
-    """Load a file into a table, creating the table if needed.
+    """Load files into a table, creating the table if needed.
 
-    The whole file is checked before anything is written.
+    Every file is checked to its end before anything is written.
     """
     from tabletdb.tools.transfer.importing import Import
     from tabletdb.tools.transfer.readers import ReadOptions
     from tabletdb.tools.transfer.target import Target
 
-    if file == STANDARD_STREAM and session.in_shell:
+    if STANDARD_STREAM in files and session.in_shell:
         raise InvalidArgument("the shell reads commands from standard input: give import a file")
-    format = format_of(file, format or (Format.CSV if delimiter else None))
+    format = format or (Format.CSV if delimiter else None)
     choices = Choices.parse(key, pad or [], timestamp_column, null or [], only or [])
-    parts = choices.key_columns
-    options = ReadOptions(format, parts, _separator(delimiter or format.delimiter), encoding, skip, not no_quotes)
+    header = None if names is None else [name.strip() for name in names.split(",")]
+    separator = _separator(delimiter) if delimiter else None
+    options = ReadOptions(choices.key_columns, header, separator, encoding, skip, quotes, sheet)
     target = Target(session.db, table, *_families(family or []), o.parse_groups(group), choices.named_columns)
-    visibility = o.checked_visibility(visibility)
-    result = Import(target, file.expanduser(), options, choices, duplicates, visibility, bulk).run()
+    paths, visibility = [each.expanduser() for each in files], o.checked_visibility(visibility)
+    result = Import(target, paths, format, options, choices, duplicates, visibility, bulk).run()
     message = f"imported {counted(result.written, result.unit)} into {'new ' if result.created else ''}table {table}"
     if result.duplicates:
         message += f"; left out {result.duplicates:,} with a repeated key"
@@ -90,6 +114,10 @@ def import_file(
         "duplicates": result.duplicates,
         "empty": result.empty,
     }
+    if result.notes:
+        facts["notes"] = result.notes
+    for each in result.notes:
+        note(f"note: {each}")
     if warning := result.too_old.warning(table):
         facts |= {"hidden": result.too_old.hidden.total(), "warning": warning}
         note(f"warning: {warning}")

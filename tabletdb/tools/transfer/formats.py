@@ -1,7 +1,7 @@
 """The file formats, and how a file's name chooses one."""
 
 from enum import StrEnum
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from tabletdb.protocol.errors import InvalidArgument
 
@@ -36,13 +36,21 @@ _FORMATS = {
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
-def codec_of(path: Path) -> str | None:
+def codec_of(path: PurePath) -> str | None:
     return _CODECS.get(path.suffix.lower())
 
 
+def suffix_of(path: PurePath) -> str:
+    return (path.with_suffix("") if codec_of(path) else path).suffix.lower()
+
+
+def named_format(path: PurePath) -> Format | None:
+    return _FORMATS.get(suffix_of(path))
+
+
 def format_of(path: Path, chosen: Format | None) -> Format:
-    suffix = (path.with_suffix("") if codec_of(path) else path).suffix.lower()
-    format = chosen or (Format.CSV if path == STANDARD_STREAM else _FORMATS.get(suffix))
+    """Of a file to be written."""
+    format = chosen or (Format.CSV if path == STANDARD_STREAM else named_format(path))
     if format is None:
         raise InvalidArgument(
             f"the name {path.name} does not tell the format: give --format csv, tsv, jsonl or parquet"

@@ -1,17 +1,17 @@
-"""Load a file in two steps: read and check all of it into a spool, then write. So a bad file writes nothing."""
+"""Load files in two steps: read and check all of them into a spool, then write. So a bad file writes nothing."""
 
-import os
 import sqlite3
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
-from typing import IO, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -24,15 +24,18 @@ from tabletdb.tools.output import counted, progress
 from tabletdb.tools.transfer.ages import TooOld, count_too_old
 from tabletdb.tools.transfer.choices import Choices
 from tabletdb.tools.transfer.duplicates import Keys
-from tabletdb.tools.transfer.formats import STANDARD_STREAM, Format, codec_of
+from tabletdb.tools.transfer.formats import Format
 from tabletdb.tools.transfer.layouts import Layout, Shape, shape_of
-from tabletdb.tools.transfer.readers import ReadOptions, read_chunks
+from tabletdb.tools.transfer.readers import ReadOptions, spelling
 from tabletdb.tools.transfer.sending import Shipment
+from tabletdb.tools.transfer.sources import Source, find_sources
 from tabletdb.tools.transfer.spool import Spool
 from tabletdb.tools.transfer.target import Target
 
 # Of checked rows in memory. Less is written in a few seconds, and is not worth a flush of every tablet.
 _BULK_BYTES = 32 * MIB
+# A spooled row's "line" also tells its file.
+_LINES_PER_FILE = 1 << 40
 
 
 class Result(NamedTuple):
@@ -44,12 +47,16 @@ class Result(NamedTuple):
     had_rows: bool
     bulk: bool
     too_old: TooOld
+    # What was assumed of the files, or left out of a folder.
+    notes: Sequence[str]
 
 
 @dataclass
 class Import:
     target: Target
-    path: Path
+    paths: Sequence[Path]
+    # None leaves it to each file's name.
+    format: Format | None
     options: ReadOptions
     choices: Choices
     duplicates: Literal["refuse", "first", "last"]
@@ -58,23 +65,22 @@ class Import:
     bulk: bool | None
 
     def __post_init__(self) -> None:
-        self._layout: Layout | None = None
+        self._sources: list[Source] = []
+        self._unit: Literal["row", "cell"] = "row"
         self._empty = 0
+        self._notes: list[str] = []
 
     def run(self) -> Result:
         with tempfile.TemporaryFile() as scratch, closing(Keys()) as keys:
             spool = Spool(scratch)
-            name = "standard input" if self.path == STANDARD_STREAM else self.path
             try:
                 self._check(spool, keys)
                 surplus = self._settle(keys)
                 bulk = self.target.is_bulk(self.bulk, spool.bytes >= _BULK_BYTES)
             except (InvalidArgument, NotFound) as error:
-                raise type(error)(f"{name}: {error}; nothing was written") from None
+                raise type(error)(f"{error}; nothing was written") from None
             except sqlite3.OperationalError as error:
                 raise ResourceExhausted(f"sorting keys under $TMPDIR failed ({error}); nothing was written") from None
-            except OSError as error:
-                raise InvalidArgument(f"{name}: {error.strerror or error}; nothing was written") from None
 
             if self.target.is_new:
                 self.target.create()
@@ -86,49 +92,57 @@ class Import:
             # Afterwards, since cells go on ageing while they are written. The rest get the server's time.
             cells = _without_surplus(spool, keys) if layout == "cells" or self.choices.timestamp else ()
             too_old = count_too_old(cells, self.target.known_families, time.time_ns() // 1000)
-            return Result(written, self._unit, surplus, self._empty, self.target.is_new, had_rows, bulk, too_old)
-
-    @property
-    def _unit(self) -> Literal["row", "cell"]:
-        return "cell" if self._layout and self._layout.shape is Shape.CELLS else "row"
+            return Result(
+                written, self._unit, surplus, self._empty, self.target.is_new, had_rows, bulk, too_old, self._notes
+            )
 
     def _check(self, spool: Spool, keys: Keys) -> None:
         columns: set[str] = set()
         with ExitStack() as stack:
-            raw: IO[bytes] = sys.stdin.buffer
-            if self.path != STANDARD_STREAM:
-                raw = stack.enter_context(self.path.open("rb"))
-            size = os.fstat(raw.fileno()).st_size if raw.seekable() else None
-            advance = stack.enter_context(progress("checking", size))
-            codec = codec_of(self.path)
-            for chunk in read_chunks(pa.CompressedInputStream(raw, codec) if codec else raw, self.options):
-                if self._layout is None:
-                    self._layout = self._layout_for(chunk.rows.schema.names)
-                columns.update(self.target.named_among(chunk.rows.schema.names))
-                batch = self._layout.convert(chunk).append_column("line", pa.array(chunk.lines, pa.int64()))
-                batch = self._without_empty_rows(self.target.fit(batch))
-                if batch.num_rows:
-                    keys.add(batch["line"].to_pylist(), self._identities(batch))
-                    spool.append(batch)
-                advance(raw.tell() if size else 0, spool.rows)
+            self._sources = find_sources(self.paths, self.format, stack, self._notes)
+            advance = stack.enter_context(progress("checking", sum(each.size or 0 for each in self._sources) or None))
+            done = 0
+            for number, source in enumerate(self._sources):
+                with _naming(source):
+                    for batch in self._batches(number, source, columns):
+                        keys.add(batch["line"].to_pylist(), self._identities(batch))
+                        spool.append(batch)
+                        advance(done + source.position, spool.rows)
+                done += source.size or 0
         self.target.check_named_columns(columns)
         self.target.check_grouped_families()
+        self._notes += _assumptions(self._sources)
 
-    def _layout_for(self, names: list[str]) -> Layout:
-        target, format = self.target, self.options.format
-        # Only in JSON Lines can a column first appear further down.
-        if format is not Format.JSONL:
+    def _batches(self, number: int, source: Source, columns: set[str]) -> Iterator[pa.RecordBatch]:
+        """Adds to `columns` those that the options name."""
+        layout = None
+        for chunk in source.chunks(self.options):
+            layout = layout or self._layout_for(number, source, chunk.rows.schema.names)
+            columns.update(self.target.named_among(chunk.rows.schema.names))
+            places = pa.array(np.asarray(chunk.lines, np.int64) + number * _LINES_PER_FILE)
+            batch = layout.convert(chunk).append_column("line", places)
+            if source.findings.is_key_nameless and (cell := f"{layout.family}:key") in batch.schema.names:
+                batch = batch.drop_columns(cell) if layout.shape is Shape.PLAIN else batch
+            if (batch := self._without_empty_rows(self.target.fit(batch))).num_rows:
+                yield batch
+
+    def _layout_for(self, number: int, source: Source, names: list[str]) -> Layout:
+        target = self.target
+        # Only in JSON, or in another file, can a column first appear later.
+        if source.format is not Format.JSONL and len(self._sources) == 1:
             target.check_named_columns(names)
-        shape = shape_of(names, self.options.key, target.are_families_given)
+        spelt = {name: spelling(name, names) or name for name in self.options.key}
+        source.findings.assumed += [
+            f"{typed!r} means the column {name!r}" for typed, name in spelt.items() if typed != name
+        ]
+        key = [spelt[name] for name in self.options.key]
+        shape = shape_of(names, key, target.are_families_given)
+        unit: Literal["row", "cell"] = "cell" if shape is Shape.CELLS else "row"
+        if number and unit != self._unit:
+            raise InvalidArgument(f"it has {unit}s, and {self._sources[0].name} has {self._unit}s: import them apart")
+        self._unit = unit
         return Layout(
-            shape,
-            format,
-            self.options.key,
-            target.family,
-            target.by_column,
-            self.choices,
-            self.visibility,
-            target.aggregates,
+            shape, source.format, key, target.family, target.by_column, self.choices, self.visibility, target.aggregates
         )
 
     def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -158,11 +172,16 @@ class Import:
 
     def _settle(self, keys: Keys) -> int:
         clash = keys.settle(keep_last=self.duplicates == "last")
-        if clash is None or self._layout is None:
+        if clash is None:
             return 0
         if self.duplicates != "refuse":
             return clash.surplus
-        places = f"{self._layout.place(clash.first_line)} and {self._layout.place(clash.second_line)}"
+        (one, line), (other, other_line) = (
+            divmod(each, _LINES_PER_FILE) for each in (clash.first_line, clash.second_line)
+        )
+        first, second = self._sources[one], self._sources[other]
+        places = f"{first.name}: {first.unit} {line:,} and {second.unit} {other_line:,}"
+        places += "" if one == other else f" of {second.name}"
         if self.target.rounded:
             places += ", in this table of whole milliseconds,"
         if self._unit == "cell":
@@ -171,6 +190,26 @@ class Import:
             f"{places} share the key {brief(clash.key)}, and {counted(clash.surplus, 'row')} in all would be "
             "overwritten: add a column to --key, or give --duplicates first or last"
         )
+
+
+@contextmanager
+def _naming(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidArgument, NotFound) as error:
+        assumed = f" (assuming that {' and '.join(source.findings.assumed)})" if source.findings.assumed else ""
+        raise type(error)(f"{source.name}: {error}{assumed}") from None
+    except OSError as error:
+        raise InvalidArgument(f"{source.name}: {error.strerror or error}") from None
+
+
+def _assumptions(sources: Sequence[Source]) -> Iterator[str]:
+    names = defaultdict(list)
+    for source in sources:
+        for assumed in source.findings.assumed:
+            names[assumed].append(source.name)
+    for assumed, (first, *others) in names.items():
+        yield f"{first}{f' and {len(others):,} more' if others else ''}: assumed that {assumed}"
 
 
 def _without_surplus(spool: Spool, keys: Keys) -> Iterator[pa.RecordBatch]:
