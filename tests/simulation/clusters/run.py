@@ -9,7 +9,7 @@ from random import Random
 
 from tabletdb.client.values import to_micros
 from tabletdb.master.settings import Settings as MasterSettings
-from tabletdb.protocol.errors import FailedPrecondition, TabletDBError
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, TabletDBError
 from tabletdb.protocol.steady_clock import LEAP_US
 from tabletdb.storage import keys
 from tabletdb.tabletserver.settings import Settings as ServerSettings
@@ -41,7 +41,7 @@ class Site:
         self.source = random.choice(sites) if sites else None
         self.is_home = not sites
         self.is_writable = self.is_home or (self.source.is_writable and random.random() < 0.6)
-        # It changes whenever its table may be replaced by a new copy.
+        # It is odd while its table may be replaced by a new copy, and rises again afterwards.
         self.copies = 0
         self.disks = Disks(loop, random, trace, appendable=random.random() < 0.6)
         settings = (
@@ -212,8 +212,7 @@ class _Run:
 
     async def _overrun(self):
         leaf, source, kept = self._leaf, self._leaf.source, self._workload.kept
-        await self._await_arrival(leaf, {*kept}, source)
-        before = {*kept}
+        await self._await_arrival(leaf, arrived := {*kept}, source)
         with self._cut([(leaf, source), (source, leaf)]):
             async with self._in_time("a peer that is cut off is marked as needing a copy", 60):
                 await self._shorten_backlog(source)
@@ -225,7 +224,9 @@ class _Run:
         leaf.copies += 1
         # What the leaf took while it was cut off is left in its old table.
         if leaf.is_writable:
-            kept -= kept - before - kept_in(await source.ask(contents))
+            [old] = {*await leaf.ask(lambda db: db.tables())} - {TABLE}
+            left = kept_in(await leaf.ask(partial(contents, name=old)))
+            kept -= left - arrived - kept_in(await source.ask(contents))
         self._workload.counts["new copy"] += 1
 
     async def _shorten_backlog(self, site):
@@ -258,8 +259,8 @@ class _Run:
         async def changes(db):
             return [each async for each in db.table(TABLE).changes(until=complete)]
 
-        # Before the history began there are no changes to ask for.
-        with contextlib.suppress(FailedPrecondition):
+        # That time may lie before one tablet began its history, or a clock that leapt may have put others far ahead.
+        with contextlib.suppress(InvalidArgument, FailedPrecondition):
             for change in await source.ask(changes) if complete else ():
                 cells = {(change.key, step.qualifier) for step in change.mutations if step.family == "kept"}
                 if lacking := cells - promoted:

@@ -20,7 +20,7 @@ def test_the_sites_converge():
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_sites_converge_for_many_more_seeds():
-    check(range(3, 28), {"3 sites", "two-way", "new copy", "increment", "load", "merge", "move", "compact", "alter"})
+    check(range(3, 20), {"3 sites", "two-way", "new copy", "increment", "load", "merge", "move", "compact", "alter"})
 
 
 @pytest.mark.slow

@@ -21,9 +21,9 @@ _FAMILIES = {"kept": Family(1), "all": Family(), "few": Family(3), "young": Fami
 _CONTESTED = ["all:a", "all:b", "few:a", "young:a"]
 
 
-async def contents(db):
+async def contents(db, name=TABLE):
     """By row, {(family, qualifier, timestamp, visibility): value}."""
-    rows = [row async for row in db.table(TABLE).scan(versions="all")]
+    rows = [row async for row in db.table(name).scan(versions="all")]
     return {row.key: {(*cell[:3], cell.visibility): cell.value for cell in row.cells()} for row in rows}
 
 
@@ -74,7 +74,7 @@ class Workload:
             if {name[:-1] + end for name in names for end in (b"a", b"b")} != names:
                 raise Violation(f"rows arrive whole: {site.name} shows {sorted(names)} in {key}")
             old_names, old_count = seen.get((copies, key), (set(), 0))
-            if copies == site.copies and (old_names - names or count < old_count):
+            if copies == site.copies and copies % 2 == 0 and (old_names - names or count < old_count):
                 raise Violation(f"a row never goes back: {key} at {site.name} had {seen[copies, key]}, and has {row}")
             seen[copies, key] = names, count
             return "get"
