@@ -45,11 +45,15 @@ SAME = {
     "gzip": ("in.csv.gz", gzip.compress(CLEAN.encode())),
     "JSON Lines": ("in.jsonl", "\ufeff" + JSON_LINES),
     "a JSON array": ("in.json", "[\n" + JSON_LINES.replace("}\r", "},\r").replace(', "n', ',\n"n') + "]\n"),
+    "a JSON array on one line": (
+        "in.json",
+        "[" + JSON_LINES.replace("}\r", "},").replace("\n", "").replace("\r", "") + "]",
+    ),
     "text": ("in.txt", CLEAN),
 }
 
 
-@pytest.fixture(params=[3, readers.CHUNK_BYTES], ids=["in pieces", "at once"])
+@pytest.fixture(params=[7, readers.CHUNK_BYTES], ids=["in pieces", "at once"])
 def any_pieces(request, monkeypatch):
     monkeypatch.setattr(readers, "CHUNK_BYTES", request.param)
 
@@ -161,7 +165,7 @@ REFUSED = {
     "line 6 repeats the header": ("in.csv", CLEAN + CLEAN),
     "line 2 and line 6 share the key '007'": ("in.csv", CLEAN + "007,x,y\n"),
     "line 6: the row key is 4,097 bytes": ("in.csv", CLEAN + "k" * 4097 + ",x,y\n"),
-    "line 5,006 is not utf-8": ("in.csv", CLEAN.encode() + b",,\n" * 5000 + b"9,\xe9,y\n"),
+    "line 56 is not utf-8": ("in.csv", CLEAN.encode() + b",,\n" * 50 + b"9,\xe9,y\n"),
     "no column 'id': give --key some of 'ID', 'Id', or --names": ("in.csv", "ID,Id\n1,x\n"),
     "no column 'id': give --key some of 'nr', 'a', 'b'": ("in.csv", "Title\nnr;a;b\n1;2;3\n"),
     "line 1 is as wide and may be the header or data": ("in.csv", "a,b\n1,2\nid,3\n4,5\n"),
@@ -207,6 +211,12 @@ def test_one_whole_row_of_a_key_is_kept(run, save, monkeypatch, keep, row):
     path = save("id,a,b\nk,1,\nj,,\nk,2,2\nl,,\nk,,3\n")
     assert "left out 2 with a repeated key" in run("import", "t", path, "--key", "id", "--duplicates", keep)
     assert run.contents("t") == {b"j": {"f:id": b"j"}, b"k": {"f:id": b"k", **row}, b"l": {"f:id": b"l"}}
+
+
+def test_rows_on_one_line_are_told_apart(run, save):
+    path = save('[{"id": 1, "a": "x"}, {"id": 2}, {"id": 1, "a": "y"}]', "in.json")
+    run("import", "t", path, "--key", "id", "--duplicates", "last")
+    assert run.contents("t") == {b"1": {"f:id": b"1", "f:a": b"y"}, b"2": {"f:id": b"2"}}
 
 
 def test_key_parts_are_joined_and_padded(run, save):

@@ -1,45 +1,56 @@
-"""Find rows that share a key, in bounded memory: SQLite sorts them in a temporary file."""
+"""Find rows that share a key, in bounded memory: SQLite sorts them in a temporary file.
+
+Rows are numbered from 1 as they are added. Their lines would not do, since a JSON array may have all on one.
+"""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
+
+# In one statement, which costs a fraction of as many statements. Old SQLite takes at most 999 parameters.
+_ROWS_AT_ONCE = 500
 
 
 class Clash(NamedTuple):
     key: bytes
-    first_line: int
-    second_line: int
-    # Over the whole file: the rows beyond one for each key.
+    first_row: int
+    second_row: int
+    # Over all files: the rows beyond one for each key.
     surplus: int
 
 
 class Keys:
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
-        self._db.execute("CREATE TABLE keys (line INTEGER PRIMARY KEY, key BLOB)")
-        self._db.execute("CREATE TABLE surplus (line INTEGER PRIMARY KEY)")
+        self._db.execute("CREATE TABLE keys (number INTEGER PRIMARY KEY, key BLOB)")
+        self._db.execute("CREATE TABLE surplus (number INTEGER PRIMARY KEY)")
 
-    def add(self, lines: Iterable[int], keys: Iterable[object]) -> None:
-        self._db.executemany("INSERT INTO keys VALUES (?, ?)", zip(lines, keys, strict=True))
+    def add(self, keys: Sequence[bytes]) -> None:
+        for start in range(0, len(keys), _ROWS_AT_ONCE):
+            some = keys[start : start + _ROWS_AT_ONCE]
+            self._db.execute(f"INSERT INTO keys (key) VALUES {','.join(['(?)'] * len(some))}", some)
 
     def settle(self, *, keep_last: bool) -> Clash | None:
         """Choose the row to keep of each key, once all are added. Returns one clash as an example."""
         self._db.execute("CREATE INDEX by_key ON keys (key)")
         surplus = self._db.execute(
-            f"""INSERT INTO surplus SELECT line
-            FROM (SELECT key, {"max" if keep_last else "min"}(line) AS kept FROM keys GROUP BY key HAVING count(*) > 1)
-            JOIN keys USING (key) WHERE line != kept"""
+            f"""INSERT INTO surplus SELECT number FROM (
+                SELECT key, {"max" if keep_last else "min"}(number) AS kept FROM keys GROUP BY key HAVING count(*) > 1
+            ) JOIN keys USING (key) WHERE number != kept"""
         ).rowcount
         if not surplus:
             return None
         (key, first), (_, second) = self._db.execute(
-            """SELECT key, line FROM keys
-            WHERE key = (SELECT key FROM keys WHERE line = (SELECT min(line) FROM surplus)) ORDER BY line LIMIT 2"""
+            """SELECT key, number FROM keys
+            WHERE key = (SELECT key FROM keys WHERE number = (SELECT min(number) FROM surplus))
+            ORDER BY number LIMIT 2"""
         )
         return Clash(key, first, second, surplus)
 
-    def surplus_lines(self, first: int, last: int) -> list[int]:
-        return [line for (line,) in self._db.execute("SELECT * FROM surplus WHERE line BETWEEN ? AND ?", (first, last))]
+    def surplus_among(self, first: int, count: int) -> list[int]:
+        """As offsets from row `first`."""
+        query = "SELECT number FROM surplus WHERE number BETWEEN ? AND ?"
+        return [number - first for (number,) in self._db.execute(query, (first, first + count - 1))]
 
     def close(self) -> None:
         self._db.close()

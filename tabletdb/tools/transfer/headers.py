@@ -56,7 +56,7 @@ def find_header(rows: Sequence[Row], options: ReadOptions) -> Header | None:
         # No row of data lacks its key, so this is cbt's pair: families, then qualifiers.
         if below and name == _DEFAULT_KEY and not below.fields[0].strip() and names[1]:
             names += [""] * (len(below.fields) - len(names))
-            families = accumulate(names, lambda earlier, family: family or earlier)
+            families: Iterable[str] = accumulate(names, lambda earlier, family: family or earlier)
             pairs = zip(families, map(str.strip, below.fields), strict=False)
             qualified = [qualifier and f"{family}:{qualifier}" for family, qualifier in pairs]
             return Header(qualified, below.last_line, rows[:index], True, name)

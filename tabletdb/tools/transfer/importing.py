@@ -75,7 +75,7 @@ class Import:
             spool = Spool(scratch)
             try:
                 self._check(spool, keys)
-                surplus = self._settle(keys)
+                surplus = self._settle(spool, keys)
                 bulk = self.target.is_bulk(self.bulk, spool.bytes >= _BULK_BYTES)
             except (InvalidArgument, NotFound) as error:
                 raise type(error)(f"{error}; nothing was written") from None
@@ -105,7 +105,7 @@ class Import:
             for number, source in enumerate(self._sources):
                 with _naming(source):
                     for batch in self._batches(number, source, columns):
-                        keys.add(batch["line"].to_pylist(), self._identities(batch))
+                        keys.add(self._identities(batch))
                         spool.append(batch)
                         advance(done + source.position, spool.rows)
                 done += source.size or 0
@@ -170,15 +170,13 @@ class Import:
         ]
         return [repr(cell).encode() for cell in zip(keys, *rest, strict=True)]
 
-    def _settle(self, keys: Keys) -> int:
+    def _settle(self, spool: Spool, keys: Keys) -> int:
         clash = keys.settle(keep_last=self.duplicates == "last")
         if clash is None:
             return 0
         if self.duplicates != "refuse":
             return clash.surplus
-        (one, line), (other, other_line) = (
-            divmod(each, _LINES_PER_FILE) for each in (clash.first_line, clash.second_line)
-        )
+        (one, line), (other, other_line) = (_place_of(each, spool) for each in (clash.first_row, clash.second_row))
         first, second = self._sources[one], self._sources[other]
         places = f"{first.name}: {first.unit} {line:,} and {second.unit} {other_line:,}"
         places += "" if one == other else f" of {second.name}"
@@ -212,9 +210,17 @@ def _assumptions(sources: Sequence[Source]) -> Iterator[str]:
         yield f"{first}{f' and {len(others):,} more' if others else ''}: assumed that {assumed}"
 
 
+def _place_of(number: int, spool: Spool) -> tuple[int, int]:
+    """The file and the line of the spool's row of that number."""
+    batches = iter(spool)
+    while number > (batch := next(batches)).num_rows:
+        number -= batch.num_rows
+    return divmod(batch["line"][number - 1].as_py(), _LINES_PER_FILE)
+
+
 def _without_surplus(spool: Spool, keys: Keys) -> Iterator[pa.RecordBatch]:
+    first = 1
     for batch in spool:
-        lines = batch["line"]
-        if surplus := keys.surplus_lines(lines[0].as_py(), lines[-1].as_py()):
-            batch = batch.filter(pc.invert(pc.is_in(lines, pa.array(surplus, pa.int64()))))
-        yield batch.drop_columns("line")
+        surplus = keys.surplus_among(first, batch.num_rows)
+        first += batch.num_rows
+        yield (batch.take(np.delete(np.arange(batch.num_rows), surplus)) if surplus else batch).drop_columns("line")

@@ -1,6 +1,5 @@
 """The files that an import's arguments stand for: themselves, a folder's, or an archive's."""
 
-import io
 import lzma
 import os
 import sys
@@ -11,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -87,14 +86,14 @@ class Source:
         return read_json(text, options)
 
 
-class _Unpacked(io.RawIOBase):
+class _Unpacked:
     def __init__(self, file: IO[bytes], codec: str, size: int | None) -> None:
         self._stream = pa.CompressedInputStream(file, codec)
         self._size = size
         self._unpacked = 0
 
-    def read(self, size: int = -1) -> Any:
-        data = self._stream.read(size)
+    def read(self, size: int) -> bytes:
+        data: bytes = self._stream.read(size)
         self._unpacked += len(data)
         if self._size:
             _check_expansion(self._unpacked, self._size)
@@ -103,7 +102,7 @@ class _Unpacked(io.RawIOBase):
 
 def find_sources(paths: Sequence[Path], format: Format | None, stack: ExitStack, notes: list[str]) -> list[Source]:
     """Archives stay open until `stack` is closed."""
-    sources = []
+    sources: list[Source] = []
     for path in paths:
         try:
             sources += _sources_at(path, format, stack, notes)
