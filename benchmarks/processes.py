@@ -1,7 +1,6 @@
-"""Start servers, and read what they use."""
+"""What servers use, and work that repeats beside a measurement."""
 
 import os
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -56,15 +55,6 @@ def disk_bytes(*directories):
                     status = Path(parent, name).stat()
                     sizes[status.st_dev, status.st_ino] = status.st_size
     return sum(sizes.values())
-
-
-@contextmanager
-def running(command, **options):
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 @contextmanager

@@ -14,11 +14,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.crowd import CALLS, Crowd
-from benchmarks.peers.google import EMULATOR_VERSION, google_table, local_environment
+from benchmarks.peers.google import google_table, local_environment
 from benchmarks.peers.piped import PipedDriver
-from benchmarks.processes import running
 from tabletdb.tools.bench.dataset import FAMILY
+from tests.support.emulator import EMULATOR_VERSION
 from tests.support.maven import cached, run_tool
+from tests.support.process import running
 
 _SOURCE = Path(__file__).with_name("driver.go")
 

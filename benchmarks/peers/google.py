@@ -1,7 +1,6 @@
 """Google's in-memory emulator, and Google's Python client for it and for tabletdb."""
 
 import os
-import subprocess
 import warnings
 from contextlib import contextmanager
 
@@ -11,27 +10,10 @@ from google.cloud.bigtable import data
 from google.cloud.bigtable.data.row_filters import CellsColumnLimitFilter
 from google.cloud.bigtable_admin_v2.services.bigtable_table_admin.transports import BigtableTableAdminGrpcTransport
 
-from benchmarks.processes import running
 from tabletdb.tools.bench.dataset import FAMILY
 from tabletdb.tools.bench.driver import PythonDriver
-from tests.support.maven import cached, run_tool
-
-EMULATOR_VERSION = "1.60.1"
 
 _FAMILY_PREFIX = f"{FAMILY}:"
-
-
-@contextmanager
-def emulator():
-    """Yields its process and its address."""
-
-    def build(directory):
-        package = f"cloud.google.com/go/bigtable/cmd/emulator@v{EMULATOR_VERSION}"
-        run_tool("go", "install", package, env={**os.environ, "GOBIN": str(directory)})
-
-    command = [cached(f"emulator-{EMULATOR_VERSION}", build) / "emulator", "-address", "127.0.0.1:0"]
-    with running(command, stdout=subprocess.PIPE, text=True) as process:
-        yield process, process.stdout.readline().split()[-1]
 
 
 def local_environment(address):

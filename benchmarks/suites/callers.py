@@ -8,11 +8,12 @@ from benchmarks.comparison import Figures, in_turns, measure
 from benchmarks.crowd import CALLS, Crowd, SharedSample, asyncio_driver
 from benchmarks.options import progress
 from benchmarks.peers.go import go_driver
-from benchmarks.peers.google import emulator, google_driver
+from benchmarks.peers.google import google_driver
 from benchmarks.peers.hbase import HBase
 from benchmarks.processes import Usage
 from benchmarks.report import Report, Table, Target
 from tabletdb.tools.bench.client import ClientDriver, scratch_table
+from tests.support.emulator import emulator
 from tests.support.serve import Serve
 
 ROWS = 30_000

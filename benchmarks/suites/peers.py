@@ -5,14 +5,16 @@ from contextlib import ExitStack
 import tabletdb
 from benchmarks.comparison import Contender, compare
 from benchmarks.options import progress
-from benchmarks.peers.google import EMULATOR_VERSION, emulator, google_driver
-from benchmarks.peers.hbase import HBASE_VERSION, HBase
+from benchmarks.peers.google import google_driver
+from benchmarks.peers.hbase import HBase
 from benchmarks.processes import Usage, disk_bytes
 from benchmarks.report import Report, Table, Target
 from tabletdb.tools.bench.client import ClientDriver, scratch_table
 from tabletdb.tools.bench.dataset import ROW_BYTES
 from tabletdb.tools.bench.runner import Runner
 from tabletdb.tools.bench.workloads import PAPER, WORKLOADS
+from tests.support.emulator import EMULATOR_VERSION, emulator
+from tests.support.hbase import HBASE_VERSION
 from tests.support.serve import Serve
 
 ROWS = 30_000

@@ -25,6 +25,7 @@ COMMANDS = {
     **{name: f"commands.sql:{name}" for name in ["sql", "view"]},
     "import": "transfer.commands:import_file",
     "export": "transfer.commands:export_file",
+    "copy": "copying.command:copy",
     **{
         name: f"commands.cluster:{name}"
         for name in ["servers", "tablets", "events", "split", "merge", "move", "balance"]

@@ -1,0 +1,1 @@
+"""`tabletdb copy`: a table from Bigtable or HBase."""
