@@ -1,7 +1,10 @@
 """The text of typed values, which is part of stored keys."""
 
+import re
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from pathlib import Path
+from textwrap import dedent
 
 import pandas as pd
 import pyarrow as pa
@@ -46,6 +49,17 @@ def test_the_forms_of_the_last_release_are_still_read():
     assert from_text(pa.array(old), pa.timestamp("s", "UTC")).to_pylist() == [INSTANT] * 3 + [None]
     with pytest.raises(pa.ArrowInvalid):
         from_text(pa.array(["2013-01-01T10:00:00.000000001Z"]), pa.timestamp("us", "UTC"))
+
+
+def test_the_changelog_s_way_to_new_keys(db, table_id):
+    old, new = db.create_table(table_id, "f"), db.create_table(f"{table_id}-new", "f")
+    old.put("2013-01-01 05:00:00.000-0500", {"f:q": "v"}, timestamp=INSTANT)
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+    exec(
+        dedent(re.search(r"```python\n( +fields = .*?) +```", changelog, re.DOTALL)[1]),
+        {"pa": pa, "old": old, "new": new},
+    )
+    assert new.get(f"{INSTANT.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f}000Z").versions("f:q") == [(INSTANT, b"v")]
 
 
 def test_dates_and_times_of_day():
