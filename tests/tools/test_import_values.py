@@ -78,6 +78,12 @@ def test_a_colon_in_a_name_is_a_family_only_in_an_export(run, save):
     assert "'b' is not: rename it" in run.fails("import", "t", save("key,f:a,b\n1,2,3\n"))
 
 
+def test_a_key_part_and_its_padding_may_differ_in_case(run, save):
+    _, note = run.noting("import", "t", save("id\n7\n"), "--key", "desc(ID),ID", "--pad", "id=2")
+    assert "'ID' means the column 'id'" in note
+    assert run.contents("t") == {b"92#07": {"f:id": b"7"}}
+
+
 def test_empty_strings_are_kept_where_the_format_has_null(run, save):
     files = save({"id": ["1"], "a": [""], "b": [None]}), save('{"id": 1, "a": "", "b": null}', "in.jsonl")
     for file in files:

@@ -142,7 +142,15 @@ class Import:
             raise InvalidArgument(f"it has {unit}s, and {self._sources[0].name} has {self._unit}s: import them apart")
         self._unit = unit
         return Layout(
-            shape, source.format, key, target.family, target.by_column, self.choices, self.visibility, target.aggregates
+            shape,
+            source.format,
+            source.unit,
+            key,
+            target.family,
+            target.by_column,
+            self.choices,
+            self.visibility,
+            target.aggregates,
         )
 
     def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -55,6 +55,8 @@ def _are_cell_fields(names: Iterable[str]) -> bool:
 class Layout:
     shape: Shape
     format: Format
+    # What the file calls a place: "line" or "row".
+    unit: str
     # The column of each of the key's parts, as the file spells it.
     key: Sequence[str]
     # For PLAIN: the family of the columns that `by_column` does not name.
@@ -64,7 +66,7 @@ class Layout:
     # What every cell is to get, if anything.
     visibility: str
     # The families whose values must be counters.
-    aggregates: Collection[str] = ()
+    aggregates: Collection[str]
 
     def __post_init__(self) -> None:
         if self.shape is Shape.CELLS and (self.choices.named_columns or self.choices.nulls):
@@ -258,7 +260,7 @@ class Layout:
             raise InvalidArgument(f"{self.place(chunk.lines[pc.index(faulty, True).as_py()])} {complaint}")
 
     def place(self, line: int) -> str:
-        return f"{'row' if self.format is Format.PARQUET else 'line'} {line:,}"
+        return f"{self.unit} {line:,}"
 
 
 def _without_empty(values: pa.Array) -> pa.Array:
