@@ -19,8 +19,14 @@ os.environ.update(
 )
 os.environ.pop("TABLETDB_ADDRESS", None)
 
-# The slow tests that run on virtual time, or only compute or install.
-_UNTIMED = ("tests/simulation/", "tests/power_loss/", "tests/sql/", "tests/tools/test_install.py")
+# The slow tests that run on virtual time, or only compute, install or run applications.
+_UNTIMED = (
+    "tests/applications/",
+    "tests/simulation/",
+    "tests/power_loss/",
+    "tests/sql/",
+    "tests/tools/test_install.py",
+)
 
 pytest_plugins = ["tests.support.services", "tests.support.sites"]
 

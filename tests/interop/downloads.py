@@ -13,7 +13,6 @@ GO_MODULE, GO_VERSION = "cloud.google.com/go/bigtable", "v1.60.1"
 JAVA_VERSION = "2.83.0"
 NODE_VERSION = "7.2.0"
 SUITE_VERSION = "2.35.0"
-LANGCHAIN_VERSION = "0.8.0"
 
 
 def go_module():
@@ -64,13 +63,3 @@ def python_suite():
 
     directory = cached(f"bigtable-python-{SUITE_VERSION}", fetch)
     return directory / "bin/python", directory / f"google_cloud_bigtable-{SUITE_VERSION}"
-
-
-def langchain():
-    """An interpreter that has LangChain's package for Bigtable."""
-
-    def fetch(directory):
-        run_tool(sys.executable, "-m", "venv", "--clear", directory)
-        run_tool(directory / "bin/python", "-m", "pip", "install", f"langchain-google-bigtable=={LANGCHAIN_VERSION}")
-
-    return cached(f"langchain-{LANGCHAIN_VERSION}", fetch) / "bin/python"

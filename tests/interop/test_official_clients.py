@@ -139,13 +139,6 @@ def test_googles_python_tests_through_an_authorized_view(server, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
-def test_langchain_finds_the_neighbours_that_numpy_computes(server):
-    printed = run(server, downloads.langchain(), downloads.CLIENTS / "vector_search.py", uuid.uuid4().hex)
-    assert printed == "12 searches agree\n"
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1200)
 def test_googles_go_integration_tests(server):
     """In production mode they start no emulator of their own, and BIGTABLE_EMULATOR_HOST sends every call to us."""
     project = f"go-{uuid.uuid4().hex[:8]}"
