@@ -18,7 +18,7 @@ from tabletdb.storage.formats import FORMAT_VERSION
 from tabletdb.storage.identity import read_cluster_id
 from tests.power_loss.sweep import cluster_on, run
 from tests.simulation.loop import EPOCH_US
-from tests.support.serve import Serve
+from tests.support.serve import Serve, wait_until
 
 STORES = Path(__file__).parent / "formats"
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -48,11 +48,25 @@ def write_store(archive):
                 table.add("a", "sum:", 5, timestamp=NOON)
             table.delete("deleted")
         with_client(serve, use_what_format_2_added)
+        share_with_another_site(serve)
         serve.kill_all()
         shutil.rmtree(data / "working")
         with tarfile.open(archive, "w:gz") as tar:
             for name in ("data", "backup"):
                 tar.add(Path(scratch, name), name)
+
+
+def share_with_another_site(serve):
+    """It leaves stamped cells and a marker from each site. The link is stopped, so that no later test dials it."""
+    with Serve(None) as other, tabletdb.connect(serve.address) as db, tabletdb.connect(other.address) as peer:
+        here, there = db.create_table("shared", "plain"), peer.table("shared")
+        db.replicate("shared", other.address, two_way=True)
+        for name, table in ("here", here), ("there", there):
+            table.put(f"deleted {name}", {"plain:": name}, timestamp=NOON)
+            table.delete(f"deleted {name}")
+            table.put(name, {"plain:": name}, timestamp=NOON)
+        wait_until(lambda: here.get("there"))
+        db.stop_replicating("shared", other.address)
 
 
 async def use_what_format_2_added(db):
@@ -125,6 +139,8 @@ def test_a_released_store_and_its_backup_open_whole(version, tmp_path):
         if version == 1:
             with_client(serve, use_what_format_2_added)
             with_client(serve, check_what_format_2_added)
+        else:
+            assert contents(db.table("shared")) == {(key, "plain", b"", 0): key for key in (b"here", b"there")}
         assert not db.verify().problems
 
 
