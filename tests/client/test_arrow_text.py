@@ -96,3 +96,10 @@ def test_a_wide_row_can_have_its_own_timestamp(db, table_id):
     table, default = db.create_table(table_id, "f"), datetime(2020, 1, 1, tzinfo=UTC)
     table.put_arrow(pa.table({"key": ["a", "a"], "f:n": [1, 2], "timestamp": [INSTANT, None]}), timestamp=default)
     assert table.get("a", versions="all").versions("f:n") == [(default, b"2"), (INSTANT, b"1")]
+
+
+@pytest.mark.parametrize(("unit", "per_second"), [("s", 1), ("ms", 10**3), ("us", 10**6), ("ns", 10**9)])
+def test_a_duration_is_its_seconds_whatever_its_unit(unit, per_second):
+    durations = pa.array([0, 100 * per_second, -per_second, None, 1], pa.duration(unit))
+    assert texts(durations) == ["0", "100", "-1", None, f"{Decimal(1) / per_second:f}"]
+    assert from_text(pa.array(texts(durations)), durations.type) == durations

@@ -53,6 +53,8 @@ def as_text(array: Any) -> Any:
         return _floats(array)
     if pa.types.is_decimal(array.type):
         return _decimals(array)
+    if pa.types.is_duration(array.type):
+        return _seconds(array)
     if pa.types.is_time(array.type):
         array = array.cast(pa.time64("ns"))
     elif pa.types.is_date(array.type):
@@ -62,6 +64,9 @@ def as_text(array: Any) -> Any:
 
 def from_text(text: Any, kind: Any) -> Any:
     """A time is any in ISO 8601 that `kind` holds exactly. Without a zone, on either side, it is in UTC."""
+    if pa.types.is_duration(kind):
+        counts = text.cast(pa.decimal128(38, _FRACTION_DIGITS[kind.unit]))
+        return _rescaled(counts, 0).cast(pa.int64()).cast(kind)
     if not pa.types.is_timestamp(kind):
         return text.cast(kind)
     # Arrow refuses more decimals than the unit has, even zeros.
@@ -80,6 +85,18 @@ def _instants(array: Any) -> Any:
     text = array.view(pa.timestamp(array.type.unit)).cast(pa.large_string())
     text = pc.binary_replace_slice(text, 10, 11, "T")
     return pc.binary_replace_slice(text, 29, 29, ("" if digits else ".") + "0" * (9 - digits) + "Z")
+
+
+def _seconds(durations: Any) -> Any:
+    counts = durations.cast(pa.int64()).cast(pa.decimal128(38, 0))
+    text = _decimals(_rescaled(counts, digits := _FRACTION_DIGITS[durations.type.unit]))
+    return pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".") if digits else text
+
+
+def _rescaled(decimals: Any, scale: int) -> Any:
+    """The same digits, with the point elsewhere."""
+    whole = decimals.combine_chunks() if isinstance(decimals, pa.ChunkedArray) else decimals
+    return whole.view(pa.decimal128(38, scale))
 
 
 def _check_years(times: Any) -> None:
