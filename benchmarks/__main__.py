@@ -27,6 +27,7 @@ SUITES = {
     "growth": 0.1,
     "overwrite": 0.05,
     "load": 0.1,
+    "imports": 1,
     "groups": 1,
     "labels": 1,
     "history": 1,

@@ -147,6 +147,12 @@ def test_a_nameless_first_column(run, save, text, options, expected):
     assert run.contents("t") == expected
 
 
+def test_an_empty_first_column_is_no_key(run, save):
+    assert "nameless" not in run.noting("import", "t", save(",Title,\n,key,a\n,1,x\n"))[1]
+    assert run.contents("t") == {b"1": {"f:key": b"1", "f:a": b"x"}}
+    assert "no column 'key'" in run.fails("import", "t", save("id,a\n,x\n2,y\n"))
+
+
 def test_a_row_past_the_limit(run, save, monkeypatch):
     monkeypatch.setattr(readers, "CHUNK_BYTES", 100)
     monkeypatch.setattr("tabletdb.tools.transfer.text.MAX_ROW_CHARACTERS", 1000)

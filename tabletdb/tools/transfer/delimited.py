@@ -36,6 +36,7 @@ from tabletdb.tools.transfer.text import NOT_TEXT, Text
 _SEARCHED_CHARACTERS = 16 * MIB
 _SNIFFED_CHARACTERS = MIB
 _QUOTED = '"[^"]*(?:""[^"]*)*"'
+_BLANK_FIELD = re.compile(r'\s*|"\s*"')
 # Stands in for a separator that pyarrow cannot take, which is any but one ASCII character.
 _UNIT_SEPARATOR = "\x1f"
 _NO_QUOTES = "if quotes are ordinary characters here, give --no-quotes"
@@ -189,10 +190,13 @@ class _Parser:
             if row not in misfits:
                 if row:
                     yield line
-            elif row.replace(self._native_delimiter, "").replace('""', "").strip():
+            elif not self._is_blank(row):
                 expected = f"{'--names' if self._options.names else 'the header'} has {len(self._names):,}"
                 raise InvalidArgument(f"line {line:,} has {counted(misfits[row], 'field')}, but {expected}")
             line += breaks + 1
+
+    def _is_blank(self, row: str) -> bool:
+        return all(_BLANK_FIELD.fullmatch(each) for each in row.split(self._native_delimiter))
 
     def _refuse_swallowed_rows(self, row: str, first_line: int, last_line: int) -> None:
         first, *later = (

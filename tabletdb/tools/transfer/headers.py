@@ -1,7 +1,7 @@
 """Which of a sheet's or a delimited file's first rows names the columns, and what it names them."""
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import zip_longest
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -35,6 +35,12 @@ class Header(NamedTuple):
     # What a nameless first column is called.
     first_name: str | None = None
 
+    @property
+    def doubtful_title(self) -> Row | None:
+        """One that is wide enough to be the real header, or data."""
+        width = filled(self.names) + bool(self.first_name)
+        return next((row for row in self.titles if filled(row.fields) >= width), None)
+
 
 def filled(fields: Iterable[str]) -> int:
     return sum(1 for each in fields if each.strip())
@@ -44,25 +50,36 @@ def find_header(rows: Sequence[Row], options: ReadOptions) -> Header | None:
     """The first row that has the key's columns. None of `rows` is blank."""
     if options.names:
         return Header(options.names, options.skip or 0)
-    for index, row in enumerate(rows if options.skip is None else rows[:1]):
-        names = [name.strip() for name in row.fields]
-        if not missing_key(names, options.key):
-            is_free = not names[0] and _INDEX not in names
-            return Header(names, row.last_line, rows[:index], first_name=_INDEX if is_free else None)
-        if names[0] or not (_DEFAULT_KEY in options.key or _INDEX in options.key):
-            continue
-        name = _DEFAULT_KEY if _DEFAULT_KEY in options.key else _INDEX
-        below = rows[index + 1] if index + 1 < len(rows) else None
-        # No row of data lacks its key, so this is cbt's pair: families, then qualifiers.
-        if below and name == _DEFAULT_KEY and not below.fields[0].strip() and names[1]:
-            names += [""] * (len(below.fields) - len(names))
-            families: Iterable[str] = accumulate(names, lambda earlier, family: family or earlier)
-            pairs = zip(families, map(str.strip, below.fields), strict=False)
-            qualified = [qualifier and f"{family}:{qualifier}" for family, qualifier in pairs]
-            return Header(qualified, below.last_line, rows[:index], True, name)
-        if not missing_key([name, *names], options.key):
-            return Header(names, row.last_line, rows[:index], first_name=name)
-    return None
+    places = range(len(rows) if options.skip is None else min(len(rows), 1))
+    named = next(filter(None, (_with_named_key(rows, place, options.key) for place in places)), None)
+    if named and not named.doubtful_title:
+        return named
+    nameless = next(filter(None, (_with_nameless_key(rows, place, options.key) for place in places)), None)
+    return nameless if nameless and not nameless.doubtful_title else named
+
+
+def _with_named_key(rows: Sequence[Row], place: int, key: Sequence[str]) -> Header | None:
+    names = [name.strip() for name in rows[place].fields]
+    if missing_key(names, key):
+        return None
+    has_index = not names[0] and _INDEX not in names and any(row.fields[0].strip() for row in rows[place:])
+    return Header(names, rows[place].last_line, rows[:place], first_name=_INDEX if has_index else None)
+
+
+def _with_nameless_key(rows: Sequence[Row], place: int, key: Sequence[str]) -> Header | None:
+    row, *below = rows[place : place + 2]
+    names = [name.strip() for name in row.fields]
+    name = _DEFAULT_KEY if _DEFAULT_KEY in key else _INDEX
+    if names[0] or name not in key or missing_key([name, *names], key):
+        return None
+    if not below or below[0].fields[0].strip() or name != _DEFAULT_KEY or not names[1]:
+        return Header(names, row.last_line, rows[:place], first_name=name)
+    # No row of data lacks its key, so this is cbt's pair: families, each lasting until the next, then qualifiers.
+    family, qualified = "", []
+    for named, qualifier in zip_longest(names, map(str.strip, below[0].fields), fillvalue=""):
+        family = named or family
+        qualified.append(qualifier and f"{family}:{qualifier}")
+    return Header(qualified, below[0].last_line, rows[:place], has_family_row=True, first_name=name)
 
 
 def no_header(rows: Sequence[Row], options: ReadOptions) -> InvalidArgument:
@@ -82,7 +99,7 @@ def accept(header: Header, findings: Findings, unit: str) -> list[str]:
     refuse_repeated([name for name in names if name], f"the header on {unit} {header.last_line:,}")
     if header.titles:
         skip = header.titles[-1].last_line
-        if full := next((row for row in header.titles if filled(row.fields) >= filled(names)), None):
+        if full := header.doubtful_title:
             raise InvalidArgument(
                 f"the key's columns are named on {unit} {header.last_line:,}, but {unit} {full.first_line:,} is as "
                 f"wide and may be the header or data: to pass over it, give --skip {skip}"

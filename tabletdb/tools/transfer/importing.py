@@ -223,7 +223,7 @@ def _place_of(number: int, spool: Spool) -> tuple[int, int]:
     batches = iter(spool)
     while number > (batch := next(batches)).num_rows:
         number -= batch.num_rows
-    return divmod(batch["line"][number - 1].as_py(), _LINES_PER_FILE)
+    return divmod(int(batch["line"][number - 1].as_py()), _LINES_PER_FILE)
 
 
 def _without_surplus(spool: Spool, keys: Keys) -> Iterator[pa.RecordBatch]:
