@@ -134,17 +134,18 @@ class _Parser:
         longest.longest_match = True
         self._whole_rows = re2.compile(f"(?:{leading}(?:{field})\n)*".encode(), longest)
         self._begun_row = re2.compile(f"{leading}(?:{field}{unclosed})".encode(), longest)
-        self._row = re.compile(f"(\n*)({leading}(?:{field})\n)")
+        self._row = re2.compile(f"\n*{leading}(?:{field})\n".encode(), longest)
         is_native = delimiter.isascii() and not is_spaced
         self._native_delimiter = delimiter if is_native else _UNIT_SEPARATOR
         self._foreign_field = None if is_native else re.compile(f"{lead}({field})(?:{separator}|(\n))")
 
     def divide(self, text: str) -> tuple[bytes, str, bool]:
         """The whole rows at its start, the rest, and whether more text could make a row of that."""
-        data = text.encode()
+        last = text.rfind("\n") + 1
+        data = text[:last].encode()
         end = self._whole_rows.match(data).end()
         rest = data[end:]
-        return data[:end], rest.decode(), bool(self._begun_row.fullmatch(rest))
+        return data[:end], rest.decode() + text[last:], bool(self._begun_row.fullmatch(rest))
 
     def parse(self, block: bytes, first_line: int) -> Chunk:
         # The number of fields in each row that has too few or too many, by its text.
@@ -170,7 +171,7 @@ class _Parser:
         )
         lines: Sequence[int] = range(first_line, first_line + block.count(b"\n"))
         if len(lines) != table.num_rows:
-            lines = list(self._first_lines(block.decode(), first_line, misfits))
+            lines = list(self._first_lines(block, first_line, misfits))
         columns = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns]
         return named_chunk(*_without_blank_rows(lines, columns), self._names, "line")
 
@@ -179,21 +180,23 @@ class _Parser:
             return rows
         return self._foreign_field.sub(lambda field: field[1] + (field[2] or _UNIT_SEPARATOR), rows)
 
-    def _first_lines(self, rows: str, line: int, misfits: Mapping[str, int]) -> Iterator[int]:
+    def _first_lines(self, rows: bytes, line: int, misfits: Mapping[str, int]) -> Iterator[int]:
         """Of the rows that pyarrow has kept."""
         for match in self._row.finditer(rows):
-            line += len(match[1])
-            row = self._native(match[2])[:-1]
+            found = match[0].decode()
+            typed = found.lstrip("\n")
+            line += len(found) - len(typed)
+            row = self._native(typed)[:-1]
             breaks = row.count("\n")
             if breaks and self._doubts_quotes:
-                self._refuse_swallowed_rows(match[2], line, line + breaks)
+                self._refuse_swallowed_rows(typed, line, line + breaks)
             if row not in misfits:
                 if row:
                     yield line
             elif not self._is_blank(row):
                 expected = f"{'--names' if self._options.names else 'the header'} has {len(self._names):,}"
                 raise InvalidArgument(f"line {line:,} has {counted(misfits[row], 'field')}, but {expected}")
-            line += breaks + 1
+            line += typed.count("\n")
 
     def _is_blank(self, row: str) -> bool:
         return all(_BLANK_FIELD.fullmatch(each) for each in row.split(self._native_delimiter))

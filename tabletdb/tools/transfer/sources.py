@@ -80,24 +80,20 @@ class Source:
 
             return read_parquet(file)
         codec = codec_of(self.path)
-        text = Text(_Unpacked(file, codec, self.size) if codec else file, options.encoding, self.findings)
+        if codec and self.size:
+            self._check_unpacked_size(codec, self.size)
+        text = Text(pa.CompressedInputStream(file, codec) if codec else file, options.encoding, self.findings)
         if self.format.is_delimited:
             return read_delimited(text, self.format.delimiter, options, self.findings)
         return read_json(text, options)
 
-
-class _Unpacked:
-    def __init__(self, file: IO[bytes], codec: str, size: int | None) -> None:
-        self._stream = pa.CompressedInputStream(file, codec)
-        self._size = size
-        self._unpacked = 0
-
-    def read(self, size: int) -> bytes:
-        data: bytes = self._stream.read(size)
-        self._unpacked += len(data)
-        if self._size:
-            _check_expansion(self._unpacked, self._size)
-        return data
+    def _check_unpacked_size(self, codec: str, packed: int) -> None:
+        """In a pass of its own, since unpacking a bomb is far quicker than checking its rows."""
+        unpacked = 0
+        with self.open() as file, pa.CompressedInputStream(file, codec) as stream:
+            while data := stream.read(MIB):
+                unpacked += len(data)
+                _check_expansion(unpacked, packed)
 
 
 def find_sources(paths: Sequence[Path], format: Format | None, stack: ExitStack, notes: list[str]) -> list[Source]:

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from typing import Protocol
+from typing import IO
 
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.limits import KIB, MAX_VALUE_BYTES
@@ -20,14 +20,10 @@ _ASSUMABLE = ["utf_16", "cp1252"]
 _UTF8_LETTER = re.compile(rb"[\xc2-\xc5\xd0\xd1][\x80-\xbf]|\xe2[\x80-\x84][\x80-\xbf]")
 
 
-class Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
-
-
 class Text:
     """Every kind of line ending becomes LF."""
 
-    def __init__(self, file: Readable, encoding: str | None, findings: Findings) -> None:
+    def __init__(self, file: IO[bytes], encoding: str | None, findings: Findings) -> None:
         self._file = file
         self._findings = findings
         self._encoding = encoding or "utf-8"
