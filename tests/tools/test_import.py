@@ -99,6 +99,12 @@ def test_the_first_letter_that_is_not_ascii_may_come_late(run, save, monkeypatch
     assert run.contents("t")[b"z"]["f:a"] == "São Paulo €5".encode()
 
 
+def test_signs_and_accents_in_cp1252(run, save):
+    for number, value in enumerate(["£5", "20°", "5 €", "Été à Nîmes", "“so” ± ½"]):
+        run.noting("import", "t", save(f"id,a\n{number},{value}\n".encode("cp1252")), "--key", "id")
+        assert run.db.table("t").get(str(number))["f:a"] == value.encode()
+
+
 def test_a_key_column_in_another_case(run, save):
     _, said = run.noting("import", "t", save("id,a\n7,x\n"), "--key", "ID", "--pad", "ID=2")
     assert "'ID' means the column 'id'" in said
@@ -177,7 +183,7 @@ REFUSED = {
     "line 1 is as wide and may be the header or data": ("in.csv", "a,b\n1,2\nid,3\n4,5\n"),
     "line 8 has 2 fields, but the header has 3 (assuming": ("in.csv", "Title\n\n" + SEMICOLONS + "9;x\n"),
     "line 2 has a quote that is not closed": ("in.tsv", 'id\ta\n1\t"so" it began\n'),
-    "line 2 is not utf-8 text": ("in.csv", "id,a\n1,Привет мир\n2,Москва\n".encode("cp1251")),
+    "such as --encoding cp1251": ("in.csv", "id,a\n1,Привет мир\n2,Москва\n".encode("cp1251")),
     "line 3 looks like UTF-8": (
         "in.csv",
         "id,a\n1,Müller and sons of the old town\n".encode("cp1252") + "2,café\n".encode(),
@@ -188,6 +194,7 @@ REFUSED = {
     "it is empty": ("in.csv", "\n"),
     "in.jsonl: it is empty": ("in.jsonl", ""),
     "line 3: a comma or the array's closing bracket": ("in.json", '[\n {"id": 1}\n {"id": 2}]\n'),
+    "a comma with no object after it": ("in.json", '[{"id": 1},]'),
     "line 2: there is more after": ("in.json", '[{"id": 1}]\n[{"id": 2}]'),
     "give --format": ("in.dat", CLEAN),
     "save it as .xlsx": ("in.xls", CLEAN),

@@ -79,7 +79,7 @@ TYPED = [
     (1e-7, "General", "0.0000001"),
     (True, "General", "TRUE"),
     (date(2026, 3, 1), "DD/MM/YYYY", "2026-03-01"),
-    (datetime(2026, 3, 1), "yyyy-mm-dd hh:mm", "2026-03-01T00:00:00"),
+    (datetime(2026, 3, 1), "yyyy-mm-dd hh:mm", "2026-03-01T00:00:00.000000000Z"),
     (time(9, 30), "h:mm", "09:30:00"),
     (timedelta(hours=30), "[h]:mm", "30:00:00"),
     ("a_x000D_\nb", "General", "a\nb"),
@@ -102,6 +102,13 @@ def test_a_workbook_keeps_what_was_typed(run, tmp_path, workbook):
     workbook.save(tmp_path / "in.xlsx")
     assert "the header is on row 3" in run.noting("import", "t", tmp_path / "in.xlsx", "--key", "id")[1]
     assert [row["f:value"].decode() for row in run.contents("t").values()] == [typed for *_, typed in TYPED]
+
+
+def test_a_formula_without_its_result(run, tmp_path, workbook):
+    workbook.active["C4"].number_format = "0.00"
+    workbook.active["B6"] = "=A6*2"
+    workbook.save(tmp_path / "in.xlsx")
+    assert "cell B6 has a formula but not its result" in run.fails("import", "t", tmp_path / "in.xlsx", "--key", "id")
 
 
 def test_a_workbook_of_several_sheets(run, tmp_path, workbook):

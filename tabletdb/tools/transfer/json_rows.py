@@ -128,6 +128,8 @@ def _rows(cursor: _Cursor) -> Iterator[tuple[int, dict[str, bytes | None]]]:
     if not cursor.take("]"):
         yield cursor.row()
         while cursor.take(","):
+            if cursor.peek() in ("]", ""):
+                raise cursor.refusal("the array has a comma with no object after it")
             yield cursor.row()
         if not cursor.take("]"):
             raise cursor.refusal("a comma or the array's closing bracket is missing")

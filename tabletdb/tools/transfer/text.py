@@ -15,8 +15,10 @@ MAX_ROW_CHARACTERS = 6 * MAX_VALUE_BYTES
 NOT_TEXT = "it has NUL bytes, so it is not text or is in another encoding, such as --encoding utf-16-le"
 
 _SAMPLE_BYTES = 64 * KIB
-# What Excel saves, beside UTF-8. The many other code pages cannot be told apart by a few letters.
-_ASSUMABLE = ["utf_16", "cp1252"]
+# What Excel saves around the world. A few letters do not tell code pages apart for sure, so of those only the commonest
+# is assumed, and another is suggested.
+_CANDIDATES = ["utf-16", *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1257))), "gb18030", "big5"]
+_CLEAR_LEAD, _NO_EVIDENCE = 1.5, 0.01
 _UTF8_LETTER = re.compile(rb"[\xc2-\xc5\xd0\xd1][\x80-\xbf]|\xe2[\x80-\x84][\x80-\xbf]")
 
 
@@ -84,15 +86,22 @@ class Text:
         return text
 
     def _decode_as_assumed(self, data: bytes, start: int, line: int) -> str:
-        from charset_normalizer import from_bytes
+        import chardet
 
-        start = max(data.rfind(b"\n", 0, start) + 1, start - KIB)
-        match = from_bytes(data[start : start + _SAMPLE_BYTES], cp_isolation=_ASSUMABLE).best()
-        if match is None:
-            raise self._refusal(line)
-        self._encoding, self._is_ascii = match.encoding.replace("_", "-"), False
+        # A table's numbers and codes would drown the few words that tell. A byte-order mark must stay as it is.
+        words = re.split(rb"[\x01-\x3f]+", data[max(start - KIB, 0) : start + _SAMPLE_BYTES])
+        telling = dict.fromkeys(word for word in words if not word.isascii())
+        sample = b" ".join(telling) if start else data[:_SAMPLE_BYTES]
+        guesses = chardet.detect_all(sample, ignore_threshold=True, compat_names=False, include_encodings=_CANDIDATES)
+        scores = {guess["encoding"]: guess["confidence"] for guess in guesses}
+        best = guesses[0]["encoding"]
+        # Signs such as £ and ° are no evidence for any code page, and then the commonest is taken.
+        is_western = "cp1252" in scores and scores[best] <= _CLEAR_LEAD * scores["cp1252"] + _NO_EVIDENCE
+        if not is_western and best != "utf-16":
+            raise self._refusal(line, best)
+        self._encoding, self._is_ascii = "cp1252" if is_western else "utf-16", False
         self._decoder = codecs.getincrementaldecoder(self._encoding)()
-        word = None if match.bom else re.search(r"\w{0,20}[^\x00-\x7f]\w{0,20}", str(match))
+        word = is_western and re.search(r"\w{0,20}[^\x00-\x7f]\w{0,20}", sample.decode("cp1252", "replace"))
         example = f", in which line {line:,} has {word[0]!r}" if word else ""
         self._findings.assumed.append(f"the encoding is {self._encoding}{example}")
         return self._decode(data)
@@ -101,8 +110,8 @@ class Text:
         before = data[:offset].decode(self._encoding, "replace")
         return self._lines + 1 + before.count("\n") + before.count("\r") - before.count("\r\n")
 
-    def _refusal(self, line: int) -> InvalidArgument:
+    def _refusal(self, line: int, likely: str | None = None) -> InvalidArgument:
         return InvalidArgument(
             f"line {line:,} is not {self._encoding} text: mend it, or name the file's encoding, "
-            "such as --encoding cp1252, cp1251 or shift_jis"
+            f"such as --encoding {likely or ('utf-8' if self._encoding == 'cp1252' else 'cp1252')}"
         )

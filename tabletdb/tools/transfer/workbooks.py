@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -11,8 +11,10 @@ from typing import IO, Any
 
 import openpyxl
 import pyarrow as pa
+from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.styles.numbers import is_datetime
 
+from tabletdb.client.arrow.text import as_text
 from tabletdb.protocol.errors import InvalidArgument, TabletDBError
 from tabletdb.tools.transfer import readers
 from tabletdb.tools.transfer.headers import ROWS_SEARCHED, Row, accept, filled, find_header, named_chunk, no_header
@@ -57,8 +59,10 @@ def _rows(file: IO[bytes], sheet_name: str | None) -> Iterator[Row]:
     # They are about styles and extensions, which hold no values.
     warnings.filterwarnings("ignore", module="openpyxl")
     try:
-        with closing(openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)) as workbook:
-            yield from _sheet_rows(_chosen_sheet(workbook, sheet_name))
+        with _opened(file, data_only=True) as workbook:
+            sheet = _chosen_sheet(workbook, sheet_name)
+            with closing(_formula_rows(file, sheet.title)) as formulas:
+                yield from _sheet_rows(sheet, formulas)
     except TabletDBError:
         raise
     except Exception as error:
@@ -68,12 +72,20 @@ def _rows(file: IO[bytes], sheet_name: str | None) -> Iterator[Row]:
         ) from None
 
 
+def _opened(file: IO[bytes], *, data_only: bool) -> Any:
+    return closing(openpyxl.load_workbook(file, read_only=True, data_only=data_only, keep_links=False))
+
+
+def _formula_rows(file: IO[bytes], title: str) -> Generator[tuple[int, Any], None, None]:
+    """openpyxl gives either formulas or their results. This second reading goes only as far as it is asked to."""
+    with _opened(file, data_only=False) as workbook:
+        yield from _numbered_rows(workbook[title])
+
+
 def _chosen_sheet(workbook: Any, name: str | None) -> Any:
     sheets = workbook.worksheets
     if name is None:
-        sheets = [each for each in sheets if each.sheet_state == "visible" and next(_sheet_rows(each), None)] or sheets[
-            :1
-        ]
+        sheets = [each for each in sheets if each.sheet_state == "visible" and _has_values(each)] or sheets[:1]
         chosen, complaint = sheets, "it has several sheets"
     else:
         chosen = [each for each in sheets if each.title.casefold() == name.casefold()]
@@ -83,12 +95,28 @@ def _chosen_sheet(workbook: Any, name: str | None) -> Any:
     return chosen[0]
 
 
-def _sheet_rows(sheet: Any) -> Iterator[Row]:
+def _has_values(sheet: Any) -> bool:
+    return any(cell.value is not None for _, cells in _numbered_rows(sheet) for cell in cells)
+
+
+def _numbered_rows(sheet: Any) -> Iterator[tuple[int, Any]]:
     # Many programs state a sheet's size wrongly.
     sheet.reset_dimensions()
     for number, cells in enumerate(sheet.iter_rows(), 1):
         if number > _MAX_ROWS:
             raise InvalidArgument(f"it goes past Excel's limit of {_MAX_ROWS:,} rows")
+        yield number, cells
+
+
+def _sheet_rows(sheet: Any, formulas: Iterator[tuple[int, Any]]) -> Iterator[Row]:
+    for number, cells in _numbered_rows(sheet):
+        # Such a cell has only a style, or is a formula that was never calculated.
+        if bare := [cell for cell in cells if cell is not EMPTY_CELL and cell.value is None and cell.data_type == "n"]:
+            typed = next(row for its_number, row in formulas if its_number == number)
+            if lost := next((cell for cell in bare if typed[cell.column - 1].data_type == "f"), None):
+                raise InvalidArgument(
+                    f"cell {lost.coordinate} has a formula but not its result: save the file from a spreadsheet"
+                )
         fields = ["" if cell.value is None else as_typed(cell.value, cell.number_format) for cell in cells]
         if filled(fields):
             while not fields[-1].strip():
@@ -104,6 +132,8 @@ def as_typed(value: Any, number_format: str) -> str:
             return _number(value, number_format)
         case datetime() if value.time() == time() and is_datetime(number_format.lower()) == "date":
             return value.date().isoformat()
+        case datetime():
+            return str(as_text(pa.array([value]))[0])
         case date() | time():
             return value.isoformat()
         case timedelta():
