@@ -34,7 +34,7 @@ class MasterWatch:
         self.pages: Mapping[str, Page] = {
             "/": _file("index.html", "text/html"),
             "/status.css": _file("status.css", "text/css"),
-            "/status.js": _file("status.js", "text/javascript"),
+            **{f"/page/{name}": _file(f"page/{name}", "text/javascript") for name in _script_names()},
             "/status.json": self._status,
         }
         self._process = process
@@ -91,6 +91,11 @@ class MasterWatch:
             history_bytes = sum(table.history_bytes or 0 for table in cluster_snapshot.tables.values())
             yield gauge("history_bytes", "The tables' histories of changes, as stored.", history_bytes)
             yield from peer_metrics(cluster_snapshot.links, rights)
+
+
+def _script_names() -> list[str]:
+    folder = resources.files("tabletdb.monitoring").joinpath("page")
+    return [file.name for file in folder.iterdir() if file.name.endswith(".js")]
 
 
 def _file(name: str, content_type: str) -> Page:

@@ -10,7 +10,7 @@ from tests.monitoring.web import Web
 from tests.support.cluster import Cluster
 from tests.support.serve import run_tabletdb, wait_until
 
-PAGES = ["/", "/status.json", "/status.js", "/status.css"]
+PAGES = ["/", "/status.json", "/page/polling.js", "/status.css"]
 
 
 def bearer(token):
