@@ -1,6 +1,7 @@
 """What the master knows of the cluster, copied out every few seconds so that a thread can make a page of it."""
 
 import asyncio
+import builtins
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -34,6 +35,8 @@ class TabletSeen(NamedTuple):
     history: heat.History
     # Of the table's history of changes, which `bytes` leaves out.
     history_bytes: int
+    # The row that halves its recent requests, if one does.
+    load_middle: builtins.bytes = b""
 
 
 class TableSeen(NamedTuple):
@@ -140,6 +143,7 @@ def _see(registry: ServerRegistry, record: pb.Tablet, history: heat.History, is_
         info.writes_per_second,
         heat.extended(history, info.reads_per_second + info.writes_per_second),
         info.history_bytes,
+        report.load_middle if (report := registry.report_of(record)) else b"",
     )
 
 

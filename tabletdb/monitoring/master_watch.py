@@ -34,6 +34,7 @@ class MasterWatch:
         self.pages: Mapping[str, Page] = {
             "/": _file("index.html", "text/html"),
             "/status.css": _file("status.css", "text/css"),
+            "/tables.css": _file("tables.css", "text/css"),
             **{f"/page/{name}": _file(f"page/{name}", "text/javascript") for name in _script_names()},
             "/status.json": self._status,
         }
@@ -70,7 +71,7 @@ class MasterWatch:
         heading = {"master": self._address, "leading": self._process.master is not None}
 
         def encode() -> bytes:
-            status = heading | describe(self._cluster_snapshot, request.query.get("find", ""))
+            status = heading | describe(self._cluster_snapshot, request.query)
             # Piece by piece, since json.dumps would hold the GIL throughout.
             return "".join(json.JSONEncoder(separators=(",", ":")).iterencode(status)).encode()
 

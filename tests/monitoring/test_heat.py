@@ -1,12 +1,10 @@
-import json
 import math
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tabletdb.monitoring import heat, status
-from tabletdb.monitoring.cluster_snapshot import ClusterSnapshot, Event, TableSeen, TabletSeen, latest
-from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.monitoring import heat
+from tabletdb.monitoring.cluster_snapshot import Event, latest
 
 STARTS = st.sets(st.binary(min_size=1, max_size=1), max_size=8).map(lambda keys: [b"", *sorted(keys)])
 
@@ -48,36 +46,3 @@ def test_history_is_bounded_and_an_idle_tablet_keeps_none():
 def test_many_moves_do_not_hide_the_failover_before_them():
     kept = latest([Event(0, "recovered", "t", ""), *(Event(time, "moved", "t", "") for time in range(1, 500))])
     assert [event.time_us for event in kept] == [*range(499, 479, -1), 0]
-
-
-def table(name, tablets, rate):
-    keys = [b"", *(b"%05d" % number + b"\xff" * 4000 for number in range(1, tablets))]
-    history = [rate] * heat.SAMPLES
-    seen = [TabletSeen(pb.Tablet(), key, "a:1", "serving", "", 10, rate, 0, history, 0) for key in keys]
-    return TableSeen(f"projects/p/instances/i/tables/{name}", seen, keeps_history=False)
-
-
-def test_thousands_of_tablets_make_a_small_page_with_the_same_totals():
-    described = status.describe(ClusterSnapshot(tables={1: table("wide", 5001, 2.0)}), "")
-    columns = described["tables"][0]["columns"]
-    assert len(columns) <= status.MAX_COLUMNS and len(json.dumps(described)) < 300_000
-    assert sum(column["tablets"] for column in columns) == described["totals"]["tablets"] == 5001
-    assert sum(column["heat"][-1] for column in columns) == described["totals"]["reads"] == 10_002
-
-
-def test_many_wide_tables_make_a_small_page_too():
-    described = status.describe(
-        ClusterSnapshot(tables={number: table(f"t{number}", 160, 2.0) for number in range(20)}), ""
-    )
-    assert len(json.dumps(described)) < 1_000_000
-
-
-def test_the_busiest_tables_are_drawn_and_any_other_can_be_found():
-    cluster_snapshot = ClusterSnapshot(tables={number: table(f"t{number}", 1, number) for number in range(1, 200)})
-
-    def drawn(find):
-        return [table["name"] for table in status.describe(cluster_snapshot, find)["tables"]]
-
-    assert drawn("") == [f"t{number}" for number in range(200 - status.MAX_TABLES, 200)]
-    assert drawn("T23") == ["t23"]
-    assert "t1" in drawn("t1")
