@@ -127,6 +127,24 @@ def aggregate_of(value_type: bytes) -> Aggregate | None:
     return aggregator
 
 
+def check_new_value_type(value_type: bytes) -> None:
+    """Stricter than `aggregate_of`, which must also read what earlier releases accepted."""
+    parsed = parse(admin.Type, value_type, "value_type")
+    if aggregate_of(value_type):
+        if parsed.aggregate_type.input_type.int64_type.encoding.HasField("ordered_code_bytes"):
+            raise Unimplemented("an aggregate's ordered_code_bytes encoding is not supported: use big_endian_bytes")
+        return
+    members = [parsed]
+    while members:
+        kind = (member := members.pop()).WhichOneof("kind")
+        if kind in ("proto_type", "enum_type"):
+            raise Unimplemented(f"value_type: {kind} is not supported, as tabletdb has no schema bundles")
+        if kind == "aggregate_type":
+            raise Unimplemented("value_type: an aggregate_type inside another type is not supported")
+        parts = [member.array_type.element_type, member.map_type.key_type, member.map_type.value_type]
+        members += [part for part in (*parts, *(each.type_ for each in member.struct_type.fields)) if part.ByteSize()]
+
+
 def parse(message_class: Message, data: bytes, what: str) -> Message:
     try:
         return message_class.FromString(data)

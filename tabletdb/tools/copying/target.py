@@ -14,7 +14,7 @@ from tabletdb.protocol.errors import AlreadyExists, FailedPrecondition, InvalidA
 from tabletdb.protocol.limits import MAX_FAMILIES, MAX_ROW_KEY_BYTES, MAX_SPLITS
 from tabletdb.protocol.names import TableName, check_family_name
 from tabletdb.protocol.ranges import RowRange
-from tabletdb.protocol.schema import aggregate_of, expiries_of
+from tabletdb.protocol.schema import check_new_value_type, expiries_of
 from tabletdb.tools.copying.source import Description, thinned
 
 _SOURCE = "copy.source"
@@ -64,7 +64,7 @@ class Target:
             try:
                 check_family_name(family.name)
                 expiries_of(family.gc_rule)
-                aggregate_of(family.value_type)
+                check_new_value_type(family.value_type)
             except TabletDBError as error:
                 is_sketch = "hllpp" in str(error)
                 cause = "it holds HyperLogLog sketches, which tabletdb does not have" if is_sketch else error

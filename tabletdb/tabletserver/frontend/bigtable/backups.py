@@ -10,7 +10,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import ADMIN
 from tabletdb.protocol.bigtable import Message, admin
 from tabletdb.protocol.clock import Clock
-from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound
 from tabletdb.protocol.names import TableName
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend import rights
@@ -31,7 +31,7 @@ from tabletdb.tabletserver.frontend.bigtable.fields import (
 from tabletdb.tabletserver.frontend.bigtable.instances import Instances
 from tabletdb.tabletserver.frontend.bigtable.operations import Operations
 from tabletdb.tabletserver.frontend.bigtable.records import AskMaster
-from tabletdb.tabletserver.frontend.bigtable.tables import annotations_of, new_table_name, schema_view
+from tabletdb.tabletserver.frontend.bigtable.tables import annotations_of, check_settings, new_table_name, schema_view
 from tabletdb.tabletserver.frontend.dispatcher import rpc
 
 # The annotation of a snapshot made through these calls: a Backup with the fields that a snapshot lacks.
@@ -111,8 +111,11 @@ class Backups:
 
     @rpc(admin.RestoreTableRequest, Operation, rights.admin_of_new_table)
     async def restore_table(self, request: Message, call: ServerCall) -> Message:
-        if request.update_mask.paths:
-            raise Unimplemented("update_mask is not supported in a restore: update the table afterwards")
+        wanted, mask = admin.Table(), request.update_mask
+        if mask.paths:
+            apply_mask(mask, request.table, wanted, ("deletion_protection", "automated_backup_policy"))
+        policy = ["automated_backup_policy"] if wanted.automated_backup_policy.ByteSize() else []
+        check_settings(wanted, policy)
         backup = await self._find(request.backup, "backup", call)
         source = {"source_type": "BACKUP", "backup_info": _info(backup)}
         clone = pb.CloneTableRequest(
@@ -120,9 +123,13 @@ class Backups:
             name=new_table_name(request),
             # The request has no say in this, and an age rule could empty the table as it is restored.
             without_age_rules=True,
-            annotations=annotations_of(admin.Table(restore_info=source), ["restore_info"]),
+            annotations=annotations_of(admin.Table(restore_info=source), ["restore_info"])
+            | annotations_of(wanted, policy),
         )
         table = schema_view(await self._ask_master("CloneTable", clone, call.timeout))
+        if wanted.deletion_protection:
+            protect = pb.AlterTableRequest(table=table.name, deletion_protection=True)
+            table = schema_view(await self._ask_master("AlterTable", protect, call.timeout))
         metadata = admin.RestoreTableMetadata(name=table.name, progress={"progress_percent": 100}, **source)
         return await self._operations.finished(table, metadata, call.timeout)
 

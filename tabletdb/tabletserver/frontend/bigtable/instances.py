@@ -17,6 +17,7 @@ from tabletdb.protocol.names import TableName
 from tabletdb.protocol.schema import check_unprotected
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend import rights
+from tabletdb.tabletserver.frontend.bigtable import refusals
 from tabletdb.tabletserver.frontend.bigtable.fields import (
     ALL,
     APP_PROFILE,
@@ -52,13 +53,16 @@ class Instances:
 
     async def clusters_of(self, instance: str, timeout: float) -> list[Message]:
         recorded = await self._records.under(admin.Cluster, f"{instance}/clusters/", timeout)
-        return recorded or [_cluster(f"{instance}/clusters/{id_of(instance)}-c1", admin.Cluster())]
+        implied = admin.Cluster(name=f"{instance}/clusters/{id_of(instance)}-c1")
+        return [_cluster(cluster.name, cluster) for cluster in recorded or [implied]]
 
     @rpc(admin.CreateInstanceRequest, Operation, rights.admin_of_all)
     async def create_instance(self, request: Message, call: ServerCall) -> Message:
         name = _child(request.parent, PROJECT, "instances", request.instance_id, "instance_id")
         if not request.clusters:
             raise InvalidArgument("clusters must hold at least one cluster")
+        for given in request.clusters.values():
+            refusals.check_cluster(given)
         clusters = [
             _cluster(_child(name, INSTANCE, "clusters", cluster_id, "clusters"), cluster)
             for cluster_id, cluster in request.clusters.items()
@@ -119,6 +123,7 @@ class Instances:
     @rpc(admin.CreateClusterRequest, Operation, rights.admin_of_all)
     async def create_cluster(self, request: Message, call: ServerCall) -> Message:
         name = _child(request.parent, INSTANCE, "clusters", request.cluster_id, "cluster_id")
+        refusals.check_cluster(request.cluster)
         cluster = _cluster(name, request.cluster)
         await self._find_instance(request.parent, call)
         await self._require_absent(cluster, call)
@@ -130,9 +135,9 @@ class Instances:
         parts_of(request.name, CLUSTER, "name")
         instance = await self._find_instance(instance_of(request.name), call)
         recorded = await self._records.under(admin.Cluster, f"{instance.name}/", call.timeout)
-        for cluster in recorded or [_cluster(request.name, admin.Cluster())]:
+        for cluster in recorded or [admin.Cluster(name=request.name)]:
             if cluster.name == request.name:
-                return cluster
+                return _cluster(cluster.name, cluster)
         raise NotFound(f"instance {id_of(instance.name)} has no cluster {id_of(request.name)}")
 
     @rpc(admin.ListClustersRequest, admin.ListClustersResponse, rights.any_token)
@@ -145,6 +150,7 @@ class Instances:
     @rpc(admin.Cluster, Operation, rights.admin_of_all)
     async def update_cluster(self, request: Message, call: ServerCall) -> Message:
         cluster = await self.get_cluster(request, call)
+        refusals.check_cluster(request)
         cluster.serve_nodes = request.serve_nodes or cluster.serve_nodes
         await self._records.change(call.timeout, put=[cluster])
         return await self._finished(cluster, admin.UpdateClusterMetadata, request, call)
@@ -168,6 +174,7 @@ class Instances:
     @rpc(admin.CreateAppProfileRequest, admin.AppProfile, rights.admin_of_all)
     async def create_app_profile(self, request: Message, call: ServerCall) -> Message:
         name = _child(request.parent, INSTANCE, "appProfiles", request.app_profile_id, "app_profile_id")
+        refusals.check_app_profile(request.app_profile)
         profile = _profile(name, request.app_profile)
         await self._find_instance(request.parent, call)
         await self._require_absent(profile, call)
@@ -194,6 +201,8 @@ class Instances:
     @rpc(admin.UpdateAppProfileRequest, Operation, rights.admin_of_all)
     async def update_app_profile(self, request: Message, call: ServerCall) -> Message:
         profile = await self.get_app_profile(request.app_profile, call)
+        refusals.check_profile_etag(request.app_profile)
+        refusals.check_app_profile(request.app_profile)
         apply_mask(request.update_mask, request.app_profile, profile, _PROFILE_FIELDS)
         profile = _profile(profile.name, profile)
         await self._records.change(call.timeout, put=[profile])
@@ -230,7 +239,8 @@ class Instances:
         return [await self._find_instance(parent, call)]
 
     async def _profiles_of(self, instance: str, call: ServerCall) -> list[Message]:
-        profiles = await self._records.under(admin.AppProfile, f"{instance}/", call.timeout)
+        recorded = await self._records.under(admin.AppProfile, f"{instance}/", call.timeout)
+        profiles = [_profile(profile.name, profile) for profile in recorded]
         if all(id_of(profile.name) != "default" for profile in profiles):
             cluster = (await self.clusters_of(instance, call.timeout))[0]
             routing = {"cluster_id": id_of(cluster.name), "allow_transactional_writes": True}
@@ -262,6 +272,8 @@ def _instance(name: str, given: Message) -> Message:
     instance = admin.Instance(display_name=id_of(name), type_="PRODUCTION")
     instance.MergeFrom(given)
     instance.name, instance.state = name, instance.READY
+    instance.ClearField("satisfies_pzs")
+    instance.ClearField("satisfies_pzi")
     return instance
 
 
@@ -270,6 +282,8 @@ def _cluster(name: str, given: Message) -> Message:
     cluster = admin.Cluster(location=location, serve_nodes=1, default_storage_type="SSD")
     cluster.MergeFrom(given)
     cluster.name, cluster.state = name, cluster.READY
+    # An earlier release recorded a key that it did not use.
+    cluster.ClearField("encryption_config")
     if least_nodes := cluster.cluster_config.cluster_autoscaling_config.autoscaling_limits.min_serve_nodes:
         cluster.serve_nodes = least_nodes
     else:
@@ -282,5 +296,5 @@ def _profile(name: str, given: Message) -> Message:
         raise InvalidArgument("app_profile needs single_cluster_routing or multi_cluster_routing_use_any")
     profile = admin.AppProfile(standard_isolation={"priority": "PRIORITY_HIGH"})
     profile.MergeFrom(given)
-    profile.name = name
+    profile.name, profile.etag = name, ""
     return profile

@@ -1,6 +1,6 @@
 """The calls of google.bigtable.admin.v2.BigtableTableAdmin that concern tables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from google.longrunning.operations_pb2 import Operation
 from google.protobuf.empty_pb2 import Empty
@@ -12,12 +12,14 @@ from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import InvalidArgument, Unimplemented
 from tabletdb.protocol.limits import check_size
 from tabletdb.protocol.ranges import RowRange
+from tabletdb.protocol.schema import check_new_value_type
 from tabletdb.rpc.router import Router
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend import rights
-from tabletdb.tabletserver.frontend.bigtable import consistency
+from tabletdb.tabletserver.frontend.bigtable import consistency, refusals
 from tabletdb.tabletserver.frontend.bigtable.fields import (
     INSTANCE,
+    apply_mask,
     id_of,
     instance_of,
     masked_fields,
@@ -33,10 +35,8 @@ from tabletdb.tabletserver.frontend.dispatcher import rpc
 
 _Table = admin.Table
 _DAY_US = 24 * 3600 * 1_000_000
-# Turning one of these off is accepted, since it is off.
-_UNSUPPORTED_FIELDS = ("automated_backup_policy",)
 # These change no ReadRows or write. Each is kept in the annotation of its name, and shown again.
-_RECORDED_FIELDS = ("tiered_storage_config", "row_key_schema")
+_RECORDED_FIELDS = ("tiered_storage_config", "row_key_schema", "automated_backup_policy")
 
 
 class Tables:
@@ -52,7 +52,7 @@ class Tables:
     @rpc(admin.CreateTableRequest, _Table, rights.admin_of_new_table)
     async def create_table(self, request: Message, call: ServerCall) -> Message:
         given = request.table
-        _refuse_unsupported(given, _UNSUPPORTED_FIELDS)
+        check_settings(given, _RECORDED_FIELDS)
         splits = {split.key for split in request.initial_splits}
         if b"" in splits:
             raise InvalidArgument("initial_splits must not hold an empty key")
@@ -86,12 +86,16 @@ class Tables:
         alter = pb.AlterTableRequest(table=table_name(request.table.name, "table.name"))
         if any(path.partition(".")[0] == "column_families" for path in request.update_mask.paths):
             raise Unimplemented("UpdateTable does not change column_families: use ModifyColumnFamilies")
-        allowed = ("deletion_protection", "change_stream_config", *_RECORDED_FIELDS, *_UNSUPPORTED_FIELDS)
+        allowed = ("deletion_protection", "change_stream_config", *_RECORDED_FIELDS)
         fields = masked_fields(request.update_mask, allowed)
-        _refuse_unsupported(request.table, fields.intersection(_UNSUPPORTED_FIELDS))
-        alter.annotations.update(annotations_of(request.table, fields.intersection(_RECORDED_FIELDS)))
+        wanted = schema_view(await self._find(request.table, call))
+        # A request for backups must not pass because the policy was disabled before.
+        wanted.ClearField("automated_backup_policy")
+        apply_mask(request.update_mask, request.table, wanted, allowed)
+        check_settings(wanted, fields)
+        alter.annotations.update(annotations_of(wanted, fields.intersection(_RECORDED_FIELDS)))
         if "deletion_protection" in fields:
-            alter.deletion_protection = request.table.deletion_protection
+            alter.deletion_protection = wanted.deletion_protection
         if "change_stream_config" in fields:
             alter.history_us = _history_us(request.table)
         table = schema_view(await self._ask_master("AlterTable", alter, call.timeout))
@@ -168,6 +172,13 @@ def new_table_name(request: Message) -> str:
     return table_name(f"{request.parent}/tables/{request.table_id}", "table_id")
 
 
+def check_settings(table: Message, fields: Collection[str]) -> None:
+    if "row_key_schema" in fields:
+        refusals.check_row_key_schema(table.row_key_schema)
+    if "automated_backup_policy" in fields:
+        refusals.check_backup_policy(table.automated_backup_policy)
+
+
 def annotations_of(table: Message, fields: Iterable[str]) -> dict[str, bytes]:
     annotations = {f"bigtable.{field}": getattr(table, field).SerializeToString() for field in fields}
     for name, value in annotations.items():
@@ -190,7 +201,11 @@ def schema_view(table: pb.Table) -> Message:
         if family.value_type:
             shown.value_type.MergeFromString(family.value_type)
         if shown.value_type.HasField("aggregate_type"):
-            shown.value_type.aggregate_type.state_type.CopyFrom(shown.value_type.aggregate_type.input_type)
+            aggregate = shown.value_type.aggregate_type
+            # An earlier release accepted this encoding, and wrote big-endian cells all the same.
+            if (encoding := aggregate.input_type.int64_type.encoding).HasField("ordered_code_bytes"):
+                encoding.big_endian_bytes.SetInParent()
+            aggregate.state_type.CopyFrom(aggregate.input_type)
     return view
 
 
@@ -206,6 +221,7 @@ def _history_us(table: Message) -> int:
 def _family(name: str, given: Message) -> pb.Family:
     if given.value_type.HasField("aggregate_type"):
         given.value_type.aggregate_type.ClearField("state_type")
+    check_new_value_type(given.value_type.SerializeToString())
     return pb.Family(
         name=name, gc_rule=given.gc_rule.SerializeToString(), value_type=given.value_type.SerializeToString()
     )
@@ -217,16 +233,12 @@ def _changes(modification: Message) -> Iterator[pb.FamilyChange]:
     elif modification.HasField("update"):
         kinds = {"gc_rule": pb.FamilyChange.SET_GC_RULE, "value_type": pb.FamilyChange.SET_VALUE_TYPE}
         mask = modification.update_mask
+        if any("." in path for path in mask.paths):
+            raise InvalidArgument("update_mask must name gc_rule or value_type as a whole, not a part of one")
         for field in sorted(masked_fields(mask, kinds)) if mask.paths else ["gc_rule"]:
-            yield pb.FamilyChange(kind=kinds[field], family=_family(modification.id, modification.update))
+            masked = admin.ColumnFamily(**{field: getattr(modification.update, field)})
+            yield pb.FamilyChange(kind=kinds[field], family=_family(modification.id, masked))
     elif modification.drop:
         yield pb.FamilyChange(kind=pb.FamilyChange.DROP, family=pb.Family(name=modification.id))
     else:
         raise InvalidArgument("each of modifications must create, update or drop")
-
-
-def _refuse_unsupported(table: Message, fields: Iterable[str]) -> None:
-    for field in fields:
-        # Clients turn a policy off by sending it with every duration zero.
-        if any(not hasattr(value, "ByteSize") or value.ByteSize() for _, value in getattr(table, field).ListFields()):
-            raise Unimplemented(f"table.{field} is not supported")
