@@ -7,6 +7,7 @@ from tabletdb.client.mutation import Mutation
 from tabletdb.client.values import from_micros
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
+from tabletdb.protocol.errors import FailedPrecondition
 from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.text import brief
 from tabletdb.protocol.visibility import visibility_of
@@ -88,13 +89,26 @@ class Change:
         """Resumes the whole stream just after this change."""
         return self._start.cursor.moved(self._start.rows, Position.after(self._change)).token
 
-    def as_mutation(self) -> Mutation:
-        """For `copy.mutate(change.key, change.as_mutation())`."""
+    def as_mutation(self, *, any_visibility: bool = False) -> Mutation:
+        """For `copy.mutate(change.key, change.as_mutation())`.
+
+        A delete cannot name a visibility, so that of a labelled cell is refused. With `any_visibility` it takes
+        every cell of that column and timestamp.
+        """
         mutation = Mutation()
         mutation.steps = [v2.Mutation.FromString(step) for step in self._change.mutations]
         for step in mutation.steps:
-            if step.HasField("delete_from_column"):
-                step.DiscardUnknownFields()  # A delete takes no visibility.
+            if step.HasField("delete_from_column") and (visibility := visibility_of(step)):
+                if not any_visibility:
+                    cell = step.delete_from_column
+                    column = cell.family_name.encode() + b":" + cell.column_qualifier
+                    raise FailedPrecondition(
+                        f"this change deletes only the cell with visibility {brief(visibility)} in column "
+                        f"{brief(column)} of row {brief(self.key)}, but a Mutation would delete those with other "
+                        "visibilities at its timestamp too: pass any_visibility=True if there are none, "
+                        "or keep an exact copy with `tabletdb replicate`"
+                    )
+                step.DiscardUnknownFields()
         return mutation
 
     def __repr__(self) -> str:

@@ -111,7 +111,7 @@ def test_a_copy_made_from_the_stream_equals_the_table(db, table):
     copy, changes = db.create_table(f"{table.name}-copy", {**FAMILIES, "one": Family()}), so_far(table)
     with copy.batch() as batch:
         for change in changes:
-            batch.mutate(change.key, change.as_mutation())
+            batch.mutate(change.key, change.as_mutation(any_visibility=True))
     assert cells(copy) == cells(table)
     db.drop_table(copy.name, purge=True)
 
@@ -294,3 +294,17 @@ def test_a_thousand_tablets_are_followed_by_several_readers():
             assert [next(stream).key for stream in streams] == [key] * 3
             # A tablet that nobody watched would be read after 30 s.
             assert time.monotonic() - begun < 5
+
+
+def test_the_delete_of_a_labelled_cell_is_not_widened_unasked(db, table_id):
+    table, time = db.create_table(table_id, "f", history=timedelta(days=1)), datetime(2026, 3, 1, tzinfo=UTC)
+    table.put("k", {"f:q": "secret"}, timestamp=time, visibility="a")
+    table.delete("k", "f:q")
+    put, delete = so_far(table)
+    table.mutate("k", put.as_mutation())
+    table.put("k", {"f:q": "other"}, timestamp=time, visibility="b")
+    with pytest.raises(tabletdb.FailedPrecondition, match="visibility 'a' in column 'f:q' of row 'k'"):
+        delete.as_mutation()
+    assert {cell.visibility for cell in table.get("k", versions="all").cells()} == {"a", "b"}
+    table.mutate("k", delete.as_mutation(any_visibility=True))
+    assert table.get("k") is None
