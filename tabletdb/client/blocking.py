@@ -227,6 +227,7 @@ class Table:
     check_and_mutate = blocking(table.Table.check_and_mutate)
     delete_rows = blocking(table.Table.delete_rows)
     truncate = blocking(table.Table.truncate)
+    delete_versions = blocking(table.Table.delete_versions)
     locations = blocking(table.Table.locations)
     sample = blocking(table.Table.sample)
 

@@ -21,6 +21,7 @@ from tabletdb.client.catalog import (
 )
 from tabletdb.client.compare import CompareOptions, Comparison, compare_with_peer
 from tabletdb.client.connection import LONG_WORK_SECONDS, parse_addresses
+from tabletdb.client.middle import middle_key
 from tabletdb.client.peer import peer_credentials
 from tabletdb.client.query import Result
 from tabletdb.client.query_values import query_request
@@ -184,9 +185,11 @@ class Client(ReplicationCalls):
         """The live tablet servers."""
         return list((await self._admin("ListServers", pb.Empty())).servers)
 
-    async def split(self, table: str, key: Text) -> None:
-        """Make `key` the start of a tablet."""
-        await self._change_tablet("Split", table, row_key(key))
+    async def split(self, table: str, key: Text | None = None) -> bytes:
+        """Make `key` the start of a tablet, and return it. By default it is the middle of the largest tablet."""
+        start = await middle_key(self.table(table)) if key is None else row_key(key)
+        await self._change_tablet("Split", table, start)
+        return start
 
     async def merge(self, table: str, key: Text) -> None:
         """Remove the tablet boundary at `key`."""

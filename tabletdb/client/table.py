@@ -16,6 +16,7 @@ from tabletdb.client.row import Row, rows_of
 from tabletdb.client.scan import CellOptions, Scan, Selection
 from tabletdb.client.session import Session
 from tabletdb.client.values import Columns, Text, Values, int64, listed, row_key, row_range, whole_number
+from tabletdb.client.versions import CellTime, Span
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.errors import InvalidArgument
@@ -146,6 +147,27 @@ class Table:
     ) -> None:
         """Delete the row, or these families and columns. `since` and `until` choose among a column's versions."""
         await self.mutate(key, Mutation().delete(columns, since=since, until=until))
+
+    async def delete_versions(
+        self,
+        key: Text,
+        columns: Columns | None = None,
+        *,
+        timestamp: CellTime | None = None,
+        since: CellTime | None = None,
+        until: CellTime | None = None,
+    ) -> int:
+        """Delete the cells with this timestamp, or in this time, from the row or these columns; and count them.
+
+        It first reads which columns have any, so a column that gets its first one meanwhile keeps it.
+        """
+        span = Span.of(timestamp, since, until)
+        row = await self.get(key, columns=columns, versions="all", filter=span.filter() & filters.strip_values())
+        if row is None:
+            return 0
+        table = (await self._session.router.locate(self._full_name, self._session.timeout)).table
+        await self.mutate(key, span.deletion(cells := row.cells(), 1000 if table.millisecond_timestamps else 1))
+        return len(cells)
 
     async def add(
         self, key: Text, column: Text, amount: int, *, timestamp: datetime, visibility: str | None = None

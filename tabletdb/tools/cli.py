@@ -4,42 +4,65 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 import typer
 from typer.core import TyperGroup
 
 from tabletdb.protocol.errors import TabletDBError
 from tabletdb.tools.commands.session import Session, with_session
+from tabletdb.tools.other_shells import advice_for
 from tabletdb.tools.output import report_failure
 
-# Each name's "module:attribute" under tabletdb.tools, a command function or a typer.Typer, in the order of the help.
-COMMANDS = {
-    "serve": "daemons.serve:serve",
-    "master": "daemons.commands:master",
-    "tabletserver": "daemons.commands:tabletserver",
-    "shell": "shell.shell:shell",
-    **{name: f"commands.tables:{name}" for name in ["create", "tables", "describe", "alter"]},
-    **{name: f"commands.undo:{name}" for name in ["drop", "undrop", "clone", "rename"]},
-    **{name: f"commands.rows:{name}" for name in ["put", "get", "scan", "count", "delete", "increment"]},
-    "changes": "commands.changes:changes",
-    **{name: f"commands.sql:{name}" for name in ["sql", "view"]},
-    "import": "transfer.commands:import_file",
-    "export": "transfer.commands:export_file",
-    "copy": "copying.command:copy",
-    **{
-        name: f"commands.cluster:{name}"
-        for name in ["servers", "tablets", "events", "split", "merge", "move", "balance"]
+
+def _in(module: str, *names: str) -> dict[str, str]:
+    return {name: f"commands.{module}:{name}" for name in names}
+
+
+# The help's headings. Each name has its "module:attribute" under tabletdb.tools, a command function or a typer.Typer.
+TASKS = {
+    "Start": {
+        "serve": "daemons.serve:serve",
+        "shell": "shell.shell:shell",
+        "master": "daemons.commands:master",
+        "tabletserver": "daemons.commands:tabletserver",
     },
-    **{name: f"commands.cluster:{name}" for name in ["drain", "undrain", "compact", "verify", "repair"]},
-    **{name: f"commands.copies:{name}" for name in ["snapshot", "backup", "backups", "restore"]},
-    "compare": "commands.compare:compare",
-    **{name: f"commands.replication:{name}" for name in ["replicate", "replication", "promote"]},
-    "certs": "commands.security:certs",
-    "token": "commands.security:token",
-    "job": "commands.job:job",
-    "streaming": "commands.streaming:streaming",
-    "bench": "bench.command:bench",
+    "Tables": _in("tables", "create", "tables", "describe", "alter") | _in("undo", "drop", "undrop", "clone", "rename"),
+    "Read and write rows": _in("rows", "put", "get", "scan", "count", "delete", "increment")
+    | _in("changes", "changes")
+    | _in("sql", "sql", "view"),
+    "Move data in and out": {
+        "import": "transfer.commands:import_file",
+        "export": "transfer.commands:export_file",
+        "copy": "copying.command:copy",
+    },
+    "Back up and restore": _in("copies", "snapshot", "backup", "backups", "restore"),
+    "Replicate": _in("replication", "replicate", "replication", "promote") | _in("compare", "compare"),
+    "Watch a cluster": _in("cluster", "servers", "tablets", "events", "verify"),
+    "Steer a cluster": _in("cluster", "split", "merge", "move", "balance", "drain", "undrain", "compact", "repair"),
+    "Secure a cluster": _in("security", "certs", "token"),
+    "Run jobs": _in("job", "job") | _in("streaming", "streaming") | {"bench": "bench.command:bench"},
 }
+COMMANDS = {name: place for commands in TASKS.values() for name, place in commands.items()}
+
+
+class _CommandsByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for task, names in TASKS.items():
+            rows = [
+                (name.ljust(width), self.commands[name].get_short_help_str(formatter.width - 6 - width))
+                for name in names
+                if name in self.commands
+            ]
+            if rows:
+                with formatter.section(task):
+                    formatter.write_dl(rows)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        if args[0] not in self.commands:
+            ctx.fail(f"No such command {args[0][:80]!r}. {advice_for(args[0][:80], self.commands)}")
+        return super().resolve_command(ctx, args)
 
 
 def main() -> None:
@@ -85,7 +108,10 @@ def run(words: Sequence[str], session: Session, names: Sequence[str], where: str
 
 def command_group(names: Sequence[str]) -> TyperGroup:
     app = typer.Typer(
-        add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["--help", "-h"]}
+        cls=_CommandsByTask,
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["--help", "-h"]},
     )
     app.callback()(_root)
     for name in names:

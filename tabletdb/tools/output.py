@@ -38,6 +38,11 @@ def show_column(family: str, qualifier: bytes) -> str:
     return show(family.encode() + b":" + qualifier).replace("=", r"\x3d")
 
 
+def quoted(text: str) -> str:
+    """As one word of the shell's, which needs no escape for a backslash."""
+    return "'" + text.replace("'", r"\x27") + "'" if not text or any(each in text for each in " '\"") else text
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

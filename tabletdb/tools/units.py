@@ -79,6 +79,13 @@ def parse_cell_time(text: str, now: datetime) -> datetime:
     return time.replace(microsecond=time.microsecond // 1000 * 1000) if is_duration(text) else time
 
 
+def parse_timestamp(text: str, now: datetime) -> datetime | int:
+    """As `parse_time`, and also the plain number that `show_micros` gives for a time past the year 9999."""
+    if re.fullmatch("[0-9]{18,19}", text) and show_micros(int(text)) == text:
+        return int(text)
+    return parse_time(text, now)
+
+
 def show_time(time: datetime, timespec: str = "microseconds") -> str:
     return time.astimezone(UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
 

@@ -64,6 +64,9 @@ def test_completion(server, run, tmp_path):
 
 def test_on_a_terminal(server, run, tmp_path):
     run("create", "pages", "f")
+    with run.db.create_table("long", "f").batch() as batch:
+        for number in range(150):
+            batch.put(f"k {number:03}", {"f:": "v"})
     ours, theirs = pty.openpty()
     environment = {**os.environ, "XDG_STATE_HOME": str(tmp_path), "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
     command = python_command("shell", "--address", server.address, "--instance", run.instance)
@@ -81,7 +84,11 @@ def test_on_a_terminal(server, run, tmp_path):
 
     try:
         answer("", "tabletdb>")
-        answer("help\r", "Make KEY the start", "tabletdb>")
+        answer("help\r", "Steer a cluster:", "Make KEY the start", "tabletdb>")
+        answer("list\r", "Use `tables`", "tabletdb>")
+        answer("scan long\r", "k 099", "v\r\nstopped after 100 rows: go on with --start 'k 100'", "tabletdb>")
+        answer("delete long 'k 000' --since 1h\r", "Delete the versions since 1h in any column of row 'k 000'")
+        answer("y\r", "deleted 1 version", "tabletdb>")
         answer("\x1b[200~select 'pas' ||\n  'ted' AS a\ncount pages\x1b[201~\r", "pasted", "0", "tabletdb>")
         answer(f"{ENDLESS}\r", "reading")
         shell.send_signal(signal.SIGINT)
@@ -89,7 +96,7 @@ def test_on_a_terminal(server, run, tmp_path):
         answer("drop pa\t", "ges")
         answer("\r", "Drop table pages and all its rows?")
         answer("\r", "cancelled", "tabletdb>")
-        assert run.db.tables() == ["pages"]
+        assert run.db.tables() == ["long", "pages"]
         answer("\x1b[A", "drop pages")
         answer("\r", "[y/N]")
         answer("y\r", "dropped table pages", "tabletdb>")

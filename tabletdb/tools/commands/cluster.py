@@ -72,10 +72,10 @@ def events(session: Session, table: TableName, key: Annotated[str | None, Argume
 
 
 @with_session
-def split(session: Session, table: TableName, key: Key) -> None:
-    """Make KEY the start of a tablet."""
-    session.db.split(table, parse(key))
-    session.done(f"split table {table} at {brief(parse(key))}", table=table, key=show(parse(key)))
+def split(session: Session, table: TableName, key: Annotated[str | None, Argument(metavar="[KEY]")] = None) -> None:
+    """Make KEY the start of a tablet, or halve the largest one."""
+    start = session.db.split(table, None if key is None else parse(key))
+    session.done(f"split table {table} at {brief(start)}", table=table, key=show(start))
 
 
 @with_session

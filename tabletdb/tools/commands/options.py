@@ -11,7 +11,7 @@ from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.names import check_family_name
 from tabletdb.protocol.text import parse
 from tabletdb.tools.commands.session import Session
-from tabletdb.tools.units import parse_cell_time, parse_time
+from tabletdb.tools.units import parse_cell_time, parse_time, parse_timestamp
 
 if TYPE_CHECKING:
     from tabletdb import Table
@@ -27,6 +27,7 @@ Prefix = Annotated[str | None, Option(metavar="KEY", help="Rows whose key starts
 Start = Annotated[str | None, Option(metavar="KEY", help="Rows from this key on.")]
 Stop = Annotated[str | None, Option(metavar="KEY", help="Rows below this key.")]
 Limit = Annotated[int | None, Option(metavar="N", help="At most this many rows.")]
+Unlimited = Annotated[bool, Option("--all", help="Print every row on a terminal too.")]
 Columns = Annotated[
     list[str] | None, Option("--column", metavar="COLUMN", help="Only this FAMILY or FAMILY:QUALIFIER. Repeatable.")
 ]
@@ -60,6 +61,10 @@ def optional_time(text: str | None) -> datetime | None:
 
 def optional_cell_time(text: str | None) -> datetime | None:
     return None if text is None else parse_cell_time(text, datetime.now(UTC))
+
+
+def optional_timestamp(text: str | None) -> datetime | int | None:
+    return None if text is None else parse_timestamp(text, datetime.now(UTC))
 
 
 def parse_versions(text: str, option: str) -> int | Literal["all"]:

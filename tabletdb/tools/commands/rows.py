@@ -1,6 +1,7 @@
 """The commands that read and write rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +11,17 @@ from tabletdb.protocol.errors import InvalidArgument, NotFound
 from tabletdb.protocol.text import brief, parse, show
 from tabletdb.tools.commands import options as o
 from tabletdb.tools.commands.session import Session, with_session
-from tabletdb.tools.output import counted, print_json, print_json_array, print_table, show_column
+from tabletdb.tools.output import (
+    counted,
+    note,
+    plain,
+    print_json,
+    print_json_array,
+    print_table,
+    quoted,
+    show_column,
+    visible,
+)
 from tabletdb.tools.units import show_micros
 
 if TYPE_CHECKING:
@@ -22,6 +33,7 @@ Counters = Annotated[
 
 _CELL_FACTS = ("column", "timestamp", "visibility", "value")
 _LINES_LOOKED_AHEAD = 500
+_ROWS_ON_A_TERMINAL = 100
 
 
 @with_session
@@ -87,20 +99,44 @@ def scan(
     since: o.Since = None,
     until: o.Until = None,
     limit: o.Limit = None,
+    unlimited: o.Unlimited = False,
     reverse: Annotated[bool, Option("--reverse", help="From the last key down, within the same bounds.")] = False,
+    keys: Annotated[bool, Option("--keys", help="Only the keys.")] = False,
+    oneline: Annotated[bool, Option("--oneline", help="A line for each row, rather than for each cell.")] = False,
     counters: Counters = None,
     snapshot: o.FromSnapshot = False,
 ) -> None:
-    """Show rows in key order."""
+    """Show rows in key order.
+
+    On a terminal it stops after 100 rows, unless it is given --limit, --all or --json.
+    """
+    from tabletdb import filters
+
+    if unlimited and limit is not None:
+        raise InvalidArgument("give --limit or --all, not both")
+    stops_short = session.is_watched and limit is None and not unlimited
     cells = o.cell_options(columns, versions, since, until)
+    if keys:
+        cells["filter"] = filters.first_cells(1) & filters.strip_values()
+    # One row more tells whether there is anything to go on to.
+    limit = _ROWS_ON_A_TERMINAL + 1 if stops_short else limit
     options = o.row_options(prefix, start, stop, cells, where, parameters, limit, reverse)
-    rows: Iterable[Row] = o.source(session, table, snapshot).scan(**options)
+    found = iter(o.source(session, table, snapshot).scan(**options))
+    rows = islice(found, _ROWS_ON_A_TERMINAL if stops_short else None)
     named = {parse(counter) for counter in counters or []}
     if session.json:
-        print_json_array(_row_facts(row, named) for row in rows)
+        print_json_array(show(row.key) if keys else _row_facts(row, named) for row in rows)
+    elif keys:
+        for row in rows:
+            print(visible(show(row.key)))
+    elif oneline:
+        for row in rows:
+            print(_row_line(row, named, with_times=cells["versions"] != 1))
     else:
-        lines = ((show(row.key), *cell) for row in rows for cell in _cells(row, named))
-        _print_cells(("row", *_CELL_FACTS), lines)
+        _print_cells(("row", *_CELL_FACTS), ((show(row.key), *cell) for row in rows for cell in _cells(row, named)))
+    for unshown in list(found):
+        onward = f"--stop {_typed(unshown.key + bytes(1))}" if reverse else f"--start {_typed(unshown.key)}"
+        note(f"stopped after {_ROWS_ON_A_TERMINAL} rows: go on with {onward}, or give --limit N or --all")
 
 
 @with_session
@@ -132,9 +168,12 @@ def delete(
     start: o.Start = None,
     stop: o.Stop = None,
     every_row: Annotated[bool, Option("--all", help="Every row.")] = False,
+    timestamp: Annotated[str | None, Option(metavar="TIME", help="Only this version, as `get` shows it.")] = None,
+    since: o.Since = None,
+    until: o.Until = None,
     yes: o.Yes = False,
 ) -> None:
-    """Delete a row, some of its columns, or a range of rows."""
+    """Delete a row, some of its columns or versions, or many rows."""
     typed = {"prefix": prefix, "start": start, "stop": stop}
     bounds = {name: parse(key) for name, key in typed.items() if key is not None}
     if (row is not None) + bool(bounds) + every_row != 1:
@@ -143,6 +182,11 @@ def delete(
     if empty := [name for name, key in bounds.items() if not key]:
         raise InvalidArgument(f"--{empty[0]} is empty: leave it out, or give --all to delete every row")
 
+    if (timestamp, since, until) != (None, None, None):
+        if row is None:
+            raise InvalidArgument("--timestamp, --since and --until choose versions in one ROW, not in a range of rows")
+        _delete_versions(session, table, row, columns or [], yes, timestamp=timestamp, since=since, until=until)
+        return
     handle = session.db.table(table)
     if row is not None:
         key, names = parse(row), [parse(column) for column in columns or []]
@@ -169,6 +213,35 @@ def increment(
 ) -> None:
     """Add to a counter, and print its new value."""
     print(session.db.table(table).increment(parse(row), parse(column), by))
+
+
+def _delete_versions(
+    session: Session, table: str, row: str, columns: list[str], yes: bool, **typed: str | None
+) -> None:
+    key, names = parse(row), [parse(column) for column in columns]
+    times = {name: o.optional_timestamp(text) for name, text in typed.items()}
+    when = " and ".join(f"{name} {text}" for name, text in typed.items() if text).replace("timestamp", "at")
+    where = f"in {', '.join(map(brief, names)) or 'any column'} of row {brief(key)} of table {table}"
+    if session.in_shell:
+        session.confirm(f"Delete the versions {when} {where}?", yes)
+    deleted = session.db.table(table).delete_versions(key, names or None, **times)
+    if not deleted and typed["timestamp"]:
+        raise NotFound(f"there is no version {when} {where}: `get --versions all` shows the timestamps")
+    session.done(f"deleted {counted(deleted, 'version')}", key=show(key), versions=deleted)
+
+
+def _typed(key: bytes) -> str:
+    """As both sh and the shell take it back."""
+    return shlex.quote(show(key).replace("'", r"\x27"))
+
+
+def _row_line(row: "Row", counters: set[bytes], *, with_times: bool) -> str:
+    """The key and cells as `put` takes them. A cell's time and visibility, where they matter, follow in brackets."""
+    words = [quoted(show(row.key))]
+    for column, time, visibility, value in _cells(row, counters):
+        facts = " ".join(filter(None, [time if with_times else "", plain(visibility)]))
+        words.append(quoted(f"{column}={value}") + (facts and f" [{facts}]"))
+    return "  ".join(words)
 
 
 def _print_cells(header: Sequence[str], lines: Iterator[Sequence[object]]) -> None:

@@ -55,6 +55,11 @@ class Session:
         if not yes and sys.stdin.isatty() and sys.stderr.isatty():
             typer.confirm(plain(question), abort=True, err=True)
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether a person reads the output as it comes. Only then may a command stop short of all of it."""
+        return not self.json and sys.stdout.isatty()
+
     def done(self, message: str, **facts: object) -> None:
         if self.json:
             print_json(facts)

@@ -1,6 +1,7 @@
 """The commands for queries and views."""
 
 import sys
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -9,12 +10,15 @@ from typer import Argument, Option, Typer
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.tools.commands import options as o
 from tabletdb.tools.commands.session import Session, with_session
-from tabletdb.tools.output import counted, print_json_array, print_table, progress
+from tabletdb.tools.output import counted, note, print_json_array, print_table, progress
 from tabletdb.tools.transfer.commands import ChosenFormat
 from tabletdb.tools.transfer.formats import STANDARD_STREAM, format_of
 
 Query = Annotated[str, Argument(metavar="QUERY", help="A SELECT in GoogleSQL; - reads it from standard input.")]
 ViewName = Annotated[str, Argument(metavar="VIEW")]
+
+# More than a scan shows, since a query often has a LIMIT of its own.
+_ROWS_ON_A_TERMINAL = 1000
 
 view = Typer(help="Create, list and drop views, which are queries with a name.", rich_markup_mode=None)
 
@@ -29,8 +33,12 @@ def sql(
     ] = None,
     format: ChosenFormat = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
+    unlimited: o.Unlimited = False,
 ) -> None:
-    """Run a query, such as "SELECT _key, f['dest'] FROM flights LIMIT 5"."""
+    """Run a query, such as "SELECT _key, f['dest'] FROM flights LIMIT 5".
+
+    On a terminal it stops after 1,000 rows, unless it is given --all, --json, --format or --output.
+    """
     from tabletdb.tools.transfer.results import as_json, as_text, started, write_result
 
     result = session.db.sql(_text(session, query), **o.parse_parameters(parameters))
@@ -44,8 +52,11 @@ def sql(
         rows = started(result.with_progress(lambda read: advance(0, read)))
     if session.json:
         print_json_array(map(as_json, rows))
-    else:
-        print_table([column.name for column in result.columns], ([*map(as_text, row)] for row in rows))
+        return
+    shown = islice(rows, _ROWS_ON_A_TERMINAL if session.is_watched and not unlimited else None)
+    print_table([column.name for column in result.columns], ([*map(as_text, row)] for row in shown))
+    if next(rows, None) is not None:
+        note(f'stopped after {_ROWS_ON_A_TERMINAL:,} rows: for the rest, run sql --all "QUERY" or give --output FILE')
 
 
 @view.command("create")
