@@ -19,7 +19,6 @@ _MISSING_FEATURES = {
     "MaterializedView": "materialized views",
     "SchemaBundle": "schema bundles",
     "Iam": "IAM policies; it has tokens",
-    "HotTablets": "list of hot tablets",
     "MemoryLayer": "memory layers",
 }
 

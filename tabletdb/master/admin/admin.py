@@ -7,6 +7,7 @@ import uuid
 from tabletdb.master.admin import views
 from tabletdb.master.admin.audit import audit
 from tabletdb.master.admin.backups import Backups
+from tabletdb.master.admin.busy_tablets import busy_tablets
 from tabletdb.master.admin.clones import Clones
 from tabletdb.master.admin.history import BaseKeeper
 from tabletdb.master.admin.undo import Undo
@@ -125,6 +126,10 @@ class Admin:
 
     async def list_tablets(self, request: pb.TableRequest) -> pb.TabletInfos:
         return views.tablet_infos(self._catalog, self._registry, tables.writable_table(self._catalog, request.table).id)
+
+    async def list_busy_tablets(self, request: pb.BusyTabletsRequest) -> pb.BusyTablets:
+        await self._registry.until_heard()
+        return busy_tablets(self._catalog, self._registry, request)
 
     async def list_servers(self, _: pb.Empty) -> pb.ServerInfos:
         await self._registry.until_heard()

@@ -186,6 +186,10 @@ async def handle_for(rights: Rights, handle: Handle, method: str, request: Any, 
         for each in known:
             each.table.CopyFrom(_seen(rights, each.table))
         return pb.DroppedTableInfos(tables=known)
+    if method == "ListBusyTablets":
+        own = [table for table in request.tables if WHOLE_TABLE in rights.families(ADMIN, table)]
+        busy = await handle(method, pb.BusyTabletsRequest(tables=own, tablets=request.tablets), timeout)
+        return busy if busy.tablets else pb.BusyTablets()
     if method == "CreateTable":
         rights.require(ADMIN, request.table.name)
     elif method == "Locate" and TableName.parse(request.table).is_metadata:

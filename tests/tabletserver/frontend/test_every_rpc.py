@@ -18,7 +18,7 @@ BACKUP = f"{INSTANCE}/clusters/local-c1/backups/guarded"
 # What any valid token may call. The lists among them show only what the token has a grant on.
 OPEN_TO_EVERY_TOKEN = {
     *("Check", "List", "Watch", "ServerReflectionInfo", "PingAndWarm", "ListTables", "ListBackups", "ListOperations"),
-    "ListDroppedTables",
+    *("ListDroppedTables", "ListHotTablets", "ListBusyTablets"),
     *("GetInstance", "ListInstances", "GetCluster", "ListClusters", "GetAppProfile", "ListAppProfiles"),
 }
 

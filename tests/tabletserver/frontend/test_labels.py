@@ -47,7 +47,7 @@ WITHOUT_CELLS = {
     *("GetAuthorizedView", "ListAuthorizedViews", "UpdateAuthorizedView", "DeleteAuthorizedView"),
     *("RenewLoad", "AbortLoad", "ListDroppedTables", "GenerateInitialChangeStreamPartitions"),
     *("Replicate", "StopReplicating", "ProbeSite", "DescribeSite", "CreateReplica", "FollowSchema", "EndLink"),
-    *("TellPeer", "ListLinks", "Promote", "PROGRESS"),
+    *("TellPeer", "ListLinks", "Promote", "PROGRESS", "ListBusyTablets"),
 }
 TESTED_APART = {"SHIP", "SAMPLE", "DIGEST", "READ_CHANGES", "FOLLOW", "Follow", "ReadChangeStream"}
 

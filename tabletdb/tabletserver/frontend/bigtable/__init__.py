@@ -8,6 +8,7 @@ from tabletdb.tabletserver.frontend.bigtable.backups import Backups
 from tabletdb.tabletserver.frontend.bigtable.changes import ChangeStreams
 from tabletdb.tabletserver.frontend.bigtable.data import Data
 from tabletdb.tabletserver.frontend.bigtable.discovery import discovery_services
+from tabletdb.tabletserver.frontend.bigtable.hot_tablets import HotTablets
 from tabletdb.tabletserver.frontend.bigtable.instances import Instances
 from tabletdb.tabletserver.frontend.bigtable.operations import Operations
 from tabletdb.tabletserver.frontend.bigtable.records import Records
@@ -35,7 +36,7 @@ def google_services(server: TabletServer, router: Router, queries: Queries, limi
         "google.bigtable.admin.v2.BigtableTableAdmin": methods_of(tables)
         + methods_of(backups)
         + methods_of(authorized),
-        "google.bigtable.admin.v2.BigtableInstanceAdmin": methods_of(instances) + methods_of(views),
+        "google.bigtable.admin.v2.BigtableInstanceAdmin": methods_of(instances) + methods_of(views) + methods_of(HotTablets(ask_master, instances, clock)),
         "google.longrunning.Operations": methods_of(operations),
     }
     services |= discovery_services(services, admission)
