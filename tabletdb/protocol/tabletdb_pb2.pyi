@@ -1243,6 +1243,35 @@ class TabletInfos(_message.Message):
     tablets: _containers.RepeatedCompositeFieldContainer[TabletInfo]
     def __init__(self, tablets: _Optional[_Iterable[_Union[TabletInfo, _Mapping]]] = ...) -> None: ...
 
+class BusyTabletsRequest(_message.Message):
+    __slots__ = ("tables", "tablets")
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    TABLETS_FIELD_NUMBER: _ClassVar[int]
+    tables: _containers.RepeatedScalarFieldContainer[str]
+    tablets: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, tables: _Optional[_Iterable[str]] = ..., tablets: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class BusyTablets(_message.Message):
+    __slots__ = ("tablets", "busiest_server_rows_per_second")
+    class Entry(_message.Message):
+        __slots__ = ("id", "table", "start", "end", "rows_per_second")
+        ID_FIELD_NUMBER: _ClassVar[int]
+        TABLE_FIELD_NUMBER: _ClassVar[int]
+        START_FIELD_NUMBER: _ClassVar[int]
+        END_FIELD_NUMBER: _ClassVar[int]
+        ROWS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+        id: int
+        table: str
+        start: bytes
+        end: bytes
+        rows_per_second: float
+        def __init__(self, id: _Optional[int] = ..., table: _Optional[str] = ..., start: _Optional[bytes] = ..., end: _Optional[bytes] = ..., rows_per_second: _Optional[float] = ...) -> None: ...
+    TABLETS_FIELD_NUMBER: _ClassVar[int]
+    BUSIEST_SERVER_ROWS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    tablets: _containers.RepeatedCompositeFieldContainer[BusyTablets.Entry]
+    busiest_server_rows_per_second: float
+    def __init__(self, tablets: _Optional[_Iterable[_Union[BusyTablets.Entry, _Mapping]]] = ..., busiest_server_rows_per_second: _Optional[float] = ...) -> None: ...
+
 class ServerInfo(_message.Message):
     __slots__ = ("id", "address", "pid", "tablets", "bytes", "reads_per_second", "writes_per_second", "drained", "log_bytes")
     ID_FIELD_NUMBER: _ClassVar[int]

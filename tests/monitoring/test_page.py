@@ -2,12 +2,11 @@
 
 import os
 import re
-import shutil
 import signal
 from datetime import timedelta
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import tabletdb
 from tabletdb.protocol.text import show
@@ -23,21 +22,11 @@ HOSTILE_KEYS = [
     b"</script><script>window.ran=1</script>",
     b"\xe2\x80\xae\x1b[2J\n\xff&amp;",
 ]
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # The brightness of the heat map's newest row, at its left and right ends.
 ENDS_OF_HEAT_MAP = """() => {
     const canvas = document.querySelector("canvas");
     return [2, canvas.width - 2].map((x) => canvas.getContext("2d").getImageData(x, 0, 1, 1).data[0]);
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "these tests need `chromium` on PATH"
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
 
 
 def test_the_page_follows_the_cluster_and_keys_stay_text(browser):

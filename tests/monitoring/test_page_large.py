@@ -87,7 +87,9 @@ def test_the_hot_tablet_of_500_is_bright_after_a_scan_and_its_tip_is_live(visit,
     bright = [x for x, red in enumerate(reds) if red > 240]
     assert 10 < len(bright) < 40 and sorted(set(reds))[-2] < 30
     labels = article.locator(".keys bdi").all_text_contents()[1:]
-    assert len(set(labels)) == len(labels) > 3 and all(re.fullmatch(r"[顧客/]+…[顧客/]+\d{3}/注文", each) for each in labels)
+    assert len(set(labels)) == len(labels) > 3 and all(
+        re.fullmatch(r"[顧客/]+…[顧客/]+\d{3}/注文", each) for each in labels
+    )
     width = article.locator("canvas").bounding_box()["width"]
     article.locator("canvas").hover(position={"x": bright[len(bright) // 2] * width / len(reds), "y": 1})
     expect(page.locator("#tip")).to_contain_text(f"Tablet {HOT}: serving")
@@ -126,6 +128,8 @@ def test_a_phone_shows_each_field_apart_and_a_tap_gives_details(visit):
     expect(page.locator("#details h4")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
     assert page.evaluate(RUN_TOGETHER) == []
-    assert page.evaluate("[...document.querySelectorAll('.scrolls')].every((box) => box.scrollWidth <= box.clientWidth)")
+    assert page.evaluate(
+        "[...document.querySelectorAll('.scrolls')].every((box) => box.scrollWidth <= box.clientWidth)"
+    )
     page.locator("canvas").tap(position={"x": 30, "y": 30})
     expect(page.locator("#tablets tr")).to_have_count(4)

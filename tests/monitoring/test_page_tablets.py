@@ -1,7 +1,6 @@
 """The status page's tablets in Chromium, on a real cluster."""
 
 import os
-import re
 import shlex
 import subprocess
 
@@ -13,7 +12,7 @@ from tests.support.serve import wait_until
 
 pytestmark = pytest.mark.slow
 
-AWKWARD_KEYS = [b"\x00\xff\n\\x41", b"  two  spaces ", b"--help", b"it's \"$HOME\" `id` !! #*", "語<b>é".encode()]
+AWKWARD_KEYS = [b"\x00\xff\n\\x41", b"  two  spaces ", b"--help", b'it\'s "$HOME" `id` !! #*', "語<b>é".encode()]
 
 
 @pytest.fixture

@@ -36,7 +36,9 @@ def google_services(server: TabletServer, router: Router, queries: Queries, limi
         "google.bigtable.admin.v2.BigtableTableAdmin": methods_of(tables)
         + methods_of(backups)
         + methods_of(authorized),
-        "google.bigtable.admin.v2.BigtableInstanceAdmin": methods_of(instances) + methods_of(views) + methods_of(HotTablets(ask_master, instances, clock)),
+        "google.bigtable.admin.v2.BigtableInstanceAdmin": methods_of(instances)
+        + methods_of(views)
+        + methods_of(HotTablets(ask_master, instances, clock)),
         "google.longrunning.Operations": methods_of(operations),
     }
     services |= discovery_services(services, admission)

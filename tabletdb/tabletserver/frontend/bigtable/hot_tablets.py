@@ -23,7 +23,7 @@ _LEAST_FULL_ROWS_PER_SECOND = 10_000
 _AVERAGED_US = 5_000_000
 # A caller's "now" is older than ours by its clock's error, and by the time that it takes to read its pages.
 _PRESENT_US = 300_000_000
-# The page's size, then the tablets still to come. Ranks change between calls, so an offset would repeat some and miss others.
+# The page's size, then the tablets to come. Ranks change between calls, so an offset would repeat and miss some.
 _TOKEN = re.compile(r"[1-9][0-9]{0,9}(-[0-9]{1,18}){1,100}")
 
 
