@@ -4,6 +4,7 @@ import time
 
 import pytest
 from google.protobuf import descriptor_pool
+from google.protobuf.field_mask_pb2 import FieldMask
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from tabletdb.protocol import tabletdb_pb2 as pb
@@ -21,6 +22,7 @@ HONOURED = """
     CreateClusterRequest: cluster_id cluster
     PartialUpdateClusterRequest: cluster
     Cluster: name encryption_config
+    ListHotTabletsRequest: start_time end_time
     CreateAppProfileRequest: app_profile_id app_profile
     UpdateAppProfileRequest: app_profile
     AppProfile: name etag
@@ -158,8 +160,13 @@ def update_table(api, path, **table):
 
 
 def restore(api, backup, **table):
-    source = {"backup": f"{api.instance}/clusters/c/backups/{backup}", "update_mask": {"paths": list(table)}}
-    return api.operation("RestoreTable", admin.Table, parent=api.instance, table_id="new", table=table, **source)
+    source = f"{api.instance}/clusters/c/backups/{backup}"
+    request = admin.RestoreTableRequest(parent=api.instance, table_id="new", backup=source).SerializeToString()
+    # Fields 5 and 6, which the older of Google's packages lack.
+    for tag, part in ((b"\x2a", admin.Table(**table)), (b"\x32", FieldMask(paths=list(table)))):
+        request += tag + bytes([part.ByteSize()]) + part.SerializeToString()
+    api.send(TABLES, "RestoreTable", request)
+    return api.admin("GetTable", admin.Table, name=f"{api.instance}/tables/new")
 
 
 def create_instance(api, cluster, **instance):

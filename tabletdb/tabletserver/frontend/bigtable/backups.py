@@ -5,6 +5,8 @@ The backup with id B, in whichever cluster, is the instance's snapshot B.
 
 from google.longrunning.operations_pb2 import Operation
 from google.protobuf.empty_pb2 import Empty
+from google.protobuf.field_mask_pb2 import FieldMask
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import ADMIN
@@ -12,6 +14,7 @@ from tabletdb.protocol.bigtable import Message, admin
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument, NotFound
 from tabletdb.protocol.names import TableName
+from tabletdb.protocol.schema import parse
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend import rights
 from tabletdb.tabletserver.frontend.bigtable.backup_query import select_backups
@@ -111,9 +114,7 @@ class Backups:
 
     @rpc(admin.RestoreTableRequest, Operation, rights.admin_of_new_table)
     async def restore_table(self, request: Message, call: ServerCall) -> Message:
-        wanted, mask = admin.Table(), request.update_mask
-        if mask.paths:
-            apply_mask(mask, request.table, wanted, ("deletion_protection", "automated_backup_policy"))
+        wanted = _restored_settings(request)
         policy = ["automated_backup_policy"] if wanted.automated_backup_policy.ByteSize() else []
         check_settings(wanted, policy)
         backup = await self._find(request.backup, "backup", call)
@@ -149,6 +150,19 @@ class Backups:
         if backup.name != name:
             raise NotFound(f"no backup {name}; there is {backup.name}")
         return backup
+
+
+def _restored_settings(request: Message) -> Message:
+    """Its `table` and `update_mask` are read by number, as the older of Google's packages lack them."""
+    given, mask, wanted = admin.Table(), FieldMask(), admin.Table()
+    parts: dict[int, Message] = {5: given, 6: mask}
+    fields: Message = UnknownFieldSet(Empty.FromString(request.SerializeToString()))
+    for field in fields:
+        if (part := parts.get(field.field_number)) is not None and isinstance(field.data, bytes):
+            part.MergeFrom(parse(type(part), field.data, "the RestoreTableRequest"))
+    if mask.paths:
+        apply_mask(mask, given, wanted, ("deletion_protection", "automated_backup_policy"))
+    return wanted
 
 
 def _new_name(request: Message) -> str:
