@@ -280,6 +280,7 @@ class Client:
     rename_table = _giving_table(database.Client.rename_table)
     tablets = blocking(database.Client.tablets)
     servers = blocking(database.Client.servers)
+    lost_servers = blocking(database.Client.lost_servers)
     split = blocking(database.Client.split)
     merge = blocking(database.Client.merge)
     move = blocking(database.Client.move)

@@ -185,6 +185,10 @@ class Client(ReplicationCalls):
         """The live tablet servers."""
         return list((await self._admin("ListServers", pb.Empty())).servers)
 
+    async def lost_servers(self) -> list[pb.ServerLoss]:
+        """The latest tablet servers that died or were replaced, oldest first."""
+        return list((await self._admin("ListServers", pb.Empty())).losses)
+
     async def split(self, table: str, key: Text | None = None) -> bytes:
         """Make `key` the start of a tablet, and return it. By default it is the middle of the largest tablet."""
         start = await middle_key(self.table(table)) if key is None else row_key(key)

@@ -20,6 +20,7 @@ from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import run_together
 from tabletdb.rpc.methods import Network
 from tabletdb.storage.fencing import Fenced, new_permit, new_server_id
+from tabletdb.storage.full_disk import cache_disk, naming_full_disk
 from tabletdb.storage.stores.store import Store
 from tabletdb.storage.tablet.checkpoint import StoreFailed
 from tabletdb.storage.tablet.tablet import BROKEN
@@ -69,7 +70,8 @@ class MasterProcess:
             try:
                 await self._serve_term(on_ready)
             except (Fenced, StoreFailed, *BROKEN) as error:
-                _logger.warning("this master's term has ended: %s", error)
+                cause = naming_full_disk(error, cache_disk(self._cache, self._member.address))
+                _logger.warning("this master's term has ended: %s", cause)
                 await asyncio.sleep(1)
             except Damaged as damage:
                 raise Damaged(f"{damage}: put back a good copy, or else restore backups into a new store") from None

@@ -3,23 +3,19 @@
 import asyncio
 import builtins
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tabletdb.master.admin import views
 from tabletdb.master.metadata.catalog import Catalog
-from tabletdb.master.servers.heartbeat import Heartbeat
 from tabletdb.master.servers.registry import ServerRegistry
 from tabletdb.monitoring import heat
+from tabletdb.monitoring.servers import ServerSeen, see_servers
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.names import TableName
 
-# Of each kind, so that the moves that follow a failover do not hide it.
-_EVENTS_KEPT = 20
-_ROUTINE_EVENTS = ("created", "assigned")
 _TABLETS_PER_SLICE = 50
-_EVENTS_PER_SORT = 1000
 
 
 class TabletSeen(NamedTuple):
@@ -50,18 +46,6 @@ class TableSeen(NamedTuple):
         return sum(tablet.history_bytes for tablet in self.tablets) if self.keeps_history else None
 
 
-class ServerSeen(NamedTuple):
-    info: pb.ServerInfo
-    state: str
-
-
-class Event(NamedTuple):
-    time_us: int
-    kind: str
-    table: str
-    detail: str
-
-
 @dataclass(frozen=True)
 class ClusterSnapshot:
     # Of this survey and those before it that the histories cover, newest first.
@@ -69,8 +53,6 @@ class ClusterSnapshot:
     servers: list[ServerSeen] = field(default_factory=list)
     tables: dict[int, TableSeen] = field(default_factory=dict)
     tablet_states: Counter[str] = field(default_factory=Counter)
-    # Newest first.
-    events: list[Event] = field(default_factory=list)
     links: list[pb.LinkInfo] = field(default_factory=list)
 
 
@@ -82,20 +64,14 @@ async def take_cluster_snapshot(
     now_us: int,
 ) -> ClusterSnapshot:
     """Yields to the loop often, so tables may be seen at slightly different moments."""
-    servers = [
-        ServerSeen(views.server_info(catalog, heartbeat), _state_of(catalog, heartbeat))
-        for heartbeat in registry.heartbeats.values()
-    ]
     tables: dict[int, TableSeen] = {}
     states: Counter[str] = Counter()
-    events = set(previous.events)
     links: list[pb.LinkInfo] = []
     for table in list(catalog.tables.values()):
         if not (records := catalog.tablets_of(table.id)):
             continue
         links += links_of(table)
         before = previous.tables[table.id].tablets if table.id in previous.tables else []
-        known = {seen.record.id: seen.record for seen in before}
         is_snapshot = TableName.parse(table.name).is_snapshot
         histories = heat.inherited([t.start for t in before], [t.history for t in before], [r.start for r in records])
         tablets = []
@@ -104,30 +80,14 @@ async def take_cluster_snapshot(
                 await asyncio.sleep(0)
             tablets.append(seen := _see(registry, record, history, is_snapshot))
             states[seen.state] += 1
-            if known.get(record.id) is not record:
-                events.update(_events_of(table, record))
-            if len(events) > _EVENTS_PER_SORT:
-                events = set(latest(events))
         tables[table.id] = TableSeen(table.name, tablets, keeps_history=bool(table.history_us) and not is_snapshot)
     return ClusterSnapshot(
         [now_us, *previous.times_us][: heat.SAMPLES],
-        sorted(servers, key=lambda server: server.info.address),
+        see_servers(catalog, registry),
         tables,
         states,
-        latest(events),
         links,
     )
-
-
-def latest(events: Iterable[Event]) -> list[Event]:
-    """Newest first."""
-    counts: Counter[str] = Counter()
-    kept = []
-    for event in sorted(events, reverse=True):
-        counts[event.kind] += 1
-        if counts[event.kind] <= _EVENTS_KEPT:
-            kept.append(event)
-    return kept
 
 
 def _see(registry: ServerRegistry, record: pb.Tablet, history: heat.History, is_snapshot: bool) -> TabletSeen:
@@ -145,16 +105,3 @@ def _see(registry: ServerRegistry, record: pb.Tablet, history: heat.History, is_
         info.history_bytes,
         report.load_middle if (report := registry.report_of(record)) else b"",
     )
-
-
-def _events_of(table: pb.Table, record: pb.Tablet) -> Iterator[Event]:
-    """They are in METADATA, so they outlast a master."""
-    for event in record.events:
-        if event.kind not in _ROUTINE_EVENTS:
-            yield Event(event.time_us, event.kind, table.name, event.detail)
-
-
-def _state_of(catalog: Catalog, heartbeat: Heartbeat) -> str:
-    if not heartbeat.answers:
-        return "silent"
-    return "leaving" if heartbeat.leaving else "drained" if heartbeat.address in catalog.cluster.drained else "serving"

@@ -5,6 +5,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from http import HTTPStatus
 from importlib import resources
 
@@ -13,18 +14,20 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from tabletdb.master.process import MasterProcess
 from tabletdb.monitoring.cluster_snapshot import ClusterSnapshot, take_cluster_snapshot
+from tabletdb.monitoring.events import describe_events
 from tabletdb.monitoring.metrics import counter, gauge, labelled
 from tabletdb.monitoring.peers import peer_metrics
 from tabletdb.monitoring.port import Request, Response
+from tabletdb.monitoring.problems import STANDBY, Facts, describe_problems, find_problems
+from tabletdb.monitoring.servers import SERVER_STATES, see_servers
 from tabletdb.monitoring.site import Page, rendered
-from tabletdb.monitoring.status import describe
+from tabletdb.monitoring.status import Json, describe, labels_of
 from tabletdb.protocol import measures
 from tabletdb.protocol.access import Rights
 from tabletdb.protocol.clock import Clock
 
 _SURVEY_SECONDS = 3.0
 _TABLET_STATES = ("serving", "loading", "releasing", "unassigned", "failed", "dormant")
-_SERVER_STATES = ("serving", "drained", "leaving", "silent")
 _logger = logging.getLogger(__name__)
 
 
@@ -42,6 +45,9 @@ class MasterWatch:
         self._address = address
         self._clock = clock
         self._cluster_snapshot = ClusterSnapshot()
+        self._stood_by_at = clock.monotonic()
+        self._events_for: object = None
+        self._events: Json = {}
 
     @property
     def knows_tokens(self) -> bool:
@@ -55,6 +61,7 @@ class MasterWatch:
         while True:
             if not (master := self._process.master):
                 self._cluster_snapshot = ClusterSnapshot()
+                self._stood_by_at = self._clock.monotonic()
                 await asyncio.sleep(0.2)
                 continue
             try:
@@ -68,10 +75,21 @@ class MasterWatch:
             await asyncio.sleep(max(_SURVEY_SECONDS, len(master.catalog.tablets) / 1000))
 
     async def _status(self, request: Request) -> Response:
-        heading = {"master": self._address, "leading": self._process.master is not None}
+        master, survey, now_us = self._process.master, self._cluster_snapshot, self._clock.now_us()
+        heading = {"master": self._address, "leading": master is not None, "now": now_us // 1000}
+        facts, losses = None, []
+        if master:
+            survey = replace(survey, servers=see_servers(master.catalog, master.registry))
+            facts = Facts(now_us, self._clock.monotonic() - self._stood_by_at, master.registry.loss_ages(), survey)
+            losses = list(master.catalog.cluster.losses)
 
         def encode() -> bytes:
-            status = heading | describe(self._cluster_snapshot, request.query)
+            labels = labels_of(survey)
+            # Every open page asks each second, and this walks every tablet's events.
+            if self._events_for != (basis := (survey.times_us[:1], losses)):
+                self._events_for, self._events = basis, describe_events(survey.tables.values(), losses, labels)
+            problems = describe_problems(find_problems(facts, labels) if facts else [STANDBY])
+            status = heading | problems | self._events | describe(survey, request.query)
             # Piece by piece, since json.dumps would hold the GIL throughout.
             return "".join(json.JSONEncoder(separators=(",", ":")).iterencode(status)).encode()
 
@@ -84,7 +102,7 @@ class MasterWatch:
         yield labelled(CounterMetricFamily, "tablet_events", "What befell tablets.", "kind", measures.tablet_events)
         if leads and cluster_snapshot.times_us:
             server_states = Counter(server.state for server in cluster_snapshot.servers)
-            servers = {state: server_states[state] for state in _SERVER_STATES}
+            servers = {state: server_states[state] for state in SERVER_STATES}
             tablets = {state: cluster_snapshot.tablet_states[state] for state in _TABLET_STATES}
             yield labelled(GaugeMetricFamily, "servers", "The cluster's tablet servers.", "state", servers)
             yield labelled(GaugeMetricFamily, "tablets", "The cluster's tablets.", "state", tablets)

@@ -59,6 +59,8 @@ class Site:
         if self._is_local and subject.keyring.is_open and not _names_loopback(request.headers.get("host", "localhost")):
             return plain(HTTPStatus.FORBIDDEN, "without tokens, this port answers only to localhost and 127.0.0.1")
         authorization = request.headers.get("authorization", "")
+        # A browser would hold back its script's answer while it asks for a password, with the old data on show.
+        challenge = {} if authorization and "x-requested-with" in request.headers else _ASK_FOR_TOKEN
         try:
             rights = subject.keyring.authenticate(_as_bearer(authorization))
             if page := subject.pages.get(request.path):
@@ -68,11 +70,11 @@ class Site:
             if authorization and not subject.knows_tokens:
                 return plain(HTTPStatus.SERVICE_UNAVAILABLE, f"{state}: it can check no token but the cluster's own")
             advice = "a valid token is needed: send `Authorization: Bearer TOKEN`, or give it as a browser's password"
-            return plain(HTTPStatus.UNAUTHORIZED, advice, _ASK_FOR_TOKEN)
+            return plain(HTTPStatus.UNAUTHORIZED, advice, challenge)
         except PermissionDenied as error:
             # After a 403 a browser would keep the token, and never ask for a better one.
             status = HTTPStatus.UNAUTHORIZED if _is_basic(authorization) else HTTPStatus.FORBIDDEN
-            return plain(status, str(error), _ASK_FOR_TOKEN)
+            return plain(status, str(error), challenge)
         if request.path == "/metrics":
             return await rendered(partial(exposition, [*process_metrics(), *subject.metrics(rights)]), _METRICS_TYPE)
         return plain(HTTPStatus.NOT_FOUND, "try /metrics, /healthz or /readyz; the status page is at / on a master")

@@ -9,8 +9,9 @@ from itertools import pairwise
 from typing import Any
 
 from tabletdb.monitoring import heat, keys
-from tabletdb.monitoring.cluster_snapshot import ServerSeen, TableSeen, TabletSeen
+from tabletdb.monitoring.cluster_snapshot import TableSeen, TabletSeen
 from tabletdb.monitoring.logs import one_line
+from tabletdb.monitoring.servers import ServerSeen
 from tabletdb.protocol.names import TableName
 from tabletdb.protocol.text import show
 

@@ -1295,10 +1295,12 @@ class ServerInfo(_message.Message):
     def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., pid: _Optional[int] = ..., tablets: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., drained: _Optional[bool] = ..., log_bytes: _Optional[int] = ...) -> None: ...
 
 class ServerInfos(_message.Message):
-    __slots__ = ("servers",)
+    __slots__ = ("servers", "losses")
     SERVERS_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_FIELD_NUMBER: _ClassVar[int]
     servers: _containers.RepeatedCompositeFieldContainer[ServerInfo]
-    def __init__(self, servers: _Optional[_Iterable[_Union[ServerInfo, _Mapping]]] = ...) -> None: ...
+    losses: _containers.RepeatedCompositeFieldContainer[ServerLoss]
+    def __init__(self, servers: _Optional[_Iterable[_Union[ServerInfo, _Mapping]]] = ..., losses: _Optional[_Iterable[_Union[ServerLoss, _Mapping]]] = ...) -> None: ...
 
 class Tokens(_message.Message):
     __slots__ = ("tokens",)
@@ -1617,18 +1619,32 @@ class Server(_message.Message):
     def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., fenced: _Optional[bool] = ..., log_segments: _Optional[int] = ...) -> None: ...
 
 class ClusterRecord(_message.Message):
-    __slots__ = ("next_id", "drained", "drop_request_ids", "lasted_us", "unissued")
+    __slots__ = ("next_id", "drained", "drop_request_ids", "lasted_us", "unissued", "losses")
     NEXT_ID_FIELD_NUMBER: _ClassVar[int]
     DRAINED_FIELD_NUMBER: _ClassVar[int]
     DROP_REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
     LASTED_US_FIELD_NUMBER: _ClassVar[int]
     UNISSUED_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_FIELD_NUMBER: _ClassVar[int]
     next_id: int
     drained: _containers.RepeatedScalarFieldContainer[str]
     drop_request_ids: _containers.RepeatedScalarFieldContainer[bytes]
     lasted_us: int
     unissued: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, next_id: _Optional[int] = ..., drained: _Optional[_Iterable[str]] = ..., drop_request_ids: _Optional[_Iterable[bytes]] = ..., lasted_us: _Optional[int] = ..., unissued: _Optional[_Iterable[str]] = ...) -> None: ...
+    losses: _containers.RepeatedCompositeFieldContainer[ServerLoss]
+    def __init__(self, next_id: _Optional[int] = ..., drained: _Optional[_Iterable[str]] = ..., drop_request_ids: _Optional[_Iterable[bytes]] = ..., lasted_us: _Optional[int] = ..., unissued: _Optional[_Iterable[str]] = ..., losses: _Optional[_Iterable[_Union[ServerLoss, _Mapping]]] = ...) -> None: ...
+
+class ServerLoss(_message.Message):
+    __slots__ = ("time_us", "address", "reason", "tablets")
+    TIME_US_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    TABLETS_FIELD_NUMBER: _ClassVar[int]
+    time_us: int
+    address: str
+    reason: str
+    tablets: int
+    def __init__(self, time_us: _Optional[int] = ..., address: _Optional[str] = ..., reason: _Optional[str] = ..., tablets: _Optional[int] = ...) -> None: ...
 
 class Resource(_message.Message):
     __slots__ = ("name", "value")
@@ -2016,7 +2032,7 @@ class TabletReport(_message.Message):
     def __init__(self, id: _Optional[int] = ..., epoch: _Optional[int] = ..., serving: _Optional[bool] = ..., error: _Optional[str] = ..., schema_version: _Optional[int] = ..., bytes: _Optional[int] = ..., reads_per_second: _Optional[float] = ..., writes_per_second: _Optional[float] = ..., size_middle: _Optional[bytes] = ..., load_middle: _Optional[bytes] = ..., needs_reload: _Optional[bool] = ..., sequence: _Optional[int] = ..., fails_here: _Optional[bool] = ..., history_bytes: _Optional[int] = ..., history_written_bytes: _Optional[int] = ..., links: _Optional[_Iterable[_Union[LinkReport, _Mapping]]] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("generation", "version", "tablets", "pid", "log_floor", "log_bytes", "leaving", "another_server", "lease_age_seconds", "clock", "log_segments", "tablet_limit", "load_failure_age_seconds", "space_wanted_bytes")
+    __slots__ = ("generation", "version", "tablets", "pid", "log_floor", "log_bytes", "leaving", "another_server", "lease_age_seconds", "clock", "log_segments", "tablet_limit", "load_failure_age_seconds", "space_wanted_bytes", "write_refusal")
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     TABLETS_FIELD_NUMBER: _ClassVar[int]
@@ -2031,6 +2047,7 @@ class Report(_message.Message):
     TABLET_LIMIT_FIELD_NUMBER: _ClassVar[int]
     LOAD_FAILURE_AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SPACE_WANTED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    WRITE_REFUSAL_FIELD_NUMBER: _ClassVar[int]
     generation: int
     version: int
     tablets: _containers.RepeatedCompositeFieldContainer[TabletReport]
@@ -2045,7 +2062,8 @@ class Report(_message.Message):
     tablet_limit: int
     load_failure_age_seconds: float
     space_wanted_bytes: int
-    def __init__(self, generation: _Optional[int] = ..., version: _Optional[int] = ..., tablets: _Optional[_Iterable[_Union[TabletReport, _Mapping]]] = ..., pid: _Optional[int] = ..., log_floor: _Optional[int] = ..., log_bytes: _Optional[int] = ..., leaving: _Optional[bool] = ..., another_server: _Optional[bool] = ..., lease_age_seconds: _Optional[float] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ..., log_segments: _Optional[int] = ..., tablet_limit: _Optional[int] = ..., load_failure_age_seconds: _Optional[float] = ..., space_wanted_bytes: _Optional[int] = ...) -> None: ...
+    write_refusal: str
+    def __init__(self, generation: _Optional[int] = ..., version: _Optional[int] = ..., tablets: _Optional[_Iterable[_Union[TabletReport, _Mapping]]] = ..., pid: _Optional[int] = ..., log_floor: _Optional[int] = ..., log_bytes: _Optional[int] = ..., leaving: _Optional[bool] = ..., another_server: _Optional[bool] = ..., lease_age_seconds: _Optional[float] = ..., clock: _Optional[_Union[ClockReading, _Mapping]] = ..., log_segments: _Optional[int] = ..., tablet_limit: _Optional[int] = ..., load_failure_age_seconds: _Optional[float] = ..., space_wanted_bytes: _Optional[int] = ..., write_refusal: _Optional[str] = ...) -> None: ...
 
 class MaintainRequest(_message.Message):
     __slots__ = ("task", "tablet", "files", "url", "destinations", "schema_version", "through_us")

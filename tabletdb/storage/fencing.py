@@ -88,7 +88,7 @@ async def new_permit(store: Store, clock: Clock) -> Permit:
             await asyncio.to_thread(store.create, marker_path(server), b"")
             return Permit(store, clock, server)
         except OSError as error:
-            _logger.warning("waiting for the store, which cannot be written: %s", error)
+            _logger.warning("waiting for the store %s, which cannot be written: %s", store.url, error)
             await asyncio.sleep(2)
 
 

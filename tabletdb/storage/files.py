@@ -15,6 +15,7 @@ from crc32c import crc32c
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged
 from tabletdb.protocol.limits import MIB
+from tabletdb.storage.full_disk import writing_to_store
 from tabletdb.storage.stores.store import SLOWEST_BYTES_PER_SECOND, Store
 
 _PARALLEL_TRANSFERS = 8
@@ -61,7 +62,9 @@ class FileCache:
                 _download(source, file, scratch)
                 if destination:
                     # A directory store would link the file, and damage to one would then be damage to both.
-                    destination[0].upload(shutil.copyfile(scratch, separate), destination[1])
+                    shutil.copyfile(scratch, separate)
+                    with writing_to_store(destination[0].url):
+                        destination[0].upload(separate, destination[1])
             finally:
                 scratch.unlink(missing_ok=True)
                 separate.unlink(missing_ok=True)
@@ -97,7 +100,8 @@ class FileCache:
             _download(self._store, file, local)
 
     def _upload(self, source: Path, file: pb.StoredFile) -> None:
-        self._store.upload(source, file.path)
+        with writing_to_store(self._store.url):
+            self._store.upload(source, file.path)
         self._directory.mkdir(parents=True, exist_ok=True)
         self._local(file).unlink(missing_ok=True)
         os.link(source, self._local(file))

@@ -30,6 +30,7 @@ from tabletdb.rpc.credentials import Credentials
 from tabletdb.rpc.methods import METHODS, Network, Page
 from tabletdb.sql.workers import Workers
 from tabletdb.storage.fencing import Permit
+from tabletdb.storage.full_disk import cache_disk, naming_full_disk
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.load import Loader
 from tabletdb.storage.stores.store import Store
@@ -98,7 +99,19 @@ class TabletServer:
         loader = Loader(store, log, cache, clock)
         slots = asyncio.Semaphore(_PARALLEL_CHECKPOINTS)
         small_calls = CallRate(clock.monotonic())
-        self._host = Host(permit, log, loader, self.master, clock, settings, slots, asyncio.Lock(), small_calls)
+        self._host = Host(
+            permit,
+            log,
+            loader,
+            self.master,
+            clock,
+            settings,
+            slots,
+            asyncio.Lock(),
+            small_calls,
+            address,
+            cache_disk(cache, address),
+        )
         self._backpressure = Backpressure(store, self._host, self.lifecycles)
         self._peers = Peers(peer_network, clock, settings.call_budget_bytes)
         self._replicator = Replicator(self._host, self._backpressure, self._peers)
@@ -183,7 +196,8 @@ class TabletServer:
                 await files.evict([await files.fetch(stored)])
                 return stored
             except OSError as error:
-                raise Unavailable(f"{self.address} could not store the load's file: {error!r}") from None
+                cause = naming_full_disk(repr(error), self._host.cache_disk)
+                raise Unavailable(f"{self.address} could not store the load's file: {cause}") from None
             finally:
                 with contextlib.suppress(OSError):
                     await asyncio.to_thread(local.unlink)
@@ -285,6 +299,7 @@ class TabletServer:
             tablet_limit=self._host.tablet_limit,
             load_failure_age_seconds=None if failed_at is None else self._clock.monotonic() - failed_at,
             space_wanted_bytes=self._backpressure.space_wanted_bytes(),
+            write_refusal=self._backpressure.write_refusal(),
             leaving=self.leaving,
             lease_age_seconds=self._permit.age_seconds,
             clock=self._clock.reading(),
@@ -343,7 +358,7 @@ class TabletServer:
         if request.task not in _TABLET_TASKS:
             if request.task == pb.MaintainRequest.PREFETCH:
                 return await self._prefetch(request)
-            return await maintain_files(self._host.loader.files, self._store, request)
+            return await maintain_files(self._host, self._store, request)
         if request.tablet not in self.lifecycles:
             await self._assigned.wait(0.1)
         if request.tablet not in self.lifecycles:
@@ -354,7 +369,7 @@ class TabletServer:
     async def _prefetch(self, request: pb.MaintainRequest) -> pb.MaintainResponse:
         self._backpressure.keep_cached(list(request.files))
         try:
-            return await maintain_files(self._host.loader.files, self._store, request)
+            return await maintain_files(self._host, self._store, request)
         except FailedPrecondition:
             # It is the first half of a load. Unless the master hears of this, it picks this server again and again.
             self._host.load_failed_at = self._clock.monotonic()

@@ -60,7 +60,7 @@ def test_metrics_events_and_logs_follow_the_cluster(tmp_path):
 
         status = master.status()
         kinds = [event["kind"] for event in status["events"]]
-        assert (kinds[0], kinds[-1], set(kinds[1:-1])) == ("recovered", "split", {"moved"})
+        assert kinds == ["moved", "split"] and [failure["kind"] for failure in status["failures"]] == ["lost"]
         columns = status["tables"][0]["columns"]
         assert [column["start"] for column in columns] == ["", SHOWN]
         assert all(column["owners"] == {cluster.servers[1].address: 1} for column in columns)

@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tabletdb.monitoring import heat
-from tabletdb.monitoring.cluster_snapshot import Event, latest
 
 STARTS = st.sets(st.binary(min_size=1, max_size=1), max_size=8).map(lambda keys: [b"", *sorted(keys)])
 
@@ -41,8 +40,3 @@ def test_history_is_bounded_and_an_idle_tablet_keeps_none():
     for _ in range(heat.SAMPLES + 1):
         history = heat.extended(history, 0.001)
     assert history == ()
-
-
-def test_many_moves_do_not_hide_the_failover_before_them():
-    kept = latest([Event(0, "recovered", "t", ""), *(Event(time, "moved", "t", "") for time in range(1, 500))])
-    assert [event.time_us for event in kept] == [*range(499, 479, -1), 0]

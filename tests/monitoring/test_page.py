@@ -78,7 +78,7 @@ def test_the_page_follows_the_cluster_and_keys_stay_text(browser):
 
         owner = db.tablets("keys")[0].server
         os.kill(next(server.pid for server in db.servers() if server.address == owner), signal.SIGKILL)
-        expect(page.locator("#events")).to_contain_text("failover")
+        expect(page.locator("#events")).to_contain_text("server lost")
 
         assert page.locator("img, body script, bdi *").count() == 0 and page.evaluate("window.ran") is None
         assert not errors and all(url.startswith(serve.status_page) for url in requests)
@@ -97,9 +97,9 @@ def test_a_browser_gives_a_token_as_its_password_and_a_standby_says_so(browser, 
         shown = set()
         for master in cluster.masters:
             page.goto(Web.of(master).url)
-            expect(page.locator("#health")).not_to_have_text("Loading")
+            expect(page.locator("#health")).to_have_text(re.compile("Standby|Starting|No tablet server answers"))
             shown.add(page.text_content("#health"))
-        assert shown == {"Standby", "No tablet server answers"}
+        assert len(shown) == 2 and "Standby" in shown
 
 
 def test_a_peers_trouble_is_in_the_header_and_its_error_stays_text(browser, site_b):
@@ -116,7 +116,7 @@ def test_a_peers_trouble_is_in_the_header_and_its_error_stays_text(browser, site
         expect(page.locator("#notices")).to_contain_text("needs a new copy")
 
         status, markup = Web(serve.status_page).status(), HOSTILE_KEYS[0].decode()
-        status["problems"], status["peers"]["links"][0]["error"] = [markup], markup
+        status["problems"], status["peers"]["links"][0]["error"] = [{"tone": "bad", "text": markup}], markup
         page.route("**/status.json*", lambda route: route.fulfill(json=status))
         expect(page.locator("#peers td").last).to_have_text(markup)
         expect(page.locator("#notices")).to_have_text(markup)

@@ -48,6 +48,8 @@ def test_a_master_shows_a_broken_link(site_a, site_b):
     site_a.db.replicate(name, site_b.address)
     site_b.db.promote(name)
     wait_until(lambda: master.metric("replication_needs_copy", table=name, peer=site_b.address))
-    assert any(name in problem and "needs a new copy" in problem for problem in master.status()["problems"])
+    assert any(
+        name in problem["text"] and "needs a new copy" in problem["text"] for problem in master.status()["problems"]
+    )
     for site in (site_a, site_b):
         site.db.drop_table(name, purge=True)

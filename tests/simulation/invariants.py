@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from crc32c import crc32c
 
+from tabletdb.master.metadata.transitions import LOSSES_KEPT
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged
 from tabletdb.protocol.ranges import RowRange
@@ -40,6 +41,7 @@ class Invariants(Observer):
         self._disks = disks
         self._root_number, self._root = 0, pb.RootRecord()
         self._progress = {}
+        self._losses = []
         self._load_tables = {}
         self._checksums = {}
         self._first_answers = {}
@@ -164,9 +166,22 @@ class Invariants(Observer):
             held = [tablet.id for tablet in catalog.owned_by(server) if tablet.table not in catalog.snapshots]
             if len(held) > self._cluster.tablet_limit:
                 self._fail(f"bounded servers: {server} was given the tablets {held}")
+        self._check_losses(catalog)
         self._check_loads(catalog)
         self._note_names(catalog)
         self._check_files_exist()
+
+    def _check_losses(self, catalog):
+        losses = [(loss.time_us, loss.address) for loss in catalog.cluster.losses]
+        if len(losses) > LOSSES_KEPT:
+            self._fail(f"bounded METADATA: it records {len(losses)} lost servers")
+        if len(losses) < LOSSES_KEPT and losses[: len(self._losses)] != self._losses:
+            self._fail(f"METADATA never goes back: the lost servers were {self._losses}, and are {losses}")
+        self._losses = losses
+        for tablet in catalog.tablets.values():
+            event = tablet.events[-1]
+            if event.kind == "recovered" and len(losses) < LOSSES_KEPT and event.time_us not in dict(losses):
+                self._fail(f"losses are recorded: tablet {tablet.id} was recovered {event.detail}")
 
     def _note_names(self, catalog):
         names = dict.fromkeys(catalog.dropped) | {table.id: table.name for table in catalog.tables.values()}

@@ -207,7 +207,8 @@ def test_at_the_reserve_writes_are_refused_while_reads_recovery_and_drop_go_on(t
     with disk.cluster as cluster, cluster.connect() as db:
         table, other, rows = db.create_table("t", ["f"]), db.create_table("other", ["f"]), {}
         disk.resize(60 << 20)
-        assert "--reserve" in fill(table, rows)
+        refusal = fill(table, rows)
+        assert "--reserve" in refusal and f"by {cluster.address}: the store {cluster.store} " in refusal
         cluster.servers[0].kill()
         cluster.servers[0].start()
         assert {row.key: row["f:"] for row in table.scan()} == rows
@@ -225,7 +226,7 @@ def test_a_disk_filled_by_others_loses_nothing_and_causes_no_crash_loop(tmp_path
         with pytest.raises(tabletdb.OutcomeUnknown):
             hasty.table("t").put("b", {"f:": "lost"})
         wait_until(lambda: server.log.read_text().count("waiting for the store") >= 2)
-        assert "No space left on device" in server.log.read_text()
+        assert f"the store {cluster.store} is full: [Errno 28] No space left on device" in server.log.read_text()
         assert [daemon.starts for daemon in cluster.daemons] == [1, 2]
         disk.resize(40 << 20)
         assert [row.key for row in table.scan()] == [b"a"]

@@ -134,7 +134,8 @@ class Admin:
     async def list_servers(self, _: pb.Empty) -> pb.ServerInfos:
         await self._registry.until_heard()
         return pb.ServerInfos(
-            servers=[views.server_info(self._catalog, heartbeat) for heartbeat in self._registry.answering()]
+            servers=[views.server_info(self._catalog, heartbeat) for heartbeat in self._registry.answering()],
+            losses=self._catalog.cluster.losses,
         )
 
     async def split(self, request: pb.TabletRequest) -> pb.Empty:

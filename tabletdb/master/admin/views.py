@@ -44,12 +44,13 @@ def tablet_info(registry: ServerRegistry, tablet: pb.Tablet, lack_of_room: str =
         state = "releasing"
     else:
         state = "serving" if is_loaded(tablet) else "failed" if report.error else "loading"
+    is_current = bool(where.address) and not registry.heartbeats[tablet.owner].is_overdue
     return pb.TabletInfo(
         location=where,
         state=state,
         error=report.error if state == "failed" else "" if tablet.owner else lack_of_room,
-        reads_per_second=report.reads_per_second,
-        writes_per_second=report.writes_per_second,
+        reads_per_second=report.reads_per_second if is_current else 0,
+        writes_per_second=report.writes_per_second if is_current else 0,
         events=tablet.events,
         pinned_until_us=tablet.pinned_until_us,
         history_bytes=report.history_bytes if report.serving else tablet.checkpoint.history.bytes,
@@ -58,14 +59,15 @@ def tablet_info(registry: ServerRegistry, tablet: pb.Tablet, lack_of_room: str =
 
 def server_info(catalog: Catalog, heartbeat: Heartbeat) -> pb.ServerInfo:
     report = heartbeat.report or pb.Report()
+    current = [] if heartbeat.is_overdue else list(report.tablets)
     return pb.ServerInfo(
         id=heartbeat.id,
         address=heartbeat.address,
         pid=report.pid,
         tablets=catalog.count_owned_by(heartbeat.id),
         bytes=sum(tablet.bytes for tablet in report.tablets),
-        reads_per_second=sum(tablet.reads_per_second for tablet in report.tablets),
-        writes_per_second=sum(tablet.writes_per_second for tablet in report.tablets),
+        reads_per_second=sum(tablet.reads_per_second for tablet in current),
+        writes_per_second=sum(tablet.writes_per_second for tablet in current),
         drained=heartbeat.address in catalog.cluster.drained,
         log_bytes=report.log_bytes,
     )

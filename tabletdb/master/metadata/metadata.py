@@ -211,7 +211,7 @@ class Metadata:
                 await asyncio.to_thread(publish_root, self._store, self.root_number + 1, root)
                 break
             except OSError as error:
-                _logger.warning("could not write a root record: %s", error)
+                _logger.warning("could not write a root record to the store %s: %s", self._store.url, error)
                 await asyncio.sleep(1)
         self.root, self.root_number = root, self.root_number + 1
 

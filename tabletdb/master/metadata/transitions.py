@@ -17,10 +17,13 @@ from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.text import brief
 
 _EVENTS_KEPT = 12
+LOSSES_KEPT = 20
+_REASON_LENGTH = 200
+_DETAIL_LENGTH = 300
 
 
 def note(tablet: pb.Tablet, now_us: int, kind: str, detail: str) -> None:
-    tablet.events.add(time_us=now_us, kind=kind, detail=detail[:300])
+    tablet.events.add(time_us=now_us, kind=kind, detail=detail[:_DETAIL_LENGTH])
     del tablet.events[:-_EVENTS_KEPT]
 
 
@@ -53,9 +56,19 @@ def fenced(catalog: Catalog, server: str, reason: str, now_us: int, report: pb.R
             tablet.log.known_segments = segments
             tablet.log.known_sequence = sequences.get((tablet.id, tablet.epoch), 0)
         _orphan(tablet)
-        note(tablet, now_us, "recovered", f"from {address}: {reason}")
+        note(tablet, now_us, "recovered", recovery_detail(address, reason))
         change.put.append(tablet)
+    # One that has no tablets and that this master never heard may have taken its leave of the master before.
+    if address and not record.fenced and (owned or (report.pid and not report.leaving)):
+        cluster = copy.copy(catalog.cluster)
+        cluster.losses.add(time_us=now_us, address=address, reason=reason[:_REASON_LENGTH], tablets=len(owned))
+        del cluster.losses[:-LOSSES_KEPT]
+        change.put.append(cluster)
     return change
+
+
+def recovery_detail(address: str, reason: str) -> str:
+    return f"from {address}: {reason[:_REASON_LENGTH]}"[:_DETAIL_LENGTH]
 
 
 def plan(catalog: Catalog, plans: Iterable[tuple[pb.Tablet, pb.Plan]]) -> Change:

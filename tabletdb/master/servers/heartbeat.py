@@ -36,6 +36,8 @@ class Heartbeat:
         self.wanted_version = 1
         self.version = 0
         self.peers_version = 0
+        # When the first call since its last answer began.
+        self._asked_at = math.inf
         self._network = network
         self._clock = clock
         self._reported = reported
@@ -47,6 +49,11 @@ class Heartbeat:
     @property
     def answers(self) -> bool:
         return self.report is not None and not (self.closed or self.refused) and self.silent_seconds < 2 * _CALL_SECONDS
+
+    @property
+    def is_overdue(self) -> bool:
+        """Its last report is too old to show. Nothing is decided by this, since the pause may be our own."""
+        return self._clock.monotonic() - self._asked_at > 2 * _CALL_SECONDS
 
     @property
     def leaving(self) -> bool:
@@ -90,6 +97,7 @@ class Heartbeat:
         while True:
             self._outdated.clear()
             assignment, begun = assignment_for(self), self._clock.monotonic()
+            self._asked_at = min(self._asked_at, begun)
             # A slow answer is not silence. And one failed call, which may span our own pause, is never enough.
             timeout = max(self._patience - self.silent_seconds - _CALL_SECONDS, min(_CALL_SECONDS, self._patience / 2))
             try:
@@ -106,7 +114,7 @@ class Heartbeat:
                 return "another server has started at its address"
             if report.clock.has_lasted:
                 self._clock.compare(report.clock, "a tablet server's")
-            self.report, self._tablets = report, None
+            self.report, self._tablets, self._asked_at = report, None, math.inf
             self.answered_at, self.silent_seconds, self.refused = begun, 0.0, False
             self.version = report.version if report.generation == assignment.generation else 0
             if assignment.peers:

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import logging
+from collections import deque
 
 from tabletdb.lock.service import LockService
 from tabletdb.master.metadata import transitions
@@ -41,6 +42,8 @@ class ServerRegistry:
         self.reported = Signal()
         # The servers that the lock service lists; None while that is unknown.
         self.listed: set[str] | None = None
+        # The addresses of the latest servers that ended unannounced in this term, and when.
+        self._lost: deque[tuple[str, float]] = deque(maxlen=transitions.LOSSES_KEPT)
         self._metadata = metadata
         self._catalog = metadata.catalog
         self._store = store
@@ -89,6 +92,9 @@ class ServerRegistry:
     def report_of(self, tablet: pb.Tablet) -> pb.TabletReport | None:
         heartbeat = self.heartbeats.get(tablet.owner)
         return heartbeat.tablet_report(tablet) if heartbeat else None
+
+    def loss_ages(self) -> dict[str, float]:
+        return {address: self._clock.monotonic() - at for address, at in self._lost}
 
     def is_heard(self) -> bool:
         """A new master does not know yet which servers answer."""
@@ -179,6 +185,8 @@ class ServerRegistry:
     async def _attend(self, heartbeat: Heartbeat) -> None:
         reason = await heartbeat.run(self._assignment, self._heartbeat_seconds, self._verdict)
         heartbeat.close()
+        if heartbeat.report and not heartbeat.leaving:
+            self._lost.append((heartbeat.address, self._clock.monotonic()))
         if self._catalog.count_owned_by(heartbeat.id):
             measures.totals.fenced_servers += 1
             _logger.warning("fencing tablet server %s at %s: %s", heartbeat.id, heartbeat.address, reason)

@@ -1,39 +1,53 @@
-import { byId, element } from "./dom.js";
-import { clock, count, isSettled, rate, size, whole } from "./words.js";
+// The verdict at the top of the page. The master decides it, unless it is the master that does not answer.
 
-function health(status) {
-  if (!status.leading) return ["note", "Standby"];
-  if (!status.servers.some((server) => server.state !== "silent")) return ["bad", "No tablet server answers"];
-  const unsettled = Object.entries(status.states).filter(([state]) => !isSettled(state));
-  const troubles = unsettled.map(([state, tablets]) => `${count(tablets, "tablet")} ${state}`);
-  const silent = status.servers.filter((server) => server.state === "silent").length;
-  if (silent) troubles.push(`${count(silent, "server")} silent`);
-  const { needs_copy: broken, failing } = status.peers;
-  if (broken) troubles.push(`${count(broken, "link")} in need of a new copy`);
-  if (failing) troubles.push(`${count(failing, "link")} failing`);
-  if (!troubles.length) return ["good", "All tablets served"];
-  return [status.states.failed || broken ? "bad" : "warn", troubles.join(", ")];
+import { byId, element } from "./dom.js";
+import { patch } from "./patch.js";
+import { clock, rate, size, whole } from "./words.js";
+
+const MEANWHILE = "Tablets that are being served go on, but failovers, splits and admin calls wait for a master.";
+
+function announce({ tone, text }, problems) {
+  byId("health").className = `pill ${tone}`;
+  patch(byId("health"), text);
+  patch(byId("notices"), ...problems.map((problem) => element("p", `notice ${problem.tone}`, problem.text)));
 }
 
-export function announce([tone, text], notices) {
-  Object.assign(byId("health"), { className: `pill ${tone}`, textContent: text });
-  byId("notices").replaceChildren(...notices.map((notice) => element("p", `notice ${tone}`, notice)));
+export function announceSilence({ isGone, reason } = {}) {
+  const cause = isGone
+    ? "The master cannot be reached. Start it again, or open the page of another master."
+    : "The master does not answer. See whether it is stopped, short of CPU or memory, or cut off.";
+  const text = `${reason ? `The master answers: ${reason.trim()}.` : cause} ${MEANWHILE} This page is out of date, and keeps trying.`;
+  document.body.classList.add("stale");
+  announce({ tone: "bad", text: "No answer" }, [{ tone: "bad", text }]);
+}
+
+// Nothing that the token gave may stay, even hidden.
+export function announceRefusal() {
+  const text = "The master no longer accepts this page's token. Reload the page, and give an admin's token as the password.";
+  byId("about").textContent = "";
+  announce({ tone: "bad", text: "Token refused" }, [{ tone: "bad", text }]);
+  document.body.replaceChildren(document.querySelector("header"), byId("notices"));
 }
 
 export function drawHeader(status) {
-  const { totals, times } = status;
-  const standby = "This master is standing by. The cluster is on the status page of the master that leads.";
-  announce(health(status), status.leading ? status.problems : [standby]);
-  byId("about").textContent = `master ${status.master}${times.length ? ` · as of ${clock(times[0])}` : ""}`;
+  document.body.classList.remove("stale");
+  announce(status.health, status.problems);
+  patch(byId("about"), `master ${status.master} · as of ${clock(status.now)}`);
   document.querySelector("main").hidden = !status.leading;
+  drawTotals(status);
+}
+
+function drawTotals({ totals, servers }) {
+  const sum = (figure) => servers.reduce((total, server) => total + (server[figure] ?? 0), 0);
   const figures = {
-    "Servers": whole(status.servers.length),
+    "Servers": whole(servers.length),
     "Tables": whole(totals.tables),
     "Tablets": whole(totals.tablets),
     "Size": size(totals.bytes),
-    "Rows read/s": rate(totals.reads),
-    "Rows written/s": rate(totals.writes),
+    "Rows read/s": rate(sum("reads")),
+    "Rows written/s": rate(sum("writes")),
   };
-  byId("totals").replaceChildren(
+  patch(
+    byId("totals"),
     ...Object.entries(figures).map(([name, figure]) => element("div", "", element("dt", "", name), element("dd", "", figure))));
 }

@@ -1,4 +1,5 @@
 import { byId, element } from "./dom.js";
+import { patch } from "./patch.js";
 import { rate, whole } from "./words.js";
 
 const PEER_TONES = { live: "good", copying: "note", promoted: "quiet", needs_copy: "bad" };
@@ -18,6 +19,6 @@ function peerRow(link) {
 
 export function drawPeers({ peers }) {
   byId("replication").hidden = !peers.count;
-  byId("peers").replaceChildren(...peers.links.map(peerRow));
+  patch(byId("peers"), ...peers.links.map(peerRow));
   byId("peers-shown").textContent = peers.count > peers.links.length ? `the worst ${peers.links.length} of ${whole(peers.count)}` : "";
 }

@@ -13,6 +13,7 @@ from tabletdb.protocol import measures
 from tabletdb.protocol.limits import KIB
 from tabletdb.protocol.tasks import Signal, run_together
 from tabletdb.storage.fencing import LEASE_SECONDS, Fenced, Permit
+from tabletdb.storage.full_disk import naming_full_disk
 from tabletdb.storage.layout import segment_path
 from tabletdb.storage.log.format import Record, encode_group
 from tabletdb.storage.stores.store import SLOWEST_BYTES_PER_SECOND, Appender, Store
@@ -128,7 +129,8 @@ class CommitLog:
             if fills_segment:
                 appender.close()
         except OSError as error:
-            raise Fenced(f"could not sync {self._store.url}/{path}: {error}") from error
+            cause = naming_full_disk(error, f"the store {self._store.url}")
+            raise Fenced(f"could not sync {self._store.url}/{path}: {cause}") from error
         measures.sync_seconds.observe(seconds := time.perf_counter() - begun)
         # One slow sync does not make a slow disk, but two or three in a row do.
         self._usual_sync_seconds += (min(seconds, 4 * self._quick_sync_seconds) - self._usual_sync_seconds) / 8

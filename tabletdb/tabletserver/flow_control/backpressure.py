@@ -96,6 +96,9 @@ class Backpressure:
             return False
         now = self._host.clock.monotonic()
         self._capped_at = min(self._capped_at, now)
+        return self._expects_checkpoints(now)
+
+    def _expects_checkpoints(self, now: float) -> bool:
         master = self._host.master
         return now - max(self._capped_at, master.committed_at) < _CAP_PATIENCE_SECONDS and master.silent_seconds < 2
 
@@ -143,19 +146,34 @@ class Backpressure:
             if self._awaits_checkpoints(log_bytes):
                 raise NotServed("the commit log filled while the write was being resolved (--log-cap)")
             measures.refusals["log_cap"] += 1
-            raise ResourceExhausted(
-                f"writes are refused: the commit log has passed its cap of {self._settings.log_cap_bytes:,} bytes "
-                "(--log-cap), and only checkpoints committed by a master can shorten it"
-            )
+            raise ResourceExhausted(self._at_log_cap())
         if self._is_short_of_space(size):
             measures.refusals["reserve"] += 1
             self._refused = self._host.clock.monotonic(), size
-            raise ResourceExhausted(
-                f"writes are refused: the store is down to its reserve of {self._settings.reserve_bytes:,} bytes "
-                "(--reserve); free some space or drop a table"
-            )
+            raise ResourceExhausted(self._at_reserve())
         # A write is stored in our log, in a table file and, before its tablet's first flush, in LevelDB's log.
         self._admitted_bytes += 3 * size
+
+    def write_refusal(self) -> str:
+        """Why the next write would be refused, or one was a moment ago; empty if neither."""
+        now = self._host.clock.monotonic()
+        if self.log_bytes() > self._settings.log_cap_bytes and not self._expects_checkpoints(now):
+            return self._at_log_cap()
+        return self._at_reserve() if self._is_short_of_space() or now - self._refused[0] < _REFUSAL_SECONDS else ""
+
+    def _at_log_cap(self) -> str:
+        return (
+            f"writes are refused by {self._host.address}: the commit log has passed its cap of "
+            f"{self._settings.log_cap_bytes:,} bytes (--log-cap), and only checkpoints committed by a master can "
+            f"shorten it; see that a master runs, and that the store {self._store.url} takes files"
+        )
+
+    def _at_reserve(self) -> str:
+        return (
+            f"writes are refused by {self._host.address}: the store {self._store.url} is down to its reserve of "
+            f"{self._settings.reserve_bytes:,} bytes (--reserve); free some space there, drop a table, "
+            "or lower --reserve"
+        )
 
     def admit_client(self) -> None:
         """Hold back a client that a tablet's ledger does not know, while the ledgers are full."""

@@ -15,6 +15,7 @@ from tabletdb.protocol.errors import Damaged, NotServed, ResourceExhausted, Tabl
 from tabletdb.protocol.limits import KIB, MIB
 from tabletdb.protocol.ranges import RowRange, successor
 from tabletdb.protocol.visibility import Labels
+from tabletdb.storage.full_disk import naming_full_disk
 from tabletdb.storage.keys import key_span
 from tabletdb.storage.load_files import next_slice, stamp
 from tabletdb.storage.tablet.data import ATTACHED
@@ -123,4 +124,4 @@ class BulkLoads:
         except TabletDBError:
             raise
         except OSError as error:
-            raise NotServed(f"could not fetch {file.path}: {error}") from None
+            raise NotServed(f"could not fetch {file.path}: {naming_full_disk(error, self._host.cache_disk)}") from None

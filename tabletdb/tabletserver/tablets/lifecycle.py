@@ -19,6 +19,7 @@ from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.tasks import Signal, run_together
 from tabletdb.storage.fencing import Permit
 from tabletdb.storage.files import files_named_by, files_of, load_files_of
+from tabletdb.storage.full_disk import naming_full_disk
 from tabletdb.storage.log.commit_log import CommitLog
 from tabletdb.storage.recovery.load import Loader
 from tabletdb.storage.tablet.checkpoint import StoreFailed
@@ -56,6 +57,9 @@ class Host:
     checkpoint_slots: asyncio.Semaphore
     compaction_slot: asyncio.Lock
     small_calls: CallRate
+    address: str
+    # As an error names it.
+    cache_disk: str
     tablet_limit: int = field(default_factory=tablet_limit)
     # Those that count against the limit: from their first load until their working copy is gone.
     admitted: set["TabletLifecycle"] = field(default_factory=set)
@@ -107,6 +111,10 @@ class TabletLifecycle:
     def schema_version(self) -> int:
         return self.tablet.data.schema.table.version if self.tablet and self.serving else 0
 
+    @property
+    def load_failure(self) -> str:
+        return naming_full_disk(self.error or "", self._host.cache_disk)
+
     def update(self, record: pb.Tablet, schema: Schema) -> None:
         orders = attrgetter("plan", "salvage", "load_files", "history_floor_us")
         if schema is not self.schema or orders(record) != orders(self.record):
@@ -120,8 +128,8 @@ class TabletLifecycle:
                 stopped = f"tablet {self.record.id} of {self.schema.name.id} is stopped: {self.error}"
                 raise type(self.error)(f"{stopped}: {_FOR_DAMAGE}" if isinstance(self.error, Damaged) else stopped)
             if self.state is State.ENDED or (remaining := deadline - self._host.clock.monotonic()) <= 0:
-                reason = f": {self.error}" if self.error else ""
-                raise NotServed(f"tablet {self.record.id} is not being served here{reason}")
+                reason = f": {self.load_failure}" if self.error else ""
+                raise NotServed(f"tablet {self.record.id} is not being served at {self._host.address}{reason}")
             await self.changed.wait(remaining)
         return self.tablet
 
@@ -158,7 +166,8 @@ class TabletLifecycle:
                 if tablet.broken:
                     await self._stop_serving(tablet)
                     self._host.loader.files.distrust()
-                    await self._abandon(f"its working copy broke: {tablet.broken}")
+                    cause = naming_full_disk(tablet.broken, self._host.cache_disk)
+                    await self._abandon(f"its working copy broke: {cause}")
             else:
                 await self._abandon(f"it had not loaded, and was asked for: {self.record.plan.reason}")
         finally:
@@ -195,7 +204,8 @@ class TabletLifecycle:
                 else:
                     self._note(Event.PASSED_LOCAL_STEPS)
                 if str(error) != str(self.error):
-                    _logger.error("tablet %d of %s cannot be loaded: %s", attempted.id, self.schema.name.id, error)
+                    cause = naming_full_disk(error, self._host.cache_disk)
+                    _logger.error("tablet %d of %s cannot be loaded: %s", attempted.id, self.schema.name.id, cause)
                 if self.record is attempted:
                     self.error = error
                     self.changed.notify()

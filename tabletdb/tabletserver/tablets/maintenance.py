@@ -5,11 +5,11 @@ import asyncio
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Damaged, FailedPrecondition
 from tabletdb.protocol.tasks import gather_all
-from tabletdb.storage.files import FileCache
+from tabletdb.storage.full_disk import naming_full_disk
 from tabletdb.storage.stores.store import Store
 from tabletdb.storage.stores.urls import open_store
 from tabletdb.tabletserver.tablets.following import check_commit_times, seal
-from tabletdb.tabletserver.tablets.lifecycle import TabletLifecycle
+from tabletdb.tabletserver.tablets.lifecycle import Host, TabletLifecycle
 
 Task = pb.MaintainRequest
 
@@ -25,8 +25,10 @@ async def maintain_tablet(lifecycle: TabletLifecycle, request: pb.MaintainReques
         await lifecycle.checkpoint_now()
 
 
-async def maintain_files(files: FileCache, store: Store, request: pb.MaintainRequest) -> pb.MaintainResponse:
+async def maintain_files(host: Host, store: Store, request: pb.MaintainRequest) -> pb.MaintainResponse:
     response = pb.MaintainResponse()
+
+    files = host.loader.files
 
     async def export(file: pb.StoredFile, path: str) -> None:
         try:
@@ -53,5 +55,7 @@ async def maintain_files(files: FileCache, store: Store, request: pb.MaintainReq
         other = await asyncio.to_thread(open_store, request.url) if request.url else store
         await gather_all(*(maintain(index, file) for index, file in enumerate(request.files)))
     except OSError as error:
-        raise FailedPrecondition(f"could not transfer a file: {error}") from None
+        raise FailedPrecondition(
+            f"{host.address} could not transfer a file: {naming_full_disk(error, host.cache_disk)}"
+        ) from None
     return response

@@ -35,7 +35,7 @@ class Reporter:
             id=lifecycle.record.id,
             epoch=lifecycle.record.epoch,
             serving=lifecycle.serving,
-            error=str(lifecycle.error or ""),
+            error=lifecycle.load_failure,
             fails_here=lifecycle.state is State.FAILING_HERE,
             sequence=lifecycle.tablet.data.sequence if lifecycle.tablet else 0,
             schema_version=lifecycle.schema_version,

@@ -48,11 +48,18 @@ def tablets(session: Session, table: TableName) -> None:
 
 
 @with_session
-def events(session: Session, table: TableName, key: Annotated[str | None, Argument(metavar="[KEY]")] = None) -> None:
+def events(
+    session: Session,
+    table: Annotated[str | None, Argument(metavar="[TABLE]")] = None,
+    key: Annotated[str | None, Argument(metavar="[KEY]")] = None,
+) -> None:
     """Show why tablets moved, split or were recovered.
 
-    With KEY, only the history of the tablet that holds it.
+    With KEY, only the history of the tablet that holds it. With no TABLE, the servers that were lost.
     """
+    if table is None:
+        _show_lost_servers(session)
+        return
     found = session.db.tablets(table)
     if key is not None:
         found = [tablet for tablet in found if RowRange(tablet.start, tablet.end).holds(parse(key))]
@@ -69,6 +76,22 @@ def events(session: Session, table: TableName, key: Annotated[str | None, Argume
     else:
         rows = ([show_time(e.time, "seconds"), ",".join(map(str, ids)), e.kind, e.detail] for e, ids in history)
         print_table(["time", "tablets", "event", "detail"], rows)
+
+
+def _show_lost_servers(session: Session) -> None:
+    from tabletdb.client.values import from_micros
+
+    losses = [(from_micros(loss.time_us), loss) for loss in session.db.lost_servers()]
+    if session.json:
+        print_json(
+            [
+                {"time": show_time(at), "server": s.address, "kind": "lost", "tablets": s.tablets, "detail": s.reason}
+                for at, s in losses
+            ]
+        )
+    else:
+        rows = ([show_time(at, "seconds"), s.address, "lost", s.tablets, s.reason] for at, s in losses)
+        print_table(["time", "server", "event", "tablets", "detail"], rows)
 
 
 @with_session

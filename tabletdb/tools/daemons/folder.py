@@ -38,9 +38,9 @@ def lasting_folder(path: Path) -> Iterator[Folder]:
     with open(path / _LOCK, "a") as lock:
         _lock(lock.fileno(), path)
         folder = Folder(path, lock.fileno())
-        if folder.work.exists():
-            shutil.rmtree(folder.work)
-        folder.work.mkdir(mode=0o700)
+        # A server that was added by hand may be putting its lock back meanwhile.
+        shutil.rmtree(folder.work, ignore_errors=True)
+        folder.work.mkdir(mode=0o700, exist_ok=True)
         yield folder
 
 

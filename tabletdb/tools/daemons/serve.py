@@ -9,6 +9,7 @@ from typer import Option
 
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.tools.daemons.folder import ephemeral_folder, lasting_folder
+from tabletdb.tools.daemons.page_port import choose_page_port
 from tabletdb.tools.daemons.supervisor import Child, Log, supervise
 from tabletdb.tools.units import parse_size
 
@@ -21,8 +22,9 @@ def serve(
     ephemeral: Annotated[bool, Option("--ephemeral", help="Keep the data only until the server ends.")] = False,
     port: Annotated[int, Option(min=0, max=65535, help="The first tablet server's port; 0 picks a free one.")] = 8086,
     http_port: Annotated[
-        int, Option(min=0, max=65535 - 256, help="The status page's port. Tablet servers take the next ones.")
-    ] = 0,
+        int | None,
+        Option(min=0, max=65535 - 256, help="The status page's port; servers take the next. [default: 28086 for 8086]"),
+    ] = None,
     servers: Annotated[int, Option(min=1, max=256, help="How many tablet servers; each can fill one core.")] = 1,
     host: Annotated[str | None, Option(help="The address to listen on. [default: loopback]")] = None,
     advertise: Annotated[str | None, Option(metavar="HOST[:PORT]", help="Where clients reach this machine.")] = None,
@@ -53,14 +55,16 @@ def serve(
             flags = _flags({**places, **options, "log_json": log_json, "session_timeout": _SILENCE_SECONDS})
             return Child(name, [command, *flags], port, http_port, folder.hold)
 
+        log = Log(log_json)
+        page_port = choose_page_port(port, log.warn) if http_port is None else http_port
         # Only the tablet servers talk to the master, so it stays on loopback.
-        master = child("master", "master", 0, http_port, split_size=split_size)
+        master = child("master", "master", 0, page_port, split_size=split_size)
         tablet_servers = [
             child(
                 f"tabletserver-{number + 1}",
                 "tabletserver",
                 0 if number else port,
-                http_port and http_port + number + 1,
+                http_port + number + 1 if http_port else 0,
                 host=host,
                 advertise=_without_port(advertise) if advertise and number else advertise,
                 insecure=insecure,
@@ -72,9 +76,7 @@ def serve(
             for number in range(servers)
         ]
         asyncio.run(
-            supervise(
-                master, tablet_servers, Log(log_json), tls, keep_data=not ephemeral, exit_with_stdin=exit_with_stdin
-            )
+            supervise(master, tablet_servers, log, tls, keep_data=not ephemeral, exit_with_stdin=exit_with_stdin)
         )
 
 
