@@ -93,8 +93,10 @@ def test_the_hot_tablet_of_500_is_bright_after_a_scan_and_its_tip_is_live(visit,
     width = article.locator("canvas").bounding_box()["width"]
     article.locator("canvas").hover(position={"x": bright[len(bright) // 2] * width / len(reds), "y": 1})
     expect(page.locator("#tip")).to_contain_text(f"Tablet {HOT}: serving")
+    changed(survey.tables[48], 7, history=[30_000, 55_000, 100_000])
     changed(survey.tables[48], HOT, reads_per_second=222)
     expect(page.locator("#tip")).to_contain_text("222 reads/s")
+    expect(article.locator(".scale")).to_have_text("0200+ rows/s")
     page.locator("#hottest tr").click()
     expect(page.locator("#details code").first).to_have_text(f"'{SHARED}{HOT}/注文'")
 

@@ -47,24 +47,24 @@ def paste_into_shell(server, lines):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("paste", [paste_into_sh, paste_into_shell])
-def test_copied_keys_and_commands_can_be_pasted(page, server, db, table_id, paste):
+def test_copied_keys_and_commands_can_be_pasted(page, server, db, table_id):
     db.create_table(table_id, ["f"], AWKWARD_KEYS)
-    db.create_table(f"copy{table_id[1:]}", ["f"])
     open_table(page, table_id)
-    splits, moves = [], {}
+    words, moves = [], {}
     for tablet in db.tablets(table_id):
         page.locator("#tablets").get_by_role("button", name=str(tablet.id), exact=True).click()
         expect(page.locator("#details h4")).to_have_text(f"Tablet {tablet.id}")
-        if tablet.start:
-            splits.append(f"tabletdb split copy{table_id[1:]} {copied(page, 'From')}")
+        words.append(copied(page, "From"))
         if tablet.start in (b"", b"--help"):
             moves[tablet.start] = copied(page, "Move")
-    paste(server, [*splits, *moves.values()])
-    assert [tablet.start for tablet in db.tablets(f"copy{table_id[1:]}")] == [b"", *AWKWARD_KEYS]
+    assert page.locator("main b").count() == 0
+    for paste, move in zip([paste_into_sh, paste_into_shell], moves.values(), strict=True):
+        name = f"{table_id}-{paste.__name__}"
+        db.create_table(name, ["f"])
+        paste(server, [move, *(f"tabletdb split {name} {word}" for word in words[1:])])
+        assert [tablet.start for tablet in db.tablets(name)] == [b"", *AWKWARD_KEYS]
     pinned = {tablet.start: tablet.server for tablet in db.tablets(table_id) if tablet.pinned_until}
     assert pinned == {start: line.split()[-1] for start, line in moves.items()}
-    assert page.locator("main b").count() == 0
 
 
 def test_the_list_and_details_are_live_and_need_only_a_keyboard(page, server, db, table_id):

@@ -16,6 +16,8 @@ const EVEN_SHARE = 0.3;
 const APART_SHARE = 0.012;
 // A table with only a trickle of requests stays cold.
 const LEAST_PEAK = 10;
+// With no requests at all, a rate falls below this share of itself from one sample to the next.
+const FADING = 0.8;
 
 export const heatRows = (times) => Math.max(times.length, FEWEST_HEAT_ROWS);
 
@@ -35,9 +37,13 @@ export function laidOut({ columns, end }) {
   });
 }
 
+// Rates are moving averages, so a scan that has ended fades for half a minute.
+const isFading = ({ heat }) => heat[0] < FADING * heat[1] && heat[1] < FADING * heat[2];
+const busiest = (columns) => Math.max(0, ...columns.map((column) => column.heat[0] ?? 0));
+
 // The scale ends at the busiest column of the present. Only a table that is idle now is scaled to its past.
 function peakOf(columns) {
-  const present = Math.max(...columns.map((column) => column.heat[0] ?? 0));
+  const present = busiest(columns.filter((column) => !isFading(column)));
   return Math.max(LEAST_PEAK, present >= 1 ? present : Math.max(...columns.map((column) => Math.max(0, ...column.heat))));
 }
 
