@@ -93,6 +93,8 @@ def test_the_list_and_details_are_live_and_need_only_a_keyboard(page, server, db
     page.fill("#seek-key", r"t\xff")
     page.press("#seek-key", "Enter")
     line = copied(page, "Split at the key")
+    page.locator("#names bdi").select_text()
     paste_into_shell(server, [line])
     expect(page.locator("#tablets tr")).to_have_count(4)
     expect(page.locator("#details code").first).to_have_text(r"'t\xff'")
+    assert page.evaluate("getSelection().toString()").strip() == table_id
