@@ -41,7 +41,7 @@ def test_a_wrong_expression_writes_nothing(run):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.jsonl", "out.parquet"])
 def test_the_cells_layout_keeps_visibilities(run, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(readers, "_CHUNK_FIELDS", 0)
+    monkeypatch.setattr(readers, "CHUNK_FIELDS", 0)
     table = run.db.create_table("t", "f")
     for number, expression in enumerate(EXPRESSIONS):
         table.put("k", {"f:q": str(number)}, timestamp=NOON, visibility=expression)
