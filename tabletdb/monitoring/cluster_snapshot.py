@@ -22,7 +22,7 @@ class TabletSeen(NamedTuple):
     record: pb.Tablet
     start: bytes
     address: str
-    # As in TabletInfo, or "dormant" for a snapshot's that nobody is reading.
+    # As in TabletInfo, "silent" while its owner is, or "dormant" for a snapshot's that nobody is reading.
     state: str
     error: str
     bytes: int
@@ -92,11 +92,12 @@ async def take_cluster_snapshot(
 
 def _see(registry: ServerRegistry, record: pb.Tablet, history: heat.History, is_snapshot: bool) -> TabletSeen:
     info = views.tablet_info(registry, record)
+    is_silent = info.state == "serving" and registry.heartbeats[record.owner].is_overdue
     return TabletSeen(
         record,
         record.start,
         info.location.address,
-        "dormant" if is_snapshot and not record.owner else info.state,
+        "dormant" if is_snapshot and not record.owner else "silent" if is_silent else info.state,
         info.error,
         info.location.bytes,
         info.reads_per_second,

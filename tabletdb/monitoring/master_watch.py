@@ -27,7 +27,7 @@ from tabletdb.protocol.access import Rights
 from tabletdb.protocol.clock import Clock
 
 _SURVEY_SECONDS = 3.0
-_TABLET_STATES = ("serving", "loading", "releasing", "unassigned", "failed", "dormant")
+_TABLET_STATES = ("serving", "loading", "releasing", "unassigned", "failed", "silent", "dormant")
 _logger = logging.getLogger(__name__)
 
 

@@ -99,7 +99,7 @@ def _silence(server: pb.ServerInfo, can_be_replaced: bool) -> str:
     process = f" (process {server.pid})" if server.pid else ""
     waiting = ", so calls to its tablets wait" if server.tablets else ""
     outlook = (
-        "If it stays silent for --session-timeout, the other servers take over"
+        "If it stays silent, it is fenced and the other servers take over"
         if can_be_replaced
         else "No other server can take over: resume or restart it, or start another"
     )
@@ -113,7 +113,8 @@ def _of_tablets(facts: Facts, labels: Mapping[str, str]) -> Iterator[Problem]:
     failed, unassigned, slow, passing = [], [], [], []
     for table in facts.survey.tables.values():
         for tablet in table.tablets:
-            if tablet.state in ("serving", "dormant"):
+            # A silent server is a problem of its own.
+            if tablet.state in ("serving", "dormant", "silent"):
                 continue
             name = f"Tablet {tablet.record.id} of {labels[table.name]}"
             since_us = tablet.record.events[-1].time_us if tablet.record.events else 0

@@ -61,6 +61,7 @@ def test_silence_and_death_show_soon_even_while_text_is_selected(browser):
             expect(notices).to_contain_text(f"{victim.address} (process {victim.pid}) does not answer")
             expect(row).to_contain_text("silent")
             expect(reads).to_have_text("\N{EN DASH}")
+            expect(page.locator("#names")).to_contain_text("silent", timeout=SOON_MS)
             assert not any(tablet.reads_per_second for tablet in db.tablets("t") if tablet.server == victim.address)
         expect(health).to_have_text(WELL)
         assert page.evaluate("getSelection().toString()") == victim.address
@@ -85,6 +86,7 @@ def test_refused_writes_an_added_servers_death_and_a_restart_at_the_same_address
     serve = Serve(tmp_path, "--reserve", "1000TB")
     serve.address = f"127.0.0.1:{free_port()}"
     with serve, tabletdb.connect(serve.address) as db, browser.new_page() as page:
+        db.create_table("t", ["f"])
         page.goto(first_address := serve.status_page)
         health, notices = page.locator("#health"), page.locator("#notices")
         expect(health).to_have_text("Writes refused", timeout=SOON_MS)

@@ -11,6 +11,8 @@ import tabletdb
 from tabletdb.storage.files import FileCache
 from tabletdb.storage.full_disk import cache_disk, naming_full_disk
 from tabletdb.storage.stores.directory import DirectoryStore
+from tests.monitoring.web import Web
+from tests.storage.test_damage import fill
 from tests.support.cluster import Cluster
 from tests.support.serve import wait_until
 
@@ -38,7 +40,7 @@ def test_a_full_store_is_not_blamed_on_the_cache(tmp_path, number):
 
 @pytest.mark.slow
 def test_a_caller_hears_whose_cache_is_full_and_loses_nothing(tmp_path):
-    with Cluster(tmp_path, servers=1, module="tests.support.full_cache") as cluster, cluster.connect() as db:
+    with Cluster(tmp_path, servers=1, module="tests.support.full_disks") as cluster, cluster.connect() as db:
         table, server = db.create_table("t", ["f"]), cluster.servers[0]
         table.put("a", {"f:": "kept"})
         (server.cache / "full").touch()
@@ -51,3 +53,17 @@ def test_a_caller_hears_whose_cache_is_full_and_loses_nothing(tmp_path):
         assert named in str(failure.value) and named in server.log.read_text()
         (server.cache / "full").unlink()
         assert table.get("a")["f:"] == b"kept"
+
+
+@pytest.mark.slow
+def test_the_status_page_tells_of_the_log_cap_until_checkpoints_are_stored_again(tmp_path):
+    options = {"server_arguments": ["--log-cap", "2MB"], "module": "tests.support.full_disks"}
+    with Cluster(tmp_path, servers=1, **options) as cluster, cluster.connect() as db:
+        table, page = db.create_table("t", ["f"]), Web.of(cluster.masters[0])
+        (tmp_path / "full").touch()
+        refusal = fill(table, {})
+        wait_until(lambda: page.status()["health"] == {"tone": "bad", "text": "Writes refused"}, timeout=5)
+        assert "--log-cap" in refusal and refusal[1:] in page.status()["problems"][0]["text"]
+        assert f"the store {cluster.store} is full" in cluster.servers[0].log.read_text()
+        (tmp_path / "full").unlink()
+        wait_until(lambda: page.status()["health"]["tone"] == "good")
