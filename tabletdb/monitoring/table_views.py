@@ -48,7 +48,7 @@ def _summary(number: int, table: TableSeen, label: str) -> Json:
         **tablet_views.totals(table.tablets),
         "history_bytes": table.history_bytes,
         "failed": sum(tablet.state == "failed" for tablet in table.tablets),
-        "unserved": sum(tablet.state in ("failed", "unassigned", "loading") for tablet in table.tablets),
+        "unserved": sum(tablet.state in ("failed", "silent", "unassigned", "loading") for tablet in table.tablets),
     }
 
 

@@ -23,7 +23,7 @@ LEAST_HOT = 1.0
 # So many hot tablets, and so many that are not served, get a column of their own however wide the table is.
 _SET_APART = 4
 _EVENTS_SHOWN = 5
-_STATES_WORST_FIRST = ("failed", "unassigned", "loading", "releasing")
+_STATES_WORST_FIRST = ("failed", "silent", "unassigned", "loading", "releasing")
 _DEFAULT_NAME = "local"
 
 

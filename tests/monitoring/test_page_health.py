@@ -61,7 +61,7 @@ def test_silence_and_death_show_soon_even_while_text_is_selected(browser):
             expect(notices).to_contain_text(f"{victim.address} (process {victim.pid}) does not answer")
             expect(row).to_contain_text("silent")
             expect(reads).to_have_text("\N{EN DASH}")
-            expect(page.locator("#names")).to_contain_text("silent", timeout=SOON_MS)
+            expect(page.locator("#names")).to_contain_text("not served", timeout=SOON_MS)
             assert not any(tablet.reads_per_second for tablet in db.tablets("t") if tablet.server == victim.address)
         expect(health).to_have_text(WELL)
         assert page.evaluate("getSelection().toString()") == victim.address
