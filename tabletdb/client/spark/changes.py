@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 from pyspark.sql.datasource import DataSourceStreamReader, InputPartition
-from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import (
     ArrayType,
     BinaryType,
@@ -30,6 +29,7 @@ from tabletdb.client.changes_blocking import Changes
 from tabletdb.client.changes_values import Change, ChangeStep
 from tabletdb.client.mapreduce import Endpoint
 from tabletdb.client.spark.options import Options
+from tabletdb.client.spark.schemas import arrow_schema
 from tabletdb.client.values import from_micros, to_micros
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
 from tabletdb.protocol.ranges import RowRange
@@ -121,7 +121,7 @@ class ChangeStreamReader(DataSourceStreamReader):
         if partition.value is None:
             return
         endpoint, rows, start, through_us = partition.value
-        schema = to_arrow_schema(CHANGES_SCHEMA, timezone="UTC")
+        schema = arrow_schema(CHANGES_SCHEMA)
         with endpoint.connect() as db, self._open(db, rows, start, from_micros(through_us)) as stream:
             while not stream.is_finished:
                 if changes := stream.poll():

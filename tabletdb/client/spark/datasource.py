@@ -14,10 +14,11 @@ from pyspark.sql.datasource import (
     DataSourceArrowWriter,
     DataSourceReader,
     DataSourceStreamArrowWriter,
+    DataSourceStreamReader,
     InputPartition,
     WriterCommitMessage,
 )
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
 from tabletdb.client._encode import Encoder, split_column
@@ -26,7 +27,8 @@ from tabletdb.client.mapreduce import Endpoint
 from tabletdb.client.scan import ArrowOptions
 from tabletdb.client.spark.changes import CHANGES_SCHEMA, ChangeStreamReader
 from tabletdb.client.spark.options import Options
-from tabletdb.protocol.errors import InvalidArgument
+from tabletdb.client.spark.schemas import arrow_schema
+from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
 
 
 class TableDataSource(DataSource):
@@ -58,6 +60,9 @@ class TableDataSource(DataSource):
         options = Options(self.options, self.endpoint, for_writes=False)
         if not options.reads_changes:
             raise InvalidArgument('readStream reads a table\'s changes: add .option("layout", "changes")')
+        # With read limits, Spark began to tell a reader which offset a micro-batch starts from.
+        if not hasattr(DataSourceStreamReader, "getDefaultReadLimit"):
+            raise FailedPrecondition("readStream needs Spark 4.2 or later")
         return ChangeStreamReader(options, schema)
 
     def writer(self, schema: StructType, overwrite: bool) -> "BatchWriter":
@@ -72,7 +77,7 @@ class TableReader(DataSourceReader):
     def __init__(self, options: Options, schema: StructType, cores: int | None) -> None:
         self._source = options.source()
         self._splits = cores if options.splits is None else options.splits
-        self._frame_schema = to_arrow_schema(schema, timezone="UTC")
+        self._frame_schema = arrow_schema(schema)
         stored = _stored_schema(self._frame_schema, options)
         _check_flat(stored)
         self._arrow: ArrowOptions = {"layout": options.layout, "schema": stored, "counters": options.counters}
@@ -107,7 +112,7 @@ class _Writer:
         self._layout = options.layout
         self._counters = options.counters
         # Times are stored in UTC, whatever the session's time zone.
-        self._schema = _stored_schema(to_arrow_schema(schema, timezone="UTC"), options)
+        self._schema = _stored_schema(arrow_schema(schema), options)
         _check_flat(self._schema)
         empty = pa.RecordBatch.from_pylist([], schema=self._schema)
         list(encoding_steps(Encoder(0), empty, self._layout, self._counters, 0))
