@@ -26,8 +26,11 @@ lint: setup
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Generated code refuses a protobuf older than its protoc, so this one is no newer than the floor in pyproject.toml.
+# It has an environment of its own, since it would hold back the protobuf of the tests.
 proto: setup
-	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. tabletdb/protocol/tabletdb.proto
+	$(BIN)/uv tool run --python $(BIN)/python --from grpcio-tools==1.81.2 python -m grpc_tools.protoc \
+		-I. --python_out=. --pyi_out=. tabletdb/protocol/tabletdb.proto
 
 setup: $(VENV)/.installed $(VENV)/.installed-dev
 
