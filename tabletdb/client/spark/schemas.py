@@ -1,4 +1,4 @@
-"""Spark's schemas as Arrow's, with times in UTC. Spark's own conversion is told the zone differently in each version."""
+"""Spark's schemas as Arrow's, with times in UTC. Each version of Spark's own conversion takes the zone differently."""
 
 from typing import Any
 
