@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tabletdb.protocol.text import show
 
 # In characters.
-_SHOWN_WHOLE = 32
+_SHOWN_WHOLE = 40
 _HEAD = 8
 _BEFORE_DIFFERENCE = 6
 _FROM_DIFFERENCE = 12
@@ -28,6 +28,8 @@ def label(key: bytes, others: Iterable[bytes]) -> str:
             spans[-1][1] = end
         else:
             spans.append([start, end])
+    if len(spans) == 1:
+        spans[0][1] = max(spans[0][1], _SHOWN_WHOLE)
     parts = [text[start : _boundary(text, end)] for start, end in spans]
     is_cut = _boundary(text, spans[-1][1]) < len(text)
     return "…".join(show(part.encode("utf-8", "surrogateescape")) for part in parts) + ("…" if is_cut else "")

@@ -122,6 +122,11 @@ def test_labels_show_where_keys_differ_and_cut_between_characters(shared):
         assert "…\u0301" not in label and "e…" not in label
 
 
+def test_a_key_that_differs_at_once_shows_its_first_40_characters():
+    assert keys.label(b"a" * 40, [b"b"]) == "a" * 40
+    assert keys.label(b"a" * 41, [b"b"]) == "a" * 40 + "…"
+
+
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.binary() | st.text("-='\"\\ x0#$!\n\u00a0é").map(str.encode))
 def test_a_word_means_its_key_in_both_shells(key):
