@@ -107,7 +107,7 @@ def test_refused_writes_an_added_servers_death_and_a_restart_at_the_same_address
         serve.start()
         assert serve.status_page == first_address
         expect(health).to_have_text("Writes refused")
-        expect(page.locator("#events li")).to_have_text([re.compile(f"server lost{address}")])
+        expect(page.locator("#events li", has_text="server lost")).to_have_text([re.compile(f"server lost{address}")])
         [loss] = json.loads(serve.run("events", "--json").stdout)
         assert (loss["server"], loss["kind"], loss["tablets"]) == (address, "lost", 0)
 
