@@ -68,6 +68,8 @@ class Engine:
         except duckdb.Error as error:
             raise self._explained(error) from None
         finally:
+            # A LIMIT or an error can leave rows unfetched, and DuckDB does nothing else until they are given up.
+            self.connection.abort()
             self.connection.unregister("input")
             self._failure = None
 

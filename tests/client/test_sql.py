@@ -215,3 +215,19 @@ def test_a_filter_that_leaves_some_of_the_columns_is_not(db):
         flights.count(columns=["f"], filter=filters.where(filters.columns("f:dest") & filters.value_equals("HNL")))
         == 30
     )
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT f['q'], REPEAT(f['q'], 1000) FROM `{}` LIMIT 2", [b"v0000", b"v0001"]),
+        ("SELECT f['q'] AS q, REPEAT(f['q'], 1000) FROM `{}` ORDER BY q DESC LIMIT 1 OFFSET 300", [b"v2699"]),
+        ("SELECT q FROM UNPACK((SELECT f['q'] AS q FROM `{}`(with_history => TRUE))) LIMIT 1", [b"v0000"]),
+    ],
+)
+def test_a_limit_may_leave_most_of_a_workers_result_unread(db, table_id, query, expected):
+    with db.create_table(table_id, "f").batch() as batch:
+        for number in range(3000):
+            batch.put(f"{number:04}", {"f:q": f"v{number:04}"})
+    for _ in range(2):
+        assert [row[0] for row in db.sql(query.format(table_id))] == expected
