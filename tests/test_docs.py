@@ -44,3 +44,11 @@ def test_every_path_of_the_repository_that_a_page_names_exists():
         path for page in PAGES for path in re.findall(r"`((?:tests|tabletdb|benchmarks)/[\w./]*)`", page.read_text())
     }
     assert named and [path for path in sorted(named) if not (ROOT / path).exists()] == []
+
+
+def test_a_reader_can_run_one_page_after_another_without_creating_a_table_twice():
+    # Deployment begins with a cluster of its own.
+    pages = [page for page in PAGES if page.name != "deployment.md"]
+    code = "\n".join(token.content for page in pages for token in tokens_of(page) if token.tag == "code")
+    created = re.findall(r'(?:create_table\("|^(?:\$ )?(?:tabletdb )?create )([\w-]+)', code, re.MULTILINE)
+    assert "pages" in created and sorted(created) == sorted(set(created))

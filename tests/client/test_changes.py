@@ -252,7 +252,7 @@ def test_bad_requests_are_refused(db, table):
 def test_the_manuals_examples_run(server, table_id):
     manual = (Path(__file__).parents[2] / "docs" / "history.md").read_text().partition("## Follow")[2]
     blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    program = "\n".join(blocks[:2]).replace('"pages', f'"{table_id}')
+    program = "\n".join(blocks[:2]).replace('"notes', f'"{table_id}')
     environment = os.environ | {"TABLETDB_ADDRESS": server.address}
     run = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, timeout=60)
     assert (run.returncode, run.stderr) == (0, "")
