@@ -84,10 +84,10 @@ class TableReader(DataSourceReader):
         self._source.arrow_schema(**self._arrow)
 
     def partitions(self) -> list[InputPartition]:
-        return [InputPartition(split) for split in self._source.splits(self._splits)]
+        # Given no partitions, Spark would make one up, differently in each version.
+        return [InputPartition(split) for split in self._source.splits(self._splits)] or [InputPartition(None)]
 
     def read(self, partition: InputPartition) -> Iterator[Any]:
-        # Given no partitions, Spark makes up one.
         if partition.value is None:
             return
         for batch in partition.value.read_batches(**self._arrow):
