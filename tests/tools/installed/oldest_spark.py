@@ -19,7 +19,9 @@ with ServeProcess("--ephemeral") as server, tabletdb.connect(server.address) as 
         frame = spark.createDataFrame([("a", 7, AT)], SCHEMA)
         frame.write.format("tabletdb").option("table", "t").mode("append").save()
         assert table.get("a")["f:at"] == b"2024-01-01T12:00:00.000000000Z"
-        assert spark.read.format("tabletdb").schema(SCHEMA).option("table", "t").load().collect() == frame.collect()
+        reader = spark.read.format("tabletdb").schema(SCHEMA).option("table", "t")
+        assert reader.load().collect() == frame.collect()
+        assert reader.options(prefix="a", start="b").load().collect() == []
 
         changes = spark.readStream.format("tabletdb").options(table="t", layout="changes")
         try:
