@@ -102,7 +102,7 @@ class _BatchWrite:
     def _call(self, part: _Part, seconds: float) -> pb.Call:
         assert part.tablet
         if part.write is None:
-            part.write, part.places = self._router.write_ids.begin(pb.WriteId()), range(len(part.entries))
+            part.write, part.places = self._router.write_ids.begin(pb.WriteId(), self), range(len(part.entries))
             self.ids.append(part.write)
         call = pb.Call(method=pb.Call.MUTATE_ROWS, request=part.request, write=part.write, view=self._view)
         return aimed(call, part.tablet, seconds)

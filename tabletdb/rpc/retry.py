@@ -5,6 +5,7 @@ import itertools
 import math
 import threading
 import uuid
+import weakref
 from collections import OrderedDict
 from typing import NoReturn
 
@@ -125,14 +126,16 @@ class WriteIds:
         self._client = uuid.uuid4().bytes
         self._lock = threading.Lock()
         self._numbers = itertools.count(1)
-        self._unfinished: OrderedDict[int, None] = OrderedDict()
+        self._unfinished: OrderedDict[int, weakref.ref[object]] = OrderedDict()
 
-    def begin(self, write: pb.WriteId) -> pb.WriteId:
-        """Fill in the next id. `finish` must follow, even if this is interrupted."""
+    def begin(self, write: pb.WriteId, sender: object) -> pb.WriteId:
+        """Fill in the next id. Ctrl-C can cut `finish` short, so a write also ends once its sender is gone."""
         with self._lock:
             write.number = number = next(self._numbers)
-            self._unfinished[number] = None
-            write.client, write.finished_below = self._client, next(iter(self._unfinished))
+            self._unfinished[number] = weakref.ref(sender)
+            while self._unfinished[oldest := next(iter(self._unfinished))]() is None:
+                del self._unfinished[oldest]
+            write.client, write.finished_below = self._client, oldest
         return write
 
     def finish(self, write: pb.WriteId) -> None:

@@ -94,7 +94,7 @@ class Router:
             call, attempts = pb.Call(method=pb.Call.DELETE_RANGE), Attempts.at_write(self.clock, timeout)
             attempts.table_id, asked = table_id, None
             try:
-                self.write_ids.begin(call.write)
+                self.write_ids.begin(call.write, attempts)
                 covered, page = await self.route(table, rest.start, attempts, attempt)
             finally:
                 self.write_ids.finish(call.write)

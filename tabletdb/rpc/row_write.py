@@ -30,7 +30,7 @@ _GROUP_BYTES = 32 * KIB
 
 
 class _Group:
-    __slots__ = ("answered", "call", "outcome", "present", "requests", "room", "seconds")
+    __slots__ = ("__weakref__", "answered", "call", "outcome", "present", "requests", "room", "seconds")
 
     answered: asyncio.Event
     outcome: pb.Reply | TabletDBError
@@ -101,7 +101,7 @@ class RowWrite:
         return group
 
     async def _lead(self, group: _Group, key: Hashable, tablet: Tablet, is_lost: IsLost) -> pb.Reply:
-        self._ids.begin(group.call.write)
+        self._ids.begin(group.call.write, group)
         if self._gathering is None or group.room <= 0:
             return await self._send(_sealed(group), tablet, group.seconds, is_lost)
         self._gathering[key], group.answered = group, asyncio.Event()

@@ -70,6 +70,7 @@ def test_a_scan_and_a_write_ride_out_a_restart(tmp_path):
 
 PROGRAM = """
 import os, signal, subprocess, sys, tabletdb
+from tabletdb.protocol.tabletdb_pb2 import WriteId
 address, name = sys.argv[1:]
 table = tabletdb.connect(address).create_table(name, ["f"])
 table.put("k", {"f:a": "v"})
@@ -82,7 +83,8 @@ for use in 30 * [lambda: table.get("k"), lambda: table.put("z", {"f:a": "v"}), t
             use()
     except KeyboardInterrupt:
         assert table.get("k") == {"f:a": b"v"}
-assert not table._inner._session.router.write_ids._unfinished
+later = table._inner._session.router.write_ids.begin(WriteId(), table)
+assert later.finished_below == later.number
 
 for _ in range(30):
     table.get("k")
