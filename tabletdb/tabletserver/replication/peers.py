@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.clock import Clock
@@ -27,6 +28,7 @@ class Route(NamedTuple):
     """How a link's peer is reached."""
 
     link: int
+    cluster: str
     table: str
     servers: tuple[str, ...]
     credentials: Credentials
@@ -35,9 +37,8 @@ class Route(NamedTuple):
 class Peer:
     """The far end of one link, which all of the table's tablets on this server share."""
 
-    def __init__(self, route: Route, router: Router, budget_bytes: int) -> None:
-        # For the shipments on their way. It is the link's own, so that a slow peer holds up no other.
-        self.budget = Budget(budget_bytes)
+    def __init__(self, route: Route, router: Router, budget: Budget) -> None:
+        self.budget = budget
         self.route = route
         self._router = router
 
@@ -85,6 +86,8 @@ class Peers:
         self._clock = clock
         self._budget_bytes = budget_bytes
         self._open: dict[Route, tuple[Peer, AioNetwork]] = {}
+        # For the shipments on their way to each cluster, however many tables go there. A slow one holds up no other.
+        self._budgets: WeakValueDictionary[str, Budget] = WeakValueDictionary()
         self._users = Counter[Route]()
 
     @property
@@ -93,14 +96,15 @@ class Peers:
 
     def route_of(self, link: pb.Link) -> Route:
         secret, servers = self.secrets.get(link.id, pb.LinkSecret()), (*link.address.split(","), *link.servers)
-        return Route(link.id, link.table, servers, Credentials(secret.token or None, secret.ca or None))
+        return Route(link.id, link.cluster, link.table, servers, Credentials(secret.token or None, secret.ca or None))
 
     @asynccontextmanager
     async def open(self, route: Route) -> AsyncIterator[Peer]:
         if route not in self._open:
             network = self._open_network(route.credentials)
             router = Router(network, Locator(route.servers), WriteIds(), self._clock)
-            self._open[route] = Peer(route, router, self._budget_bytes), network
+            budget = self._budgets.setdefault(route.cluster, Budget(self._budget_bytes))
+            self._open[route] = Peer(route, router, budget), network
         self._users[route] += 1
         try:
             yield self._open[route][0]

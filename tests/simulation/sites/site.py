@@ -14,6 +14,7 @@ from tabletdb.protocol.ranges import RowRange
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import Signal
+from tabletdb.rpc.budget import Budget
 from tabletdb.storage import keys
 from tabletdb.storage.recovery.load import Loader
 from tabletdb.storage.tablet import purge, received
@@ -88,11 +89,11 @@ class Owner:
         return self.process.spawn(guarded())
 
     def route_of(self, link):
-        return Route(link.id, link.table, (), None)
+        return Route(link.id, link.cluster, link.table, (), None)
 
     @contextlib.asynccontextmanager
     async def open(self, route):
-        yield Peer(route, WanRouter(self._world, self._site, self._site.peers[route.link], self.clock), 1 << 30)
+        yield Peer(route, WanRouter(self._world, self._site, self._site.peers[route.link], self.clock), Budget(1 << 30))
 
     async def write(self, method, request, scope, steps_for):
         """`steps_for(resolved)` says what it means to the model."""
