@@ -86,15 +86,16 @@ class _BatchWrite:
         router = self._router
         assert parts[0].tablet
         is_lost = partial(router.has_new_owner, self._table, parts[0].tablet)
+        calls = [self._call(part, seconds) for part in parts]
         try:
-            replies = await router.network.send(address, [self._call(p, seconds) for p in parts], seconds, is_lost)
+            replies = await router.network.send(address, calls, seconds, is_lost)
         except TabletDBError as error:
-            for part in parts:
-                self._retry(part, tablets, error)
+            for part, call in zip(parts, calls, strict=True):
+                self._retry(part, call, tablets, error)
             return
-        for part, reply in zip(parts, replies, strict=True):
+        for part, call, reply in zip(parts, calls, replies, strict=True):
             if reply.HasField("error"):
-                self._retry(part, tablets, error_of(reply.error))
+                self._retry(part, call, tablets, error_of(reply.error))
             else:
                 self.was_answered = True
                 self.failures += [Failure(part.entries[f.index], error_of(f.error)) for f in reply.failures]
@@ -105,10 +106,12 @@ class _BatchWrite:
             part.write, part.places = self._router.write_ids.begin(pb.WriteId(), self), range(len(part.entries))
             self.ids.append(part.write)
         call = pb.Call(method=pb.Call.MUTATE_ROWS, request=part.request, write=part.write, view=self._view)
+        part.request = b""  # It may be large, and the call has it.
         return aimed(call, part.tablet, seconds)
 
-    def _retry(self, part: _Part, tablets: TabletMap, error: TabletDBError) -> None:
+    def _retry(self, part: _Part, call: pb.Call, tablets: TabletMap, error: TabletDBError) -> None:
         assert part.tablet
+        part.request = call.request
         try:
             self._router.note_failure(tablets, part.tablet, part.attempts, error)
         except TabletDBError as final:

@@ -97,4 +97,5 @@ def test_the_list_and_details_are_live_and_need_only_a_keyboard(page, server, db
     paste_into_shell(server, [line])
     expect(page.locator("#tablets tr")).to_have_count(4)
     expect(page.locator("#details code").first).to_have_text(r"'t\xff'")
-    assert page.evaluate("getSelection().toString()").strip() == table_id
+    # The name has its project and instance before it if other tests have left tables elsewhere.
+    assert page.evaluate("getSelection().toString()").strip().removeprefix("local/local/") == table_id

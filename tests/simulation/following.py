@@ -89,10 +89,12 @@ class Following:
             if missing := written.keys() - {step.timestamp_us for step in steps if step.family == "v"}:
                 raise Violation(f"changes come once and in order: the versions {missing} of {key} never came")
         for (at_us, rule, found), rows in self._replica.as_of_each(self._clones):
-            # A tablet takes up a rule some time after the master does, and first purges under the one that it had.
+            # Each tablet takes up a rule at a commit time of its own, and first purges under the one that it had.
             allowed = [_shown(_shown(rows, other), rule) for other in (rule, *self._workload.rules_tried)]
-            if found not in allowed:
-                raise Violation(f"a clone equals the past: at {at_us}, {difference(found, allowed[0])}")
+            for key in sorted(found.keys() | rows.keys()):
+                if found.get(key) not in [each.get(key) for each in allowed]:
+                    wrong = difference({key: found.get(key, {})}, {key: allowed[0].get(key, {})})
+                    raise Violation(f"a clone equals the past: at {at_us}, {wrong}")
             self._workload.counts["clone checked"] += 1
 
     def _check_row(self, key, operations):
