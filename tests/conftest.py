@@ -1,3 +1,4 @@
+import fcntl
 import os
 import uuid
 
@@ -55,3 +56,19 @@ def pytest_collection_modifyitems(items):
         if item.get_closest_marker("slow"):
             is_untimed = item.nodeid.startswith(_UNTIMED)
             item.add_marker(pytest.mark.xdist_group("untimed" if is_untimed else "timed"))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """A slow test that is marked `alone` has the machine to itself. Two files of the checkout serve as locks."""
+    if not item.get_closest_marker("slow"):
+        return (yield)
+    with open(__file__) as running:
+        with open(item.config.inipath) as next_in_line:
+            fcntl.flock(next_in_line, fcntl.LOCK_EX)
+            fcntl.flock(running, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        try:
+            return (yield)
+        finally:
+            # A forked child may still have the file open.
+            fcntl.flock(running, fcntl.LOCK_UN)

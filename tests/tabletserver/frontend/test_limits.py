@@ -173,6 +173,7 @@ def test_calls_that_end_in_every_way_leave_nothing_held(capped):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.parametrize("client", ["ours", "MutateRow", "MutateRows"])
 def test_four_writers_of_the_largest_values_stay_within_the_memory(tmp_path, client):
     def write(writer):
