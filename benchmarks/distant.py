@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from tabletdb.rpc.aio_network import AioNetwork
-from tabletdb.rpc.network import host_and_port
+from tabletdb.rpc.sockets import host_and_port
 from tabletdb.tools import cli
 
 RELAY_HOST = "127.0.0.9"

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False
-"""Cells to serialized MutateRowsRequests."""
+"""Cells to serialized MutateRowsRequests, and a row's key to a ReadRowsRequest."""
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free
@@ -26,6 +26,9 @@ cdef enum:
     VALUE = 0x22
     TIMESTAMP_ORIGIN = 0x38
     USER_SPECIFIED = 1
+    # Of a ReadRowsRequest.
+    ROWS = 0x12
+    FILTER = 0x1A
     VISIBILITY = VISIBILITY_FIELD << 3 | DELIMITED
 
 cdef size_t MAX_KEY = limits.MAX_ROW_KEY_BYTES
@@ -109,6 +112,19 @@ def visibility_field(bytes visibility not None):
         return buffer_bytes(&field)
     finally:
         free(field.data)
+
+
+def encode_get(bytes key not None, bytes row_filter not None):
+    cdef Buffer request = Buffer(NULL, 0, 0)
+    try:
+        reserve(&request, delimited_size(delimited_size(len(key))) + delimited_size(len(row_filter)))
+        put_byte(&request, ROWS)
+        put_varint(&request, delimited_size(len(key)))
+        put_delimited(&request, ROW_KEY, span_of(key))
+        put_delimited(&request, FILTER, span_of(row_filter))
+        return buffer_bytes(&request)
+    finally:
+        free(request.data)
 
 
 cdef class Column:

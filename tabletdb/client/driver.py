@@ -11,6 +11,8 @@ from tabletdb.client.session import BlockingSession
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_start = operator.methodcaller("send", None)
+
 
 class Owner:
     """Closes the session once no client, table, scan, batch or load refers to it."""
@@ -20,10 +22,9 @@ class Owner:
 
 
 def finish(method: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    # Made and started with no bytecode between, where Ctrl-C could strand it and set off a warning.
-    made = map(operator.call, [functools.partial(method, *args, **kwargs)])
     try:
-        next(map(operator.methodcaller("send", None), made))
+        # Made and started with no bytecode between, where Ctrl-C could strand it and set off a warning.
+        next(map(_start, map(operator.call, [functools.partial(method, *args, **kwargs)])))
     except StopIteration as finished:
         result: T = finished.value
         return result

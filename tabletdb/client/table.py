@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple, Unpack
 
 from tabletdb.client import filters
-from tabletdb.client._encode import Encoder, as_bytes, split_column
+from tabletdb.client._encode import Encoder, as_bytes, encode_get, split_column
 from tabletdb.client.batch import Batch
 from tabletdb.client.changes import Changes
 from tabletdb.client.filters import Filter
@@ -68,10 +68,8 @@ class Table:
         if options:
             selection = Selection(**options)
             await self._session.check_families(self._full_name, selection.families)
-        request = v2.ReadRowsRequest()
-        request.rows.row_keys.append(row)
-        request.filter.MergeFromString(selection.filter.serialized)
-        call, session = pb.Call(request=request.SerializeToString()), self._session
+        call, session = pb.Call(), self._session
+        call.request = encode_get(row, selection.filter.serialized)
         rows = rows_of((await session.router.read_row(self._full_name, row, call, session.timeout)).responses)
         return rows[0] if rows else None
 

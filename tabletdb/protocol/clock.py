@@ -1,6 +1,7 @@
 """Time, passed in so that a simulation can supply its own."""
 
 import time
+from functools import partial
 from typing import Protocol
 
 # A lease must run out while its holder's machine is suspended. macOS counts suspension in CLOCK_MONOTONIC.
@@ -16,8 +17,8 @@ class Clock(Protocol):
 
 
 class SystemClock:
-    def monotonic(self) -> float:
-        return time.clock_gettime(_COUNTS_SUSPENSION)
+    def __init__(self) -> None:
+        self.monotonic = partial(time.clock_gettime, _COUNTS_SUSPENSION)
 
     def now_us(self) -> int:
         return time.time_ns() // 1000

@@ -39,7 +39,8 @@ def check_size(what: str, size: int, limit: int) -> None:
 def check_row_key(key: bytes) -> None:
     if not key:
         raise InvalidArgument("Row keys must be non-empty (row_key)")
-    check_size("the row key (row_key)", len(key), MAX_ROW_KEY_BYTES)
+    if len(key) > MAX_ROW_KEY_BYTES:
+        check_size("the row key (row_key)", len(key), MAX_ROW_KEY_BYTES)
 
 
 def check_mutation_count(count: int, field: str = "mutations") -> None:

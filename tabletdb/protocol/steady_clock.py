@@ -45,7 +45,7 @@ class SteadyClock:
 
     def now_us(self) -> int:
         """It goes back only with a leap."""
-        elapsed_us = self._elapsed_us()
+        elapsed_us = int(self.monotonic() * 1e6)
         offset_us = self._clock.now_us() - elapsed_us
         if self._leap_offset_us is None and -LEAP_US <= offset_us - self._offset_us <= LEAP_US:
             self._offset_us = offset_us

@@ -11,20 +11,34 @@ _T = TypeVar("_T")
 class Signal:
     """Wakes everyone who is waiting for something to change."""
 
+    __slots__ = ("_waiters",)
+
     def __init__(self) -> None:
-        self._event = asyncio.Event()
+        self._waiters: dict[asyncio.Future[None], None] = {}
 
     def notify(self) -> None:
-        self._event.set()
-        self._event.clear()
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def next(self) -> None:
+        """Return at the next `notify`."""
+        waiter: asyncio.Future[None] = asyncio.Future()
+        self._waiters[waiter] = None
+        try:
+            await waiter
+        finally:
+            del self._waiters[waiter]
 
     async def wait(self, timeout: float | None = None) -> None:
-        """Return at the next `notify`, or after `timeout`."""
-        await wait_for_event(self._event, timeout)
+        """As `next`, or after `timeout`."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self.next()
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
-            await self._event.wait()
+            await self.next()
 
 
 async def wait_for_event(event: asyncio.Event, timeout: float | None) -> None:

@@ -1,6 +1,8 @@
 # cython: boundscheck=False, wraparound=False
-"""A serialized MutateRowsRequest to one for each tablet. Bad bytes raise ValueError."""
+"""A serialized MutateRowsRequest to one for each tablet, and calls to one for a server. Bad bytes raise ValueError."""
 
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport uint8_t
 from libc.stdlib cimport calloc, free
 
 from tabletdb.protocol._wire cimport (
@@ -9,6 +11,7 @@ from tabletdb.protocol._wire cimport (
 )
 
 cdef enum:
+    FIRST_FIELD = 0x0A
     ENTRY = 0x12
     ROW_KEY = 0x0A
 
@@ -72,3 +75,16 @@ def divide(bytes request not None, list starts not None):
         for low in range(count + 1):
             free(parts[low].data)
         free(parts)
+
+
+def as_repeated(messages):
+    cdef bytes each
+    cdef list serialized = [message.SerializeToString() for message in messages]
+    cdef size_t size = 0
+    for each in serialized:
+        size += delimited_size(len(each))
+    whole = PyBytes_FromStringAndSize(NULL, size)
+    cdef Buffer buffer = Buffer(<uint8_t*>PyBytes_AS_STRING(whole), 0, size)
+    for each in serialized:
+        put_delimited(&buffer, FIRST_FIELD, span_of(each))
+    return whole

@@ -4,16 +4,17 @@ import contextlib
 import socket
 import ssl
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
+from typing import Any
 from weakref import WeakValueDictionary
 
-from tabletdb.protocol.errors import Unavailable
 from tabletdb.protocol.limits import KIB
-from tabletdb.rpc import http2
+from tabletdb.rpc._http2 import Endpoint
 from tabletdb.rpc.credentials import Credentials
 from tabletdb.rpc.framing import Headers
 from tabletdb.rpc.methods import PATIENCE_SECONDS, IsLost
-from tabletdb.rpc.network import Exchange, GrpcNetwork, connect_error, host_and_port, tune_socket
+from tabletdb.rpc.network import Exchange, GrpcNetwork
+from tabletdb.rpc.sockets import dial_blocking
 
 _CONNECT_SECONDS = 2.0
 # A connection that has been unused for longer is checked before it is trusted with a request.
@@ -25,22 +26,26 @@ class BlockingNetwork(GrpcNetwork):
 
     def __init__(self, credentials: Credentials | None = None) -> None:
         super().__init__(credentials)
-        self._idle: defaultdict[str, deque[_Channel]] = defaultdict(deque)
+        self.idle: defaultdict[str, list[_Channel]] = defaultdict(list)
         # Unlike a WeakSet, it can be listed while another thread adds to it.
-        self._channels: WeakValueDictionary[int, _Channel] = WeakValueDictionary()
+        self.sockets: WeakValueDictionary[int, socket.socket] = WeakValueDictionary()
 
     def start(self, address: str, headers: Headers, request: bytes, timeout: float) -> Exchange:
-        exchange = Exchange(address)
         try:
-            channel = exchange.channel = self._borrow(address) or self._connect(address, timeout)
-        except OSError as error:
-            exchange.fail(connect_error(address, error, self.tls is not None))
-            return exchange
+            channel = self.idle[address].pop()
+            while time.monotonic() - channel.idle_since > _FRESH_SECONDS and not channel.is_still_open():
+                channel = self.idle[address].pop()
+        except IndexError:
+            channel = _Channel(self, address)
+        (exchange := Exchange()).channel = channel
         channel.endpoint.request(exchange, headers, request)
-        channel.send(0)
+        if not channel.endpoint.is_greeted:
+            channel.connect(min(timeout, _CONNECT_SECONDS))
+        channel.send(PATIENCE_SECONDS)
         return exchange
 
-    async def wait(self, exchange: Exchange, timeout: float, is_lost: IsLost | None) -> None:
+    async def wait(self, exchange: Exchange, messages: int, timeout: float, is_lost: IsLost | None) -> None:
+        exchange.want(messages)
         now = time.monotonic()
         deadline, look_at = now + timeout, now + PATIENCE_SECONDS
         while not exchange.is_satisfied:
@@ -53,80 +58,66 @@ class BlockingNetwork(GrpcNetwork):
             exchange.channel.move_bytes(min(deadline - now, PATIENCE_SECONDS))
             now = time.monotonic()
 
-    def end(self, exchange: Exchange) -> None:
-        if (channel := exchange.channel) is None:
-            return
-        if exchange.endpoint or self.closed_because or not channel.endpoint.takes_requests:
-            channel.close()
-        else:
-            channel.idle_since = time.monotonic()
-            self._idle[exchange.address].append(channel)
-        if isinstance(exchange.error, Unavailable):
-            self._idle.pop(exchange.address, None)
-
-    def abandon(self, exchange: Exchange) -> None:
-        if exchange.channel:
-            exchange.channel.socket.close()
-
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
         self.check_open()
 
     def close(self, because: str) -> None:
         self.closed_because = because
-        self._idle.clear()
-        for channel in self._open_channels():
+        for connected in self._forget_sockets():
             # Not `close`, since another thread may be waiting on it.
             with contextlib.suppress(OSError):
-                socket.socket.shutdown(channel.socket, socket.SHUT_RDWR)
+                socket.socket.shutdown(connected, socket.SHUT_RDWR)
 
     def forget_connections(self) -> None:
         """In a forked child. Closing its copies of the sockets says nothing to the servers."""
-        self._idle.clear()
-        for channel in self._open_channels():
-            channel.socket.close()
+        for connected in self._forget_sockets():
+            connected.close()
 
-    def _open_channels(self) -> list["_Channel"]:
-        return [channel for reference in self._channels.valuerefs() if (channel := reference())]
-
-    def _borrow(self, address: str) -> "_Channel | None":
-        with contextlib.suppress(IndexError):
-            while True:
-                channel = self._idle[address].pop()
-                if time.monotonic() - channel.idle_since < _FRESH_SECONDS or channel.is_still_open():
-                    return channel
-        return None
-
-    def _connect(self, address: str, timeout: float) -> "_Channel":
-        (host, port), timeout = host_and_port(address), min(timeout, _CONNECT_SECONDS)
-        channel = _Channel(socket.create_connection((host, port), timeout))
-        tune_socket(channel.socket)
-        if self.tls:
-            channel.socket = self.tls.wrap_socket(channel.socket, server_hostname=host)
-        self._channels[id(channel)] = channel
-        # No request leaves before the server's greeting, so a failure to connect leaves none in doubt.
-        while not channel.endpoint.is_greeted and not channel.endpoint.is_closed:
-            if not channel.move_bytes(timeout):
-                raise TimeoutError
-        if not channel.endpoint.takes_requests:
-            raise TimeoutError if channel.endpoint.is_greeted else ConnectionResetError
-        return channel
+    def _forget_sockets(self) -> list[socket.socket]:
+        self.idle.clear()
+        return [connected for reference in self.sockets.valuerefs() if (connected := reference())]
 
 
 class _Channel:
-    def __init__(self, connected: socket.socket) -> None:
-        self.socket = connected
-        self.endpoint = http2.Endpoint()
+    # None until it has connected.
+    _socket: Any = None
+
+    def __init__(self, network: BlockingNetwork, address: str) -> None:
+        self.network, self.address, self.endpoint = network, address, Endpoint()
+        self.failure: OSError | None = None
         self.idle_since = 0.0
         self._timeout = -1.0
         self._unsent: bytes | memoryview = b""
         self._buffer = memoryview(bytearray(256 * KIB))
 
-    def __del__(self) -> None:
-        self.socket.close()
+    def connect(self, timeout: float) -> None:
+        try:
+            self._socket = self.network.sockets[id(self)] = dial_blocking(self.address, self.network.tls, timeout)
+            while not (self.endpoint.is_greeted or self.endpoint.is_closed):
+                if not self.move_bytes(timeout):
+                    raise TimeoutError
+        except OSError as error:
+            self.failure = error.with_traceback(None)
+            self.close()
+
+    def end(self, exchange: Exchange) -> None:
+        if self.endpoint.is_closed:  # The others to that server are likely to have gone the same way.
+            self.network.idle.pop(self.address, None)
+        if exchange.endpoint or self.network.closed_because or not self.endpoint.takes_requests:
+            self.close()
+        else:
+            self.idle_since = time.monotonic()
+            self.network.idle[self.address].append(self)
+
+    def abandon(self, exchange: Exchange | None = None) -> None:
+        if self._socket:
+            self._socket.close()
+
+    __del__ = abandon
 
     def close(self) -> None:
-        self.socket.close()
+        self.abandon()
         self.endpoint.lose()
 
     def is_still_open(self) -> bool:
@@ -137,10 +128,10 @@ class _Channel:
     def send(self, timeout: float) -> bool:
         """False if some bytes are left."""
         try:
-            while data := self._unsent or self.endpoint.output():
+            while not self.endpoint.is_closed and (data := self._unsent or self.endpoint.output()):
                 self._unsent = data
                 self._set_timeout(timeout or PATIENCE_SECONDS)
-                sent = self.socket.send(data)
+                sent = self._socket.send(data)
                 self._unsent = memoryview(data)[sent:] if sent < len(data) else b""
         except TimeoutError:
             return False
@@ -154,7 +145,7 @@ class _Channel:
             return False
         try:
             self._set_timeout(timeout)
-            size = self.socket.recv_into(self._buffer)
+            size = self._socket.recv_into(self._buffer)
         except (TimeoutError, BlockingIOError, ssl.SSLWantReadError):
             return False
         except OSError:
@@ -164,5 +155,5 @@ class _Channel:
 
     def _set_timeout(self, seconds: float) -> None:
         if seconds != self._timeout:
-            self.socket.settimeout(seconds)
+            self._socket.settimeout(seconds)
             self._timeout = seconds

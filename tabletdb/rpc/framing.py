@@ -1,9 +1,7 @@
-"""gRPC's messages, deadlines and statuses as bytes. No I/O."""
+"""gRPC's compression, deadlines and statuses as bytes. No I/O."""
 
-import struct
 import zlib
 from base64 import b64encode
-from collections import deque
 from urllib.parse import quote, unquote
 
 from tabletdb.protocol.errors import InvalidArgument, TabletDBError, Unavailable, error_from
@@ -11,60 +9,11 @@ from tabletdb.protocol.errors import InvalidArgument, TabletDBError, Unavailable
 Headers = list[tuple[bytes, bytes]]
 
 CONTENT_TYPE = b"content-type", b"application/grpc"
-# The flag that says whether a message is compressed, and its length.
-PREFIX = struct.Struct(">BI")
 
 _SECONDS_PER_UNIT = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 # A status's message travels in a header, percent-encoded, and clients refuse headers from 8 KB.
 _MESSAGE_CHARACTERS = 600
 _UNESCAPED = "".join(map(chr, range(0x20, 0x7F))).replace("%", "")
-
-
-class MessageReader:
-    """Cuts a stream's bytes into messages."""
-
-    __slots__ = ("_pieces", "_size", "_wanted", "messages")
-
-    def __init__(self) -> None:
-        # Each with its flag.
-        self.messages: deque[tuple[int, bytes]] = deque()
-        self._pieces: list[bytes] = []
-        self._size = 0
-        # The bytes that complete the next prefix or message.
-        self._wanted = PREFIX.size
-
-    @property
-    def announced(self) -> int:
-        """The length of the message that is arriving, once its prefix has."""
-        return self._wanted - PREFIX.size
-
-    @property
-    def is_compressed(self) -> bool:
-        """Of the message that is announced."""
-        return bool(self._pieces[0][0])
-
-    def feed(self, data: bytes) -> None:
-        if self._size + len(data) < self._wanted:
-            self._pieces.append(data)
-            self._size += len(data)
-            return
-        at = 0
-        if self.announced:
-            first, *middle = self._pieces
-            at = self._wanted - self._size
-            self.messages.append((first[0], b"".join([first[PREFIX.size :], *middle, data[:at]])))
-        elif self._pieces:
-            data = b"".join([*self._pieces, data])
-        self._wanted = PREFIX.size
-        while len(data) - at >= PREFIX.size:
-            flag, length = PREFIX.unpack_from(data, at)
-            if (end := at + PREFIX.size + length) > len(data):
-                self._wanted += length
-                break
-            self.messages.append((flag, data[at + PREFIX.size : end]))
-            at = end
-        self._size = len(data) - at
-        self._pieces = [data[at:]] if self._size else []
 
 
 def decompress(message: bytes, most_bytes: int) -> bytes | None:

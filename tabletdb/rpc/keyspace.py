@@ -1,7 +1,7 @@
 """Where a table's rows lie, and which of them a read has yet to visit. No I/O."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple, Self, TypeVar
 
@@ -122,15 +122,16 @@ class Cursor:
 
 
 def ranges_of(row_set: Message) -> list[RowRange]:
-    """Check a v2 RowSet, and give its rows as disjoint ascending ranges. An empty set is the whole table."""
-    pieces = []
-    for key in row_set.row_keys:
+    return ranges_from(row_set.row_keys, row_set.row_ranges)
+
+
+def ranges_from(row_keys: Iterable[bytes], row_ranges: Iterable[Message]) -> list[RowRange]:
+    """Check a v2 RowSet's parts, and give its rows as disjoint ascending ranges. An empty set is the whole table."""
+    pieces = [*map(_half_open, row_ranges)]
+    for key in row_keys:
         check_row_key(key)
-        pieces.append(RowRange.of_row(key))
-    if len(pieces) == 1 and not row_set.row_ranges:
-        return pieces
-    pieces += map(_half_open, row_set.row_ranges)
-    return merged(pieces or [RowRange()])
+        pieces.append(RowRange(key, successor(key)))
+    return pieces if len(pieces) == 1 and pieces[0].start < pieces[0].end else merged(pieces or [RowRange()])
 
 
 def row_set_of(stretch: list[RowRange]) -> Message:

@@ -9,8 +9,8 @@ import ssl
 import weakref
 
 from tabletdb.protocol.errors import FailedPrecondition
-from tabletdb.rpc.network import tune_socket
 from tabletdb.rpc.server import Connection, Server
+from tabletdb.rpc.sockets import tune_socket
 
 GREETING_SECONDS = 10.0
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from google.protobuf.message_factory import GetMessageClass
 
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.errors import FailedPrecondition, TabletDBError, Unimplemented
+from tabletdb.protocol.errors import DeadlineExceeded, FailedPrecondition, TabletDBError, Unavailable, Unimplemented
 
 # How long a silent server is trusted before we look for its successor, and how often we look.
 PATIENCE_SECONDS = 0.5
@@ -50,6 +50,12 @@ def time_to_answer(remaining_seconds: float | None) -> float:
     """A little less than its caller allows, so that it gets our reason rather than its own deadline."""
     seconds = min(remaining_seconds or _LONGEST_CALL_SECONDS, _LONGEST_CALL_SECONDS)
     return seconds - min(seconds / 10, 0.25)
+
+
+def silence_at(address: str, is_lost: bool) -> TabletDBError:
+    if is_lost:
+        return Unavailable(f"{address} stopped answering")
+    return DeadlineExceeded(f"{address} did not answer in time")
 
 
 def unknown_method(path: str) -> TabletDBError:

@@ -51,24 +51,24 @@ class Router:
         request = pb.LocateRequest(table=table, limit=limit)
         return await self.locator.look_up(self.network, request, Attempts(self.clock, timeout))
 
-    async def read_row(self, table: str, row: bytes, call: pb.Call, timeout: float) -> Page:
+    def read_row(self, table: str, row: bytes, call: pb.Call, timeout: float) -> Awaitable[Page]:
         def attempt(tablet: Tablet, seconds: float, is_lost: IsLost) -> Awaitable[Page]:
             return self.network.read(tablet.address, aimed(call, tablet, seconds)).next(seconds, is_lost)
 
-        return await self.route(table, row, Attempts(self.clock, timeout), attempt)
+        return self.route(table, row, Attempts(self.clock, timeout), attempt)
 
     async def write_row(
         self, table: str, row: bytes, method: "pb.Call.Method", request: bytes, timeout: float, view: str = ""
     ) -> pb.Reply:
         """Raises the failure of a MutateRowsRequest's one entry, too."""
         # A lone writer would wait for nobody.
-        gathering = self._gathering if self._row_writes else None
+        gathering = self._gathering if self._row_writes and method == pb.Call.MUTATE_ROWS else None
         attempts = Attempts.at_write(self.clock, timeout)
-        write = RowWrite(method, view, request, attempts, self.write_ids, self._send, gathering)
+        write = RowWrite((method, view, request), attempts, self.write_ids, self.send, gathering)
         del request  # It may be large.
         try:
             self._row_writes += 1
-            reply = await self.route(table, row, write.attempts, write.attempt)
+            reply = await self.route(table, row, attempts, write.attempt)
         finally:
             self._row_writes -= 1
             write.finish()
@@ -86,7 +86,7 @@ class Router:
             asked = asked or _within(rest, tablet)
             call.request = pb.KeyRange(start=asked.start, end=asked.end).SerializeToString()
             covered = _within(asked, tablet)
-            return covered, (await self._send(call, tablet, seconds, is_lost)).page
+            return covered, (await self.send(call, tablet, seconds, is_lost)).page
 
         deleted, table_id = 0, None
         rest: RowRange | None = rows
@@ -106,7 +106,7 @@ class Router:
     async def sample(self, table: str, rows: RowRange, pieces: int, timeout: float, view: str = "") -> pb.Samples:
         request = pb.SampleRequest(range=pb.KeyRange(start=rows.start, end=rows.end), pieces=pieces)
         call = pb.Call(method=pb.Call.SAMPLE, request=request.SerializeToString(), view=view)
-        reply = await self.route(table, rows.start, Attempts(self.clock, timeout), partial(self._send, call))
+        reply = await self.route(table, rows.start, Attempts(self.clock, timeout), partial(self.send, call))
         return pb.Samples.FromString(reply.response)
 
     async def admin(self, method: str, request: Any, timeout: float, work_seconds: float = 0.0) -> Any:
@@ -167,8 +167,9 @@ class Router:
             return isinstance(error, NotFound)
         return found.at(key) != tablet
 
-    async def _send(self, call: pb.Call, tablet: Tablet, seconds: float, is_lost: IsLost) -> pb.Reply:
-        [reply] = await self.network.send(tablet.address, [aimed(call, tablet, seconds)], seconds, is_lost)
+    async def send(self, call: pb.Call, tablet: Tablet, seconds: float, is_lost: IsLost) -> pb.Reply:
+        """One attempt."""
+        reply = (await self.network.send(tablet.address, [aimed(call, tablet, seconds)], seconds, is_lost))[0]
         if reply.HasField("error"):
             raise error_of(reply.error)
         return reply

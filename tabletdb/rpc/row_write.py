@@ -19,6 +19,7 @@ from tabletdb.protocol.errors import (
     copy_of,
 )
 from tabletdb.protocol.limits import KIB
+from tabletdb.protocol.tasks import Signal
 from tabletdb.rpc.keyspace import Tablet
 from tabletdb.rpc.methods import IsLost
 from tabletdb.rpc.retry import Attempts, WriteIds
@@ -32,106 +33,89 @@ _GROUP_BYTES = 32 * KIB
 class _Group:
     __slots__ = ("__weakref__", "answered", "call", "outcome", "present", "requests", "room", "seconds")
 
-    answered: asyncio.Event
-    outcome: pb.Reply | TabletDBError
-
-    def __init__(self, method: "pb.Call.Method", view: str, seconds: float) -> None:
-        self.call = pb.Call(method=method, view=view)
+    def __init__(self, call: pb.Call, seconds: float) -> None:
+        self.call, self.seconds, self.room, self.present = call, seconds, _GROUP_BYTES, 0
         self.requests: list[bytes] = []
-        self.room, self.seconds, self.present = _GROUP_BYTES, seconds, 0
+        self.answered = Signal()
+        self.outcome: pb.Reply | TabletDBError = NotServed("the write was not sent")
 
 
 class RowWrite:
-    """`finish` must follow. `gathering` is None where a write cannot wait for others."""
+    """`finish` must follow. `gathering` has the groups that may still be joined; with None it goes alone."""
 
-    __slots__ = ("_gathering", "_group", "_ids", "_method", "_place", "_request", "_send", "_view", "attempts")
+    __slots__ = ("__weakref__", "_attempts", "_call", "_gathering", "_group", "_ids", "_parts", "_send")
 
     def __init__(
         self,
-        method: "pb.Call.Method",
-        view: str,
-        request: bytes,
+        parts: tuple["pb.Call.Method", str, bytes],
         attempts: Attempts,
         ids: WriteIds,
         send: Send,
         gathering: dict[Hashable, _Group] | None,
     ) -> None:
-        self._method, self._request, self._ids, self._send = method, request, ids, send
-        self._gathering = gathering if method == pb.Call.MUTATE_ROWS else None
+        """`parts` are its call's method, view and request."""
+        self._parts, self._attempts, self._ids, self._send, self._gathering = parts, attempts, ids, send, gathering
+        self._call: pb.Call | None = None
         self._group: _Group | None = None
-        self._view, self._place = view, 0
-        self.attempts = attempts
 
-    async def attempt(self, tablet: Tablet, seconds: float, is_lost: IsLost) -> pb.Reply:
-        if (group := self._group) is None:
-            # A group has one set of rights, one view, and much the same deadline.
-            key = tablet, caller.get(), self._view, round(seconds)
-            group = self._join(key, seconds)
-            try:
-                reply = await (self._follow(group) if self._place else self._lead(group, key, tablet, is_lost))
-            except (InvalidArgument, PermissionDenied, FailedPrecondition):
-                if not group.requests:
-                    raise
-                # Nothing was applied, and the cause may be another's.
-                seconds = self.attempts.remaining()
-            else:
-                if group.requests and reply.failures:
-                    return pb.Reply(failures=[failure for failure in reply.failures if failure.index == self._place])
-                return reply
-        call = group.call
-        if group.requests:
-            call = pb.Call(method=self._method, view=self._view, request=group.requests[self._place], write=call.write)
-            call.write.entries = (1 << self._place).to_bytes(self._place // 8 + 1, "little")
-        return await self._send(call, tablet, seconds, is_lost)
+    def attempt(self, tablet: Tablet, seconds: float, is_lost: IsLost) -> Awaitable[pb.Reply]:
+        if self._call is None:
+            if self._gathering is not None and len(self._parts[2]) < _GROUP_BYTES:
+                return self._attempt_together(self._gathering, tablet, seconds, is_lost)
+            self._ids.begin(self._own_call().write, self)
+        assert self._call is not None
+        return self._send(self._call, tablet, seconds, is_lost)
 
     def finish(self) -> None:
         if group := self._group:
             group.present -= 1
             if not group.present:
                 self._ids.finish(group.call.write)
+        elif self._call is not None:
+            self._ids.finish(self._call.write)
 
-    def _join(self, key: Hashable, seconds: float) -> _Group:
-        group = self._gathering.get(key) if self._gathering else None
-        if group is None or group.room < len(self._request):
-            group = _Group(self._method, self._view, seconds)
-        self._group, self._place, group.present = group, len(group.requests), group.present + 1
-        group.room, group.seconds = group.room - len(self._request), min(group.seconds, seconds)
-        group.requests.append(self._request)
-        self._request = b""
-        return group
+    def _own_call(self) -> pb.Call:
+        self._call = call = pb.Call()
+        call.method, call.view, call.request = self._parts
+        del self._parts  # It may be large, and the call has it.
+        return call
 
-    async def _lead(self, group: _Group, key: Hashable, tablet: Tablet, is_lost: IsLost) -> pb.Reply:
-        self._ids.begin(group.call.write, group)
-        if self._gathering is None or group.room <= 0:
-            return await self._send(_sealed(group), tablet, group.seconds, is_lost)
-        self._gathering[key], group.answered = group, asyncio.Event()
+    async def _attempt_together(
+        self, gathering: dict[Hashable, _Group], tablet: Tablet, seconds: float, is_lost: IsLost
+    ) -> pb.Reply:
+        method, view, request = self._parts
+        # A group has one set of rights, one view, and much the same deadline.
+        group = gathering.get(key := (tablet, caller.get(), view, round(seconds)))
+        if group is None or group.room < len(request):
+            group = gathering[key] = _Group(pb.Call(method=method, view=view), seconds)
+        self._group, place, group.present = group, len(group.requests), group.present + 1
+        group.room, group.seconds = group.room - len(request), min(group.seconds, seconds)
+        group.requests.append(request)
+        await (group.answered.next() if place else self._lead(gathering, key, group, tablet, is_lost))
+        if isinstance(outcome := group.outcome, pb.Reply):
+            failures = outcome.failures
+            return pb.Reply(failures=[each for each in failures if each.index == place]) if failures else outcome
+        (call := self._own_call()).write.CopyFrom(group.call.write)
+        call.write.entries = (1 << place).to_bytes(place // 8 + 1, "little")
+        if len(group.requests) == 1 or not isinstance(outcome, InvalidArgument | PermissionDenied | FailedPrecondition):
+            raise copy_of(outcome)
+        # Nothing was applied, and the cause may be another's.
+        return await self._send(call, tablet, self._attempts.remaining(), is_lost)
+
+    async def _lead(
+        self, gathering: dict[Hashable, _Group], key: Hashable, group: _Group, tablet: Tablet, is_lost: IsLost
+    ) -> None:
         try:
             try:
-                group.outcome = NotServed("the write was not sent")
+                self._ids.begin(group.call.write, group)
                 await asyncio.sleep(0)
             finally:
-                if self._gathering.get(key) is group:
-                    del self._gathering[key]
+                if gathering.get(key) is group:
+                    del gathering[key]
+            group.call.request, group.call.is_grouped = b"".join(group.requests), len(group.requests) > 1
             group.outcome = Unavailable("the call was cut short")
-            group.outcome = reply = await self._send(_sealed(group), tablet, group.seconds, is_lost)
+            group.outcome = await self._send(group.call, tablet, group.seconds, is_lost)
         except TabletDBError as error:
             group.outcome = copy_of(error)
-            raise
         finally:
-            group.answered.set()
-        return reply
-
-    async def _follow(self, group: _Group) -> pb.Reply:
-        await group.answered.wait()
-        if isinstance(group.outcome, TabletDBError):
-            raise copy_of(group.outcome)
-        return group.outcome
-
-
-def _sealed(group: _Group) -> pb.Call:
-    group.call.request = b"".join(group.requests)
-    if len(group.requests) > 1:
-        group.call.is_grouped = True
-    else:
-        group.requests.clear()  # It may be large, and the call has it.
-    return group.call
+            group.answered.notify()

@@ -83,6 +83,16 @@ def key_span(rows):
     return row_prefix(start) if start else b"\x00\xff", row_prefix(end) if end else KEY_SPACE_END
 
 
+def key_spans(ranges, bounds):
+    """Of what lies within `bounds`."""
+    (lowest, highest), spans = key_span(bounds), []
+    for rows in ranges:
+        start, end = key_span(rows)
+        if (start := max(start, lowest)) < (end := min(end, highest)):
+            spans.append((start, end))
+    return spans
+
+
 def row_of(bytes key not None):
     return span_bytes(name_in(_checked_row_prefix(key), &scratch))
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.access import CLUSTER, Keyring, caller
+from tabletdb.protocol.access import Keyring, caller
 from tabletdb.protocol.clock import Clock
 from tabletdb.protocol.errors import (
     FailedPrecondition,
@@ -21,7 +21,6 @@ from tabletdb.protocol.errors import (
     Unavailable,
 )
 from tabletdb.protocol.limits import MAX_MUTATIONS, MIB
-from tabletdb.protocol.names import METADATA_TABLET
 from tabletdb.protocol.schema import Schema
 from tabletdb.protocol.steady_clock import SteadyClock
 from tabletdb.protocol.tasks import Signal, gather_all, run_together, to_the_end
@@ -39,11 +38,10 @@ from tabletdb.tabletserver.flow_control.backpressure import Backpressure
 from tabletdb.tabletserver.flow_control.bulk_throttle import CallRate
 from tabletdb.tabletserver.frontend.forwarding import ForwardingNetwork
 from tabletdb.tabletserver.frontend.locator import Locator
-from tabletdb.tabletserver.frontend.rights import handle_for, permit_call
+from tabletdb.tabletserver.frontend.rights import handle_for
 from tabletdb.tabletserver.master_client import MasterClient
 from tabletdb.tabletserver.read.condition import ConditionalRead, Conditions
 from tabletdb.tabletserver.read.digest import DigestRead
-from tabletdb.tabletserver.read.metadata_view import metadata_view
 from tabletdb.tabletserver.read.pages import TabletRead
 from tabletdb.tabletserver.replication.peers import Peers
 from tabletdb.tabletserver.replication.replicator import Replicator
@@ -53,7 +51,6 @@ from tabletdb.tabletserver.tablets.calls import TabletCalls
 from tabletdb.tabletserver.tablets.lifecycle import Host, TabletLifecycle
 from tabletdb.tabletserver.tablets.maintenance import maintain_files, maintain_tablet
 from tabletdb.tabletserver.tablets.reports import Reporter
-from tabletdb.tabletserver.tablets.scope import Scope
 from tabletdb.tabletserver.write.outcomes import wire_error
 
 _PARALLEL_CHECKPOINTS = 4
@@ -115,7 +112,7 @@ class TabletServer:
         self._backpressure = Backpressure(store, self._host, self.lifecycles)
         self._peers = Peers(peer_network, clock, settings.call_budget_bytes)
         self._replicator = Replicator(self._host, self._backpressure, self._peers)
-        self._calls = TabletCalls(permit, self._backpressure, clock, small_calls, self._replicator)
+        self._calls = TabletCalls(self._host, self.lifecycles, self.keyring, self._backpressure, self._replicator)
         self._loads = BulkLoads(self._host, self._backpressure)
         self._locator = Locator(address, self.master, self.network, clock)
         self._reporter = Reporter(clock, self._replicator)
@@ -182,7 +179,7 @@ class TabletServer:
 
     def read_page(self, read: TabletRead) -> Awaitable[Page]:
         """With the rights of `access.caller`."""
-        return measures.timed("ReadRows", self._read_page(read))
+        return measures.timed("ReadRows", self._calls.read_page(read))
 
     async def store_load_file(self, data: bytes, path: str) -> pb.StoredFile:
         local, files = self._work / uuid.uuid4().hex, self._host.loader.files
@@ -208,38 +205,9 @@ class TabletServer:
 
     async def _answer(self, call: pb.Call) -> pb.Reply:
         try:
-            return await measures.timed(_CALL_NAMES.get(call.method, "Unknown"), self._carry_out(call))
+            return await measures.timed(_CALL_NAMES.get(call.method, "Unknown"), self._calls.carry_out(call))
         except TabletDBError as error:
             return pb.Reply(error=wire_error(error))
-
-    async def _carry_out(self, call: pb.Call) -> pb.Reply:
-        lifecycle, scope = self._permitted(call)
-        if lifecycle:
-            return await self._calls.carry_out(lifecycle, call, scope)
-        if call.method != pb.Call.SAMPLE:
-            raise FailedPrecondition("METADATA is read-only")
-        return pb.Reply()
-
-    async def _read_page(self, read: TabletRead) -> Page:
-        lifecycle, scope = self._permitted(read.call)
-        if lifecycle:
-            return await self._calls.read_page(lifecycle, read, scope)
-        records = await self.master.ask("ReadMetadata", pb.Empty(), read.call.timeout_ms / 1000 or 60)
-        return await read.next_page(metadata_view(records), lambda: asyncio.sleep(0, 0.0))
-
-    def _permitted(self, call: pb.Call) -> tuple[TabletLifecycle | None, Scope]:
-        """The call's tablet, None for METADATA, and what it may reach there."""
-        rights = self.keyring.current(caller.get())
-        if rights is CLUSTER and call.on_behalf_of:
-            rights = self.keyring.look_up(call.on_behalf_of)
-        if lifecycle := self.lifecycles.get(call.tablet):
-            if call.name_epoch != lifecycle.schema.table.name_epoch:
-                raise NotServed(f"the table of tablet {call.tablet} has been renamed or undropped")
-            return lifecycle, permit_call(rights, lifecycle.schema, call)
-        if call.tablet != METADATA_TABLET:
-            raise NotServed(f"tablet {call.tablet} is not served at {self.address}")
-        rights.require_admin()
-        return None, Scope()
 
     async def handle_for_caller(self, method: str, request: Any, timeout: float) -> Any:
         """As `handle`, but Locate and Admin calls have only the rights of `access.caller`."""

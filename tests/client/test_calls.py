@@ -2,9 +2,11 @@
 
 import asyncio
 import gc
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partialmethod
 from types import SimpleNamespace
 
 import psutil
@@ -14,10 +16,12 @@ import tabletdb
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import Unavailable
 from tabletdb.protocol.limits import MIB
-from tabletdb.rpc import http2
+from tabletdb.rpc import _http2 as http2
 from tabletdb.rpc._divide import row_keys
 from tabletdb.rpc.aio_network import AioNetwork
-from tabletdb.rpc.network import Exchange, GrpcNetwork
+from tabletdb.rpc.blocking_network import BlockingNetwork
+from tabletdb.rpc.budget import Budget
+from tabletdb.rpc.network import GrpcNetwork
 from tests.support.serve import wait_until
 
 KEYS = [b"%02d" % number for number in range(40)]
@@ -46,12 +50,13 @@ def large_rows(db):
 def sent(monkeypatch):
     """Each request's method, address and message."""
 
-    def note(endpoint, stream, headers, message):
-        requests.append((dict(headers)[b":path"].decode().rpartition("/")[2], stream.address, message))
-        request(endpoint, stream, headers, message)
+    def note(start, network, address, headers, message, timeout):
+        requests.append((dict(headers)[b":path"].decode().rpartition("/")[2], address, message))
+        return start(network, address, headers, message, timeout)
 
-    requests, request = [], http2.Endpoint.request
-    monkeypatch.setattr(http2.Endpoint, "request", note)
+    requests = []
+    for kind in (AioNetwork, BlockingNetwork):
+        monkeypatch.setattr(kind, "start", partialmethod(lambda *given, start: note(start, *given), start=kind.start))
     return requests
 
 
@@ -112,7 +117,7 @@ def test_an_asyncio_reader_that_has_taken_all_it_had_asks_for_more():
         protocol.connection_made(SimpleNamespace(write=written.append, is_closing=lambda: False, abort=lambda: None))
         protocol.data_received(server.output())
 
-    def accept(headers):
+    def accept():
         streams.append(http2.Stream())
         return streams[0]
 
@@ -120,17 +125,17 @@ def test_an_asyncio_reader_that_has_taken_all_it_had_asks_for_more():
         pages = AioNetwork(dial=dial).read("s:1", pb.Call())
         await asyncio.sleep(0)
         server.receive(b"".join(written))
-        server.respond(streams[0], [(b":status", b"200")])
-        server.send(streams[0], [pb.Page(has_more=True, following=3).SerializeToString(), *[bytes(MIB)] * 3])
+        page = [pb.Page(has_more=True, following=3).SerializeToString(), *[bytes(MIB)] * 3]
+        streams[0].respond([(b":status", b"200")], page)
         pages._exchange.channel.data_received(server.output())
-        pages._exchange.reader.messages.clear()
+        pages._exchange.messages.clear()
         written.clear()
         waiting = asyncio.create_task(pages.next(60))
         await asyncio.sleep(0)
         assert written
         waiting.cancel()
 
-    written, streams, server = [], [], http2.Endpoint(accept)
+    written, streams, server = [], [], http2.Endpoint(accept, Budget(MIB))
     asyncio.run(read())
 
 
@@ -140,7 +145,7 @@ def test_a_slow_reader_holds_only_a_few_pages(server, large_rows):
         while await scan.next() and not scan.finished:
             for _ in range(10):  # Each round trip lets more arrive.
                 await db.table(large_rows).get("absent")
-            most = max(most, sum(len(message) for _, message in scan._reads[0].pages._exchange.reader.messages))
+            most = max(most, sum(map(len, scan._reads[0].pages._exchange.messages)))
         return most
 
     assert MIB < run(server, work) < 2 * http2.WINDOW_BYTES
@@ -151,15 +156,17 @@ def test_a_slow_reader_holds_only_a_few_pages(server, large_rows):
 )
 @pytest.mark.parametrize("lost_after", [1, 3_000_000])
 def test_a_scan_is_whole_though_its_connection_is_lost(db, large_rows, monkeypatch, options, lost_after):
-    def losing(exchange, data):
+    def losing(connected, buffer):
         nonlocal lost_after
-        on_data(exchange, data)
-        if lost_after > 0 >= (lost_after := lost_after - len(data)):
-            exchange.channel.close()
+        if lost_after <= 0:
+            return receive(connected, buffer)
+        size = receive(connected, buffer, min(lost_after, len(buffer)))
+        lost_after -= size
+        return size if lost_after else 0
 
-    table, on_data = db.table(large_rows), Exchange.on_data
+    table, receive = db.table(large_rows), socket.socket.recv_into
     table.locations()
-    monkeypatch.setattr(Exchange, "on_data", losing)
+    monkeypatch.setattr(socket.socket, "recv_into", losing)
     keys = [key for key in KEYS if key >= options.get("start", "").encode()]
     expected = (keys[::-1] if "reverse" in options else keys)[: options.get("limit")]
     assert [row.key for row in table.scan(**options)] == expected

@@ -2,11 +2,14 @@
 
 import contextlib
 import socket
+import struct
 from collections import defaultdict
 
 import ngh2
 
-from tabletdb.rpc.framing import CONTENT_TYPE, PREFIX
+from tabletdb.rpc.framing import CONTENT_TYPE
+
+PREFIX = struct.Struct(">BI")
 
 
 def framed(message, flag=0):

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import tracemalloc
 import zlib
 
 import pytest
@@ -9,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tabletdb.protocol.errors import InvalidArgument, NotFound, Unavailable
+from tabletdb.rpc import _http2 as http2
 from tabletdb.rpc import framing
-from tests.rpc.peer import framed
+from tabletdb.rpc.budget import Budget
+from tests.rpc.peer import PREFIX, Peer, framed
 from tests.support.fuzz import mutants
 
 quick = settings(derandomize=True, deadline=None)
@@ -22,14 +25,30 @@ messages = st.lists(st.tuples(st.integers(0, 1), st.binary(max_size=12)), max_si
 def test_messages_come_out_whole_and_at_once_however_their_bytes_are_cut(sent, cuts, lost):
     data = b"".join(framed(message, flag) for flag, message in sent)
     ends = list(itertools.accumulate(5 + len(message) for _, message in sent))
-    reader, data = framing.MessageReader(), data[: max(len(data) - lost % 10, 0)]
+    data, streams, peer = data[: max(len(data) - lost % 10, 0)], [], Peer()
+    server = http2.Endpoint(lambda: streams.append(http2.Stream()) or streams[0], Budget(1 << 30))
+    number = peer.call("/any", b"", ends=False)
     for start, end in itertools.pairwise([0, *sorted(min(cut, len(data)) for cut in cuts), len(data)]):
-        reader.feed(data[start:end])
-        whole = sum(at <= end for at in ends)
-        assert list(reader.messages) == sent[:whole]
+        peer.engine.send_data(number, data[start:end])
+        server.receive(peer.engine.data_to_send())
+        whole, [stream] = sum(at <= end for at in ends), streams
+        assert [(isinstance(message, http2.Compressed), message) for message in stream.messages] == sent[:whole]
         has_prefix = end - [0, *ends][whole] >= 5
-        assert reader.announced == (len(sent[whole][1]) if has_prefix else 0)
-        assert not reader.announced or reader.is_compressed == sent[whole][0]
+        assert stream.announced == (len(sent[whole][1]) if has_prefix else 0)
+        assert not stream.announced or stream.is_compressed == sent[whole][0]
+
+
+def test_the_length_that_a_peer_claims_takes_no_memory():
+    peer, server = Peer(), http2.Endpoint(http2.Stream, Budget(1 << 30))
+    peer.call("/any", PREFIX.pack(0, 1 << 30) + bytes(http2.UNADMITTED_BYTES - PREFIX.size), ends=False)
+    tracemalloc.start()
+    try:
+        server.receive(peer.engine.data_to_send())
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert [stream.announced for stream in server.streams.values()] == [1 << 30]
+    assert peak_bytes < 1 << 20
 
 
 @quick

@@ -10,7 +10,7 @@ import pytest
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import DeadlineExceeded, InvalidArgument, NotServed, TabletDBError
 from tabletdb.protocol.limits import KIB, MAX_REQUEST_BYTES, MIB
-from tabletdb.rpc import http2
+from tabletdb.rpc import _http2 as http2
 from tabletdb.rpc.aio_network import AioNetwork
 from tabletdb.rpc.budget import Budget
 from tabletdb.rpc.server import Connection, Server
@@ -48,7 +48,7 @@ class Site:
             for page in range(3 if method in (b"pages", b"fail") else 0):
                 call.release(self.responses)
                 await call.hold(self.responses, len(LARGE))
-                call.mark_repeatable()
+                call.is_repeatable = True
                 await call.send([LARGE])
                 if page and method == b"fail":
                     raise InvalidArgument("halfway")

@@ -4,7 +4,6 @@
 """
 
 import asyncio
-import math
 from functools import partial
 from typing import NamedTuple
 
@@ -195,15 +194,14 @@ class GoogleCaller:
         ]
         exchange = self._network.start(address, headers, request.SerializeToString(), timeout)
         try:
-            exchange.wanted = math.inf
-            await self._network.wait(exchange, timeout, None)
+            await self._network.wait(exchange, 1 << 30, timeout, None)
             if exchange.error:
                 raise exchange.error
         except TabletDBError as error:
             raise _as_ours(error, is_write=method != "ReadRows") from None
         finally:
-            self._network.end(exchange)
-        return [message for _, message in exchange.reader.messages]
+            exchange.channel.end(exchange)
+        return exchange.messages
 
 
 def _as_ours(error, *, is_write):

@@ -74,10 +74,9 @@ class Wires:
         async def send_copy(delay):
             await asyncio.sleep(delay)
             exchange = self._echo_network.start(address, headers, request, timeout)
-            exchange.wanted = 2
             with contextlib.suppress(TabletDBError):
-                await self._echo_network.wait(exchange, min(timeout, LINGER_SECONDS), None)
-            self._echo_network.end(exchange)
+                await self._echo_network.wait(exchange, 2, min(timeout, LINGER_SECONDS), None)
+            exchange.channel.end(exchange)
 
         if self.duplication and self.connects(sender, address) and self.random.random() < self.duplication:
             self.counts["duplicate"] += 1

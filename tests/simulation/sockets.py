@@ -14,9 +14,9 @@ from tests.simulation.network import SimulatedNetwork
 def simulated_sockets(wires):
     """A context manager, within which BlockingNetwork runs on `wires` and on virtual time."""
 
-    def create_connection(address, timeout):
+    def dial_blocking(address, tls, timeout):
         connected = _Socket(wires.loop)
-        dialing = wires.loop.create_task(wires.dial(current_process(), connected, address[0]))
+        dialing = wires.loop.create_task(wires.dial(current_process(), connected, address))
         if not wires.loop.block_until(dialing, timeout):
             dialing.cancel()
             raise TimeoutError
@@ -25,9 +25,8 @@ def simulated_sockets(wires):
 
     return mock.patch.multiple(
         blocking_network,
-        socket=SimpleNamespace(create_connection=create_connection),
+        dial_blocking=dial_blocking,
         time=SimpleNamespace(monotonic=wires.loop.time, sleep=wires.loop.block),
-        host_and_port=lambda address: (address, 0),
     )
 
 
@@ -49,9 +48,6 @@ class _Socket(asyncio.Protocol):
         self._transport = self._timeout = self._changed = None
         self._received = bytearray()
         self._is_full = False
-
-    def setsockopt(self, *_):
-        pass
 
     def settimeout(self, seconds):
         self._timeout = seconds

@@ -89,7 +89,7 @@ class WorkingCopy:
         self.manifest = Manifest(directory)
         self._flushing = asyncio.Lock()
         self._users = 0
-        self._unused = asyncio.Event()
+        self._unused = Signal()
         meter.copies.add(self)
 
     def apply(self, data: bytes, start: int = 0, *, layout: Layout | None = None) -> None:
@@ -240,7 +240,7 @@ class WorkingCopy:
         await to_the_end(self._destroy())
 
     async def _destroy(self) -> None:
-        await self._await_unused()
+        await self._unused.until(lambda: not self._users)
         self._count_unflushed(-self.unflushed_bytes)
         # Closing holds the GIL until this database's queued compaction has had its turn, behind every other
         # database's. With the directory gone this one fails, after which LevelDB queues no more.
@@ -289,9 +289,4 @@ class WorkingCopy:
     def _leave(self) -> None:
         self._users -= 1
         if not self._users:
-            self._unused.set()
-
-    async def _await_unused(self) -> None:
-        while self._users:
-            self._unused.clear()
-            await self._unused.wait()
+            self._unused.notify()

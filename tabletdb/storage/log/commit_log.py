@@ -37,7 +37,7 @@ class CommitLog:
         self._quick_sync_seconds = quick_sync_seconds
         self._lone_groups = 0
         self._usual_sync_seconds = quick_sync_seconds
-        self._segment = 0
+        self._segment, self._path = 0, segment_path(self.server, 0)
         self._offset = 0
         self._appender: Appender | None = None
         self._written = 0
@@ -45,14 +45,14 @@ class CommitLog:
         self._written_before = {0: 0}
         self._records: list[Record] = []
         self._callbacks: list[Callable[[], None]] = []
-        self._appended = asyncio.Event()
+        self._appended = Signal()
         self._thread = ThreadPoolExecutor(1, "log")
 
     def append(self, record: Record, on_durable: Callable[[], None]) -> None:
         self._records.append(record)
         self._callbacks.append(on_durable)
         self.unsettled_bytes += len(record.body)
-        self._appended.set()
+        self._appended.notify()
 
     @property
     def written_segments(self) -> int:
@@ -83,13 +83,14 @@ class CommitLog:
         syncing: asyncio.Future[tuple[int, bool]] | None = None
         while True:
             if syncing is None:
-                await self._appended.wait()
+                if not self._records:
+                    await self._appended.next()
                 records, callbacks, syncing = self._start_group()
             length, confirmed = await syncing
             if not confirmed:
                 await self._permit.confirm()
             self._advance(length)
-            self.unsettled_bytes -= sum(len(record.body) for record in records)
+            self.unsettled_bytes -= sum([len(record.body) for record in records])
             durable, syncing = callbacks, None
             if self._records:  # The next sync overlaps the applying of this group.
                 self._lone_groups = 0
@@ -102,9 +103,8 @@ class CommitLog:
     def _start_group(self) -> tuple[list[Record], list[Callable[[], None]], "asyncio.Future[tuple[int, bool]]"]:
         records, callbacks = self._records, self._callbacks
         self._records, self._callbacks = [], []
-        self._appended.clear()
         measures.group_records.observe(len(records))
-        path = segment_path(self.server, self._segment)
+        path = self._path
         group = encode_group(records, path, self._offset)
         self._group_bytes = len(group)
         fills_segment = self._offset + len(group) >= self._segment_bytes
@@ -145,5 +145,5 @@ class CommitLog:
         self._offset += length
         if self._offset >= self._segment_bytes:
             self._segment += 1
-            self._offset = 0
+            self._path, self._offset = segment_path(self.server, self._segment), 0
             self._written_before[self._segment] = self._written

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import shutil
+import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -181,7 +182,7 @@ class _FileAppender:
 
 def sync_descriptor(descriptor: int, *, data_only: bool = False) -> None:
     """Make a file or directory outlast a power failure."""
-    if hasattr(fcntl, "F_FULLFSYNC"):
+    if sys.platform == "darwin":
         # macOS has no fdatasync, and its fsync leaves the bytes in the drive's cache.
         fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     elif data_only:

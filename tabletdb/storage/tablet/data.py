@@ -47,14 +47,14 @@ class TabletData:
     # Held by a record that is applied in steps, and by a checkpoint while it picks its files: none has half a record.
     whole: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    def apply(self, sequence: int, body: bytes) -> None:
+    def apply(self, sequence: int, head: pb.RecordHead, body: bytes) -> None:
         """For a record that erases no span."""
-        self.copy.apply(*self._begin(head := head_of(body), body))
+        self.copy.apply(*self._begin(head, body))
         self._note(sequence, head)
 
-    async def apply_gently(self, sequence: int, body: bytes) -> None:
+    async def apply_gently(self, sequence: int, head: pb.RecordHead, body: bytes) -> None:
         """Readers may see the record a moment before `sequence` counts it; and in part, if it erases spans."""
-        edits = self._begin(head := head_of(body), body)
+        edits = self._begin(head, body)
         if head.erased:
             labels = Labels(head.erased_by.labels) if head.HasField("erased_by") else None
             async with self.whole:
@@ -65,10 +65,11 @@ class TabletData:
         self._note(sequence, head)
 
     async def replay(self, sequence: int, body: bytes) -> None:
-        if len(body) > LARGE_RECORD_BYTES or head_of(body).erased:
-            await self.apply_gently(sequence, body)
+        head = head_of(body)
+        if len(body) > LARGE_RECORD_BYTES or head.erased:
+            await self.apply_gently(sequence, head, body)
         else:
-            self.apply(sequence, body)
+            self.apply(sequence, head, body)
 
     def _begin(self, head: pb.RecordHead, body: bytes) -> tuple[bytes, int]:
         """What to apply for a record, and from where."""
@@ -86,16 +87,16 @@ class TabletData:
     def _note(self, sequence: int, head: pb.RecordHead) -> None:
         self.sequence = sequence
         self.last_timestamp_us = max(self.last_timestamp_us, head.timestamp_us)
-        if head.write.client:
-            self.ledger.record(head.write, head.outcome, self.clock.monotonic())
+        if (write := head.write).client:
+            self.ledger.record(write, head.outcome, self.clock.monotonic())
         if head.commit_us:
             self.history.last_commit_us = max(self.history.last_commit_us, head.commit_us)
             if head.ends_sweep:
                 note_swept(self.history, head.commit_us)
-        if head.HasField("table"):
+        if has_table := head.HasField("table"):
             note_schema(self.history, self.schema.table, head.table, head.commit_us)
             self.schema = Schema(head.table)
-        if self.schema.role.links or head.HasField("table"):
+        if self.schema.role.links or has_table:
             note_record(self.replication, head)
         if head.HasField("load"):
             self.attached[head.load.file.path] = head.load.resume_at

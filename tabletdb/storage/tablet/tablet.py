@@ -41,9 +41,8 @@ class PendingWrite:
     sequence: int
     # With its edits, which the log's record of a bulk load's slice lacks.
     body: bytes
+    head: pb.RecordHead
     write: tuple[bytes, int]
-    # Which of that write's entries it holds, as bits. Empty for a write that has none.
-    entries: bytes
     rows: Set[bytes]
     # It only puts cells, whatever the rows held.
     blind: bool
@@ -53,7 +52,9 @@ class PendingWrite:
     erases: RowRange | None
     # It only moves time on, as a heartbeat between sites does.
     is_empty: bool
-    settled: asyncio.Event = field(default_factory=asyncio.Event)
+    # It has been applied, or else the working copy has broken.
+    is_settled: bool = False
+    settled: Signal = field(default_factory=Signal)
 
 
 class Tablet:
@@ -228,6 +229,7 @@ class Tablet:
         return None
 
     def submit(self, head: pb.RecordHead, edits: bytes, rows: Set[bytes], *, blind: bool = False) -> PendingWrite:
+        """`head` becomes the tablet's."""
         head.timestamp_us = self.timestamps.highest_us
         if edits and self.data.schema.role.is_two_way and not head.link:
             head.site, head.commit_us = self.schema.table.replication.site, self.replication.stamp_us + 1
@@ -236,19 +238,19 @@ class Tablet:
             head.commit_us = self._submitted_us = max(head.commit_us, self._submitted_us + 1, since_us, now_us)
         if not blind and self.purging_row in rows:
             self.purging_row = None
-        if head.link or head.kind == pb.RecordHead.SCHEMA:
+        self._submitted += 1
+        kind, write_id, segment, erases = head.kind, head.write, self._log.unsettled_segment, None
+        if kind == pb.RecordHead.SCHEMA:
+            self._schema_sequence = self._submitted
+        if head.link or kind == pb.RecordHead.SCHEMA:
             note_record(self.expected, head)
             self.has_received.notify()
-        erased_rows = [row_of(span.start) for span in head.erased]
-        erases = RowRange(min(erased_rows), successor(max(erased_rows))) if erased_rows else None
-        self._submitted += 1
-        if head.kind == pb.RecordHead.SCHEMA:
-            self._schema_sequence = self._submitted
-        body, write = record_body(head, edits), (head.write.client, head.write.number)
-        segment = self._log.unsettled_segment
-        is_empty = not (edits or erases or write[0] or head.kind or head.ends_sweep or head.HasField("load"))
-        entries = head.outcome.entries
-        pending = PendingWrite(self._submitted, body, write, entries, rows, blind, segment, erases, is_empty)
+        if head.erased:
+            erased_rows = [row_of(span.start) for span in head.erased]
+            erases = RowRange(min(erased_rows), successor(max(erased_rows)))
+        body, write = record_body(head, edits), (write_id.client, write_id.number)
+        is_empty = not (edits or erases or write[0] or kind or head.ends_sweep or head.HasField("load"))
+        pending = PendingWrite(self._submitted, body, head, write, rows, blind, segment, erases, is_empty)
         self._pending.append(pending)
         self.pending_bytes += len(body)
         self._latest_by_write[write] = pending
@@ -257,7 +259,8 @@ class Tablet:
         return pending
 
     async def applied(self, pending: PendingWrite) -> None:
-        await pending.settled.wait()
+        if not pending.is_settled:
+            await pending.settled.next()
         if self.data.sequence < pending.sequence:
             self._raise_if_broken()
 
@@ -271,12 +274,14 @@ class Tablet:
     async def settle_write(self, write: pb.WriteId) -> None:
         """Wait for earlier copies of a write, so that the ledger has their outcome; but not for its other entries."""
         if (key := (write.client, write.number)) in self._latest_by_write:
-            await self.settle(lambda pending: pending.write == key and _overlap(pending.entries, write.entries))
+            await self.settle(
+                lambda pending: pending.write == key and _overlap(pending.head.outcome.entries, write.entries)
+            )
 
     async def drain(self) -> None:
         """Wait until the log has every submitted write, applied or not."""
         while self._pending:
-            await self._pending[-1].settled.wait()
+            await self._pending[-1].settled.next()
 
     async def checkpoint(self, *, keep_tail: bool = False) -> pb.Checkpoint:
         """It covers every record in the segments before `redo_segment`, as that is at the call."""
@@ -312,7 +317,7 @@ class Tablet:
                 return
             try:
                 if not self.broken:
-                    self.data.apply(record.sequence, record.body)
+                    self.data.apply(record.sequence, record.head, record.body)
             except BROKEN as error:
                 self.mark_broken(error)
             self._settle_oldest()
@@ -321,7 +326,7 @@ class Tablet:
         try:
             if not self.broken:
                 with self.data.copy.kept_open():
-                    await self.data.apply_gently(record.sequence, record.body)
+                    await self.data.apply_gently(record.sequence, record.head, record.body)
         except (*BROKEN, MemoryError) as error:
             self.mark_broken(error)
         self._settle_oldest()
@@ -337,7 +342,8 @@ class Tablet:
             self.written_bytes += len(pending.body)
             self.last_write_sequence, self.last_edit_us = pending.sequence, self.data.history.last_commit_us
         self.checkpointer.note_applied(pending.body, erases=pending.erases is not None)
-        pending.settled.set()
+        pending.is_settled = True
+        pending.settled.notify()
         self.has_applied.notify()
 
 

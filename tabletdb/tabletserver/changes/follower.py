@@ -22,7 +22,7 @@ from tabletdb.rpc.changes_cursor import ChangeCursor, Position, rows_of
 from tabletdb.rpc.keyspace import Tablet
 from tabletdb.rpc.methods import IsLost
 from tabletdb.rpc.retry import Attempts
-from tabletdb.rpc.router import Router, aimed, error_of
+from tabletdb.rpc.router import Router
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.changes.commits import CommitWatch
 from tabletdb.tabletserver.read.changes import outside_window
@@ -92,7 +92,7 @@ class Follower:
         self._pages: list[ReadPage] = []
         self._unsent_bytes = 0
         self._changed, self._taken = Signal(), Signal()
-        call.mark_repeatable()
+        call.is_repeatable = True
 
     async def __aenter__(self) -> Self:
         return self
@@ -245,9 +245,7 @@ class Follower:
         call = pb.Call(method=pb.Call.READ_CHANGES, request=request.SerializeToString())
 
         async def attempt(tablet: Tablet, seconds: float, is_lost: IsLost) -> ReadPage:
-            [reply] = await router.network.send(tablet.address, [aimed(call, tablet, seconds)], seconds, is_lost)
-            if reply.HasField("error"):
-                raise error_of(reply.error)
+            reply = await router.send(call, tablet, seconds, is_lost)
             return ReadPage(pb.ChangePage.FromString(serialized := reply.response), serialized, tablet)
 
         tablets = router.locator.cached.get(table)

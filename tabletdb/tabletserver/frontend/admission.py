@@ -26,7 +26,7 @@ class Admission:
 
     def count_page(self, call: ServerCall, page: list[bytes], *, had_room: bool) -> None:
         """A row's size is known only once it has been read. A large one is dropped while too many wait to be sent."""
-        call.mark_repeatable()
+        call.is_repeatable = True
         if (excess := sum(map(len, page)) - had_room * MIB) > SMALL_BYTES:
             if self._responses.used_bytes > 2 * self._responses.limit_bytes:
                 measures.refusals["overload"] += 1

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import caller
-from tabletdb.rpc.methods import IsLost, Network, Page, Pages
-from tabletdb.rpc.network import silence_at
+from tabletdb.rpc.methods import IsLost, Network, Page, Pages, silence_at
 from tabletdb.rpc.watch import Watch
 from tabletdb.tabletserver.read.pages import TabletRead
 

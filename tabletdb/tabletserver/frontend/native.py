@@ -7,6 +7,7 @@ from typing import Any
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import NotServed, Unavailable
 from tabletdb.protocol.tasks import run_together
+from tabletdb.rpc._divide import as_repeated
 from tabletdb.rpc.methods import METHODS, time_to_answer
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.changes.follower import ChangeSources
@@ -63,8 +64,8 @@ class _Native:
         self.admission = admission
         self._server = server
 
-    async def send(self, request: pb.Calls, _: ServerCall) -> pb.Replies:
-        return pb.Replies(replies=await self._server.answer_all(request.calls))
+    async def send(self, request: pb.Calls, _: ServerCall) -> bytes:
+        return as_repeated(await self._server.answer_all(request.calls))
 
     async def read(self, request: pb.Call, call: ServerCall) -> list[bytes]:
         read = self._server.begin_read(request)

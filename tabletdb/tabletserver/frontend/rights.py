@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from tabletdb.protocol import tabletdb_pb2 as pb
-from tabletdb.protocol.access import ADMIN, READ, REPLICATE, WHOLE_TABLE, WRITE, Rights, governing_table
+from tabletdb.protocol.access import ADMIN, CLUSTER, READ, REPLICATE, WHOLE_TABLE, WRITE, Rights, governing_table
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument, NotFound, PermissionDenied, TabletDBError
 from tabletdb.protocol.limits import MAX_FILTER_BYTES, check_size
@@ -27,6 +27,8 @@ _TABLE_ADMIN = (
     *("DropTable", "UndropTable", "RenameTable", "CloneTable", "Promote"),
     *("ListTablets", "Split", "Merge", "Compact"),
 )
+
+_EVERYTHING = Scope()
 
 
 def any_token(rights: Rights, request: Message) -> None:
@@ -105,7 +107,8 @@ def permit_call(rights: Rights, schema: Schema, call: pb.Call) -> Scope:
         # Parsed rather than peeked at, since of two values for a field the last counts.
         rights.require_peer(schema.table.name, parse(pb.ShipmentHead, call.request, "the Shipment").link)
         return Scope()
-    view = call.view
+    if not (view := call.view) and rights is CLUSTER:
+        return _EVERYTHING
     families = None if rights.is_admin else _readable_families(rights.through(view), schema, call)
     return Scope(families, rights.labels, _subset_for(schema, call) if view else None)
 

@@ -68,7 +68,7 @@ class Execution:
     async def run(self, token: bytes) -> Part:
         """Sends all but the last part, which it gives."""
         plan, position = self._plan, parse(pb.QueryPosition, token, "resume_token")
-        self._call.mark_repeatable()
+        self._call.is_repeatable = True
         if position.is_finished:
             return Part([], _FINISHED)
         self._values[NOW] = position.now_us = position.now_us or self._router.clock.now_us()

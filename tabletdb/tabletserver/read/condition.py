@@ -1,6 +1,7 @@
 """A read of the rows that meet a condition in SQL. The condition and the read see the same state of each row."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import v2
@@ -62,10 +63,8 @@ class ConditionalRead(TabletRead):
         plan, values, bound = self._bound
         ranges = intersection(self._ranges, bound.ranges)
         if bound.is_exact:
-            own = self._filter.chain.filters or [self._filter]
-            links = [*map(v2.RowFilter.FromString, bound.conditions), *own]
-            row_filter = v2.RowFilter(chain={"filters": links}) if bound.conditions else self._filter
-            if row_filter.ByteSize() <= MAX_FILTER_BYTES:
+            row_filter = _chained(bound.conditions, self._filter) if bound.conditions else self._filter
+            if len(row_filter) <= MAX_FILTER_BYTES:
                 return row_filter, ranges, b""
         if not ranges:
             return self._filter, [], b""
@@ -79,3 +78,9 @@ class ConditionalRead(TabletRead):
         [keys] = await self._conditions.workers.columns(plan.statement, values, responses) if responses else [[]]
         self._edge = summary.last_row if summary.rows == self._candidates else inputs.passed
         return self._filter, [RowRange.of_row(key) for key in sorted(keys)], self._edge
+
+
+def _chained(conditions: Sequence[bytes], row_filter: bytes) -> bytes:
+    own = parse(v2.RowFilter, row_filter, "the filter")
+    links = [*map(v2.RowFilter.FromString, conditions), *(own.chain.filters or [own])]
+    return bytes(v2.RowFilter(chain={"filters": links}).SerializeToString())

@@ -30,7 +30,7 @@ class DigestRead(TabletRead):
         as_scan = copy.copy(call)
         as_scan.method = pb.Call.READ_ROWS
         super().__init__(as_scan)
-        if self._filter.ByteSize() or self._limit or self._reverse or call.where:
+        if self._filter or self._limit or self._reverse or call.where:
             raise InvalidArgument("a digest takes only rows: no filter, condition, limit or reversal")
         if not call.digest.spacing:
             raise InvalidArgument("digest.spacing must be at least 1")

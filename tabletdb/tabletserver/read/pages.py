@@ -9,12 +9,13 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.ranges import RowRange, intersection, successor
-from tabletdb.protocol.schema import Schema, parse
-from tabletdb.rpc.keyspace import ranges_of
+from tabletdb.protocol.schema import parse
+from tabletdb.rpc.keyspace import ranges_from
 from tabletdb.rpc.methods import Page
-from tabletdb.storage.keys import key_span
+from tabletdb.storage.keys import key_spans
 from tabletdb.storage.view import View
 from tabletdb.tabletserver.read._page import PageWriter, RowTooLarge
+from tabletdb.tabletserver.read._request import read_fields
 from tabletdb.tabletserver.read._scan import Scanner
 from tabletdb.tabletserver.read.filters.general import GeneralFilter
 from tabletdb.tabletserver.read.filters.plan import Plan, plan_of
@@ -28,8 +29,8 @@ _COPIES_PER_SLICE = 4000
 
 # It comes between slices, and says how many seconds it took.
 Pause = Callable[[], Awaitable[float]]
-# What fills a page: a filter, ranges, and if those are not all that is left, the last row that they speak for.
-Chosen = tuple[Message, list[RowRange], bytes]
+# What fills a page: a serialized filter, ranges, and the last row that those speak for if more is left.
+Chosen = tuple[bytes, list[RowRange], bytes]
 
 
 class TabletRead:
@@ -38,14 +39,16 @@ class TabletRead:
     __slots__ = ("_filter", "_limit", "_ranges", "_reverse", "call", "is_scan", "passed")
 
     def __init__(self, call: pb.Call) -> None:
-        request = parse(v2.ReadRowsRequest, call.request, "the ReadRowsRequest")
+        try:
+            keys, spans, self._filter, self._limit, self._reverse = read_fields(call.request)
+        except ValueError:
+            raise InvalidArgument("the ReadRowsRequest is malformed") from None
+        if call.method != pb.Call.READ_ROWS or self._limit < 0:
+            raise InvalidArgument("rows_limit must not be negative" if self._limit < 0 else "the call is no read")
         self.call = call
         # The last row that the latest page dealt with, if there are more.
         self.passed = b""
-        self._filter, self._limit, self._reverse = request.filter, request.rows_limit, request.reversed
-        if call.method != pb.Call.READ_ROWS or self._limit < 0:
-            raise InvalidArgument("rows_limit must not be negative" if self._limit < 0 else "the call is no read")
-        self._ranges = ranges = ranges_of(request.rows)
+        self._ranges = ranges = ranges_from(keys, map(_row_range, spans))
         # Whether it may read more than one row.
         self.is_scan = len(ranges) != 1 or ranges[0].end != successor(ranges[0].start)
 
@@ -75,11 +78,11 @@ class TabletRead:
         summary = pb.Page()
         summary.rows, summary.cells, summary.last_row, summary.following = rows, cells, writer.last_row, len(responses)
         summary.rows_seen = rows if view.partial else scanner.rows_seen
-        summary.cells_seen = cells if view.partial else max(scanner.cells_seen, cells)
+        summary.cells_seen = cells if view.partial or cells > scanner.cells_seen else scanner.cells_seen
         if passed:
             summary.has_more, summary.resume_after = True, writer.last_row if view.partial else passed
             unread = RowRange(end=passed) if self._reverse else RowRange(successor(passed))
-            self._ranges = [inside for each in self._ranges if (inside := each.intersect(unread))]
+            self._ranges = intersection([unread], self._ranges)
             self._limit = max(self._limit - rows, 0)
         self.passed = passed
         measures.totals.read_rows += rows
@@ -90,13 +93,13 @@ class TabletRead:
         return self._filter, self._ranges, b""
 
 
-def check_filter(row_filter: Message, schema: Schema) -> None:
-    plan_of(row_filter, schema)
+def _row_range(serialized: bytes) -> Message:
+    return parse(v2.RowRange, serialized, "the ReadRowsRequest")
 
 
 async def row_matches(view: View, row: bytes, row_filter: Message) -> bool:
     """Whether the filter yields a cell of the row."""
-    plan = plan_of(row_filter, view.schema)
+    plan = plan_of(row_filter.SerializeToString(), view.schema)
     with closing(scanner_of(view, plan, [RowRange.of_row(row)], False)) as scanner:
         return await _yields_cell(scanner, plan)
 
@@ -119,11 +122,11 @@ async def _yields_cell(scanner: Scanner, plan: Plan) -> bool:
 
 
 def scanner_of(view: View, plan: Plan, ranges: list[RowRange], reverse: bool) -> Scanner:
-    for bounds in (view.bounds, *plan.within):
-        ranges = [inside for rows in ranges if (inside := rows.intersect(bounds))]
+    for bounds in plan.within:
+        ranges = intersection([bounds], ranges)
     if subset := view.schema.subset:
         ranges = intersection(ranges, subset.rows)
-    return Scanner(view, plan.program, plan.row_tests, [key_span(rows) for rows in ranges], reverse)
+    return Scanner(view, plan.program, plan.row_tests, key_spans(ranges, view.bounds), reverse)
 
 
 def _fill_generally(scanner: Scanner, writer: PageWriter, node: Node) -> Iterator[bool]:

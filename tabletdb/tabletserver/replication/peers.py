@@ -17,7 +17,7 @@ from tabletdb.rpc.keyspace import Tablet
 from tabletdb.rpc.locator import Locator
 from tabletdb.rpc.methods import IsLost
 from tabletdb.rpc.retry import Attempts, WriteIds
-from tabletdb.rpc.router import Router, aimed, error_of
+from tabletdb.rpc.router import Router
 from tabletdb.tabletserver.replication.shipments import part_for, rows_of
 
 # Each with the rows that it speaks for.
@@ -61,12 +61,8 @@ class Peer:
         async def attempt(tablet: Tablet, seconds: float, is_lost: IsLost) -> tuple[RowRange, pb.Receipt]:
             inside = rest and rest.intersect(tablet.rows)
             assert inside
-            call = aimed(
-                pb.Call(method=pb.Call.SHIP, request=part_for(shipment, inside).SerializeToString()), tablet, seconds
-            )
-            [reply] = await self._router.network.send(tablet.address, [call], seconds, is_lost)
-            if reply.HasField("error"):
-                raise error_of(reply.error)
+            call = pb.Call(method=pb.Call.SHIP, request=part_for(shipment, inside).SerializeToString())
+            reply = await self._router.send(call, tablet, seconds, is_lost)
             return inside, pb.Receipt.FromString(reply.response)
 
         receipts: Receipts = []

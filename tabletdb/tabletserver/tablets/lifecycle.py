@@ -121,6 +121,10 @@ class TabletLifecycle:
             self.record, self.schema = copy.copy(record), schema
             self.changed.notify()
 
+    def check_serving(self, tablet: Tablet) -> None:
+        if not self.serving or tablet.broken:
+            raise NotServed(f"tablet {tablet.id} is no longer served here")
+
     async def await_serving(self, timeout: float, schema_version: int = 0) -> Tablet:
         deadline = self._host.clock.monotonic() + timeout
         while not (self.tablet and self.serving and self.schema_version >= schema_version):

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import NotServed, TabletDBError, Unavailable
+from tabletdb.rpc.router import error_of
 from tabletdb.tabletserver.write.outcomes import wire_error
 
 _TIMEOUT_SECONDS = 0.3
@@ -12,7 +13,7 @@ _TIMEOUT_SECONDS = 0.3
 class WanRouter:
     def __init__(self, world, near, far, clock):
         self.clock = clock
-        self.network = self.locator = self
+        self.network, self.locator = None, self
         self._world = world
         self._near, self._far = near, far
 
@@ -22,8 +23,8 @@ class WanRouter:
     async def route(self, table, row, attempts, attempt):
         return await attempt(_located(self._far.owner_of(row)), _TIMEOUT_SECONDS, None)
 
-    async def send(self, owner, calls, *_):
-        world, [call] = self._world, calls
+    async def send(self, call, tablet, *_):
+        world, owner = self._world, tablet.address
         world.on_shipment(self._near, self._far, shipment := pb.Shipment.FromString(call.request))
         if world.random.random() < world.duplication:
             world.loop.call_later(1.5 * world.random.random(), self._repeat, shipment, call, context=world.loop.outside)
@@ -35,7 +36,9 @@ class WanRouter:
         timer.cancel()
         if reply is None:
             raise Unavailable("the peer did not answer")
-        return [reply]
+        if reply.HasField("error"):
+            raise error_of(reply.error)
+        return reply
 
     def _gets_through(self, sender, receiver):
         return not self._world.cuts[sender, receiver] and self._world.random.random() >= self._world.loss
@@ -65,7 +68,7 @@ class WanRouter:
 
 
 def _located(owner):
-    return SimpleNamespace(id=1, name_epoch=0, rows=owner.bounds, address=owner)
+    return SimpleNamespace(rows=owner.bounds, address=owner)
 
 
 def _settle(future, result):

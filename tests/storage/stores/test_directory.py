@@ -6,6 +6,7 @@ import fcntl
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -61,6 +62,7 @@ def test_only_the_stores_own_mount_counts(tmp_path):
 def test_on_macos_everything_acknowledged_had_a_full_sync(tmp_path, monkeypatch):
     with contextlib.closing(Disk(tmp_path)) as disk, disk.traced(), monkeypatch.context() as macos:
         full_sync, control = os.fsync, fcntl.fcntl
+        macos.setattr("tabletdb.storage.stores.directory.sys", SimpleNamespace(platform="darwin"))
         macos.delattr(os, "fdatasync")
         macos.setattr(os, "fsync", lambda _: None)
         macos.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)

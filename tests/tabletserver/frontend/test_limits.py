@@ -14,7 +14,7 @@ from google.cloud import bigtable
 import tabletdb
 from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.limits import MAX_REQUEST_BYTES, MIB
-from tabletdb.rpc import http2
+from tabletdb.rpc import _http2 as http2
 from tabletdb.tabletserver.settings import Settings
 from tests.interop.raw import DATA, put
 from tests.monitoring.web import Web

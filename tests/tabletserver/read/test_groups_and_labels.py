@@ -106,7 +106,7 @@ def prepared(request, tmp_path_factory):
 def test_reads_agree_with_the_reference(prepared, row_filter, reverse, asked):
     tablet, live = prepared
     try:
-        plan_of(row_filter, tablet.view().schema)
+        plan_of(row_filter.SerializeToString(), tablet.view().schema)
     except (InvalidArgument, NotFound):
         assume(False)
     found = [(key, reference.filtered(row_filter, key, live[key])) for key in sorted({*asked} or live, reverse=reverse)]

@@ -10,7 +10,6 @@ from tabletdb.protocol.errors import Damaged, FailedPrecondition, InvalidArgumen
 from tabletdb.protocol.limits import MIB
 from tabletdb.storage import keys
 from tabletdb.tabletserver.read.filters.plan import plan_of
-from tabletdb.tabletserver.read.pages import check_filter
 from tests.tabletserver.read.tablet import (
     CountingIterator,
     F,
@@ -93,9 +92,9 @@ def test_a_row_key_pattern_narrows_the_scan(tablet):
 def test_our_clients_filters_are_wholly_compiled():
     columns = interleave(F(family_name_regex_filter="g"), column("f", b"b"), column("f", b"a"))
     count = [F(cells_per_row_limit_filter=1), F(strip_value_transformer=True)]
-    assert plan_of(chain(columns, times(1, 9), NEWEST, *count), SCHEMA).rest is None
+    assert plan_of(chain(columns, times(1, 9), NEWEST, *count).SerializeToString(), SCHEMA).rest is None
     or_any_cell = F(condition={"predicate_filter": columns, "true_filter": columns, "false_filter": chain(*count)})
-    assert plan_of(chain(NEWEST, or_any_cell), SCHEMA).rest is None
+    assert plan_of(chain(NEWEST, or_any_cell).SerializeToString(), SCHEMA).rest is None
 
 
 def test_values_and_conditions_are_wholly_compiled():
@@ -107,7 +106,7 @@ def test_values_and_conditions_are_wholly_compiled():
         chain(NEWEST, *(only_if(test, F()) for test in tests), column("g", b"")),
         only_if(interleave(*tests, tests[0]), only_if(tests[1], NEWEST)),
     ):
-        assert plan_of(row_filter, SCHEMA).rest is None
+        assert plan_of(row_filter.SerializeToString(), SCHEMA).rest is None
 
 
 @pytest.mark.parametrize(
@@ -252,14 +251,14 @@ LABEL = F(apply_label_transformer="a")
 )
 def test_a_bad_filter_is_refused_before_any_scan(row_filter, message):
     with pytest.raises(InvalidArgument, match=message):
-        check_filter(row_filter, SCHEMA)
+        plan_of(row_filter.SerializeToString(), SCHEMA)
 
 
 def test_naming_an_absent_family_is_an_error_but_matching_none_is_not(tablet):
     tablet.put([(b"r", 1, b"", 0, b"")])
     for row_filter in (F(family_name_regex_filter=r"no\.such"), column("no.such", b"")):
         with pytest.raises(NotFound, match=r"no\.such"):
-            check_filter(row_filter, SCHEMA)
+            plan_of(row_filter.SerializeToString(), SCHEMA)
     assert tablet.read(filter=F(family_name_regex_filter="no.*")) == []
     assert len(tablet.read(filter=nested(20))) == 1
 
@@ -267,7 +266,7 @@ def test_naming_an_absent_family_is_an_error_but_matching_none_is_not(tablet):
 def test_a_filter_too_intricate_to_plan_is_still_obeyed(tablet):
     tablet.put((b"r", 1, qualifier, time, b"") for qualifier in (b"7", b"x") for time in range(2))
     columns = interleave(*(column("f", b"%d" % number) for number in range(900)))
-    assert plan_of(chain(columns, NEWEST), SCHEMA).rest is None
+    assert plan_of(chain(columns, NEWEST).SerializeToString(), SCHEMA).rest is None
     intricate = chain(columns, *[NEWEST] * 500)
-    assert plan_of(intricate, SCHEMA).rest is not None
+    assert plan_of(intricate.SerializeToString(), SCHEMA).rest is not None
     assert [cell[:3] for cell in tablet.read(filter=intricate)[0][1]] == [("f", b"7", 1)]

@@ -129,7 +129,7 @@ def expected_rows(row_filter, keys=KEYS):
 
 
 def wholly_general(row_filter, schema):
-    return plan_of(F(), schema)._replace(rest=tree.tree_of(row_filter, schema))
+    return plan_of(b"", schema)._replace(rest=tree.tree_of(F.FromString(row_filter), schema))
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_both_paths_agree_with_the_reference(tablet, filters):
     @given(filters, st.booleans())
     def check(row_filter, reverse):
         try:
-            compiled.append(plan_of(row_filter, SCHEMA).rest is None)
+            compiled.append(plan_of(row_filter.SerializeToString(), SCHEMA).rest is None)
         except InvalidArgument as error:
             assume("inside a condition" not in str(error) and "may hold one" not in str(error))
             raise

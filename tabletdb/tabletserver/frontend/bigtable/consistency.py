@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import AsyncIterator
+from functools import partial
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import InvalidArgument
 from tabletdb.protocol.replication import Role
-from tabletdb.rpc.keyspace import Tablet
-from tabletdb.rpc.methods import IsLost
 from tabletdb.rpc.retry import Attempts
-from tabletdb.rpc.router import Router, aimed, error_of
+from tabletdb.rpc.router import Router
 
 
 async def new_token(router: Router, table: pb.Table, now_us: int, timeout: float) -> str:
@@ -50,16 +49,10 @@ def _has_peers(role: Role) -> bool:
 async def _progress_of_tablets(router: Router, table: pb.Table, timeout: float) -> AsyncIterator[pb.TabletProgress]:
     """Each answer says which rows it covers, so none is missed in a split or merge."""
 
-    async def ask(tablet: Tablet, seconds: float, is_lost: IsLost) -> pb.TabletProgress:
-        call = aimed(pb.Call(method=pb.Call.PROGRESS), tablet, seconds)
-        [reply] = await router.network.send(tablet.address, [call], seconds, is_lost)
-        if reply.HasField("error"):
-            raise error_of(reply.error)
-        return pb.TabletProgress.FromString(reply.response)
-
+    ask = partial(router.send, pb.Call(method=pb.Call.PROGRESS))
     key, attempts = b"", Attempts(router.clock, timeout)
     while True:
-        progress = await router.route(table.name, key, attempts, ask)
+        progress = pb.TabletProgress.FromString((await router.route(table.name, key, attempts, ask)).response)
         yield progress
         if not (key := progress.rows.end):
             return

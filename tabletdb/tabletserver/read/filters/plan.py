@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tabletdb.protocol.bigtable import Message, v2
+from tabletdb.protocol.bigtable import v2
 from tabletdb.protocol.limits import MAX_FILTER_BYTES, check_size
 from tabletdb.protocol.ranges import RowRange
-from tabletdb.protocol.schema import Schema
+from tabletdb.protocol.schema import Schema, parse
 from tabletdb.storage.keys import column_part
 from tabletdb.tabletserver.read._program import Program
 from tabletdb.tabletserver.read.filters import tree
@@ -47,15 +47,12 @@ class Plan(NamedTuple):
     rest: Node | None
 
 
-def plan_of(row_filter: Message, schema: Schema) -> Plan:
-    serialized = row_filter.SerializeToString()
-    check_size("filter", len(serialized), MAX_FILTER_BYTES)
-    return _cached_plan(serialized, schema)
-
-
 @lru_cache(maxsize=256)
-def _cached_plan(serialized: bytes, schema: Schema) -> Plan:
-    row_tests, links = _hoist_row_tests(tree.links_of(tree.tree_of(v2.RowFilter.FromString(serialized), schema)))
+def plan_of(serialized: bytes, schema: Schema) -> Plan:
+    """For a serialized RowFilter."""
+    check_size("filter", len(serialized), MAX_FILTER_BYTES)
+    row_filter = parse(v2.RowFilter, serialized, "the filter")
+    row_tests, links = _hoist_row_tests(tree.links_of(tree.tree_of(row_filter, schema)))
     within, tests = tuple(rows.within for rows in row_tests), tuple(rows.test for rows in row_tests)
     if any(tree.contains(link, tree.Condition) for link in links):
         with contextlib.suppress(_TooIntricate):
