@@ -2,13 +2,15 @@
 """A serialized MutateRowsRequest to one for each tablet, and calls to one for a server. Bad bytes raise ValueError."""
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from tabletdb.protocol._wire cimport (
-    Buffer, Field, Span, buffer_bytes, compare, delimited_size, put_delimited, read_field, reserve, span_bytes, span_of,
-    span_size,
+    Buffer, Field, Span, buffer_bytes, compare, delimited_size, put_byte, put_delimited, put_varint, read_field, reserve,
+    span_bytes, span_of, span_size,
 )
+
+from tabletdb.protocol.errors import InvalidArgument
 
 cdef enum:
     FIRST_FIELD = 0x0A
@@ -87,4 +89,29 @@ def as_repeated(messages):
     cdef Buffer buffer = Buffer(<uint8_t*>PyBytes_AS_STRING(whole), 0, size)
     for each in serialized:
         put_delimited(&buffer, FIRST_FIELD, span_of(each))
+    return whole
+
+
+# From a field's tag in a MutateRowRequest to its tag in an entry: the row key, a mutation, the idempotency.
+cdef inline uint8_t tag_in_entry(uint64_t tag) noexcept:
+    return ROW_KEY if tag == 0x12 else 0x12 if tag == 0x1A else 0x1A if tag == 0x42 else 0
+
+
+def as_batch(bytes request not None):
+    cdef Span rest = span_of(request)
+    cdef Field field
+    cdef size_t size = 0
+    try:
+        while read_field(&rest, &field):
+            size += delimited_size(span_size(field.span)) if tag_in_entry(field.tag) else 0
+    except ValueError as error:
+        raise InvalidArgument(f"the MutateRowRequest is malformed: {error}") from None
+    whole = PyBytes_FromStringAndSize(NULL, delimited_size(size))
+    cdef Buffer buffer = Buffer(<uint8_t*>PyBytes_AS_STRING(whole), 0, delimited_size(size))
+    put_byte(&buffer, ENTRY)
+    put_varint(&buffer, size)
+    rest = span_of(request)
+    while read_field(&rest, &field):
+        if tag_in_entry(field.tag):
+            put_delimited(&buffer, tag_in_entry(field.tag), field.span)
     return whole

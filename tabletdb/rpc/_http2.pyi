@@ -30,6 +30,8 @@ class Stream:
     has_ended: bool
     was_refused: bool
     has_responded: bool
+    # Past this many messages in hand, flow control holds the peer back.
+    wanted: int
     # It has ended, or has the messages that are wanted.
     is_satisfied: bool
     unsent_bytes: int
@@ -38,7 +40,6 @@ class Stream:
     woken: asyncio.Future[None] | None
     def want(self, messages: int) -> bool:
         """Let the peer send until that many are in hand. True if there is now something to tell it."""
-    def hold_back(self) -> None: ...
     def widen(self) -> None:
         """For the message that is announced, and no more than it needs: what follows it is not counted."""
     def respond(self, headers: Headers, messages: Sequence[bytes], trailers: Headers | None = None) -> None: ...

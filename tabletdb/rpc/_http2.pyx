@@ -5,7 +5,7 @@ nghttp2 does the framing, header compression and flow control. Its binding is yo
 """
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from tabletdb.protocol._wire cimport Span, span_of, span_size
@@ -50,10 +50,10 @@ cdef class Stream:
     cdef readonly bint has_ended, was_refused, has_responded, is_compressed
     cdef readonly size_t announced
     cdef public object woken
-    cdef Py_ssize_t wanted
+    cdef public Py_ssize_t wanted
     cdef size_t unacknowledged, received_bytes, queued_bytes, charged_bytes
     # The message that is arriving.
-    cdef size_t prefix_bytes, filled_bytes
+    cdef uint64_t prefix, prefix_bytes, filled_bytes
     cdef bytes partial
 
     def __cinit__(self):
@@ -75,9 +75,6 @@ cdef class Stream:
         self.wanted = messages
         # Not before the last page in hand, or a window's worth would come for each page that is taken.
         return self.endpoint is not None and len(self.messages) <= messages + 2 and self.acknowledge()
-
-    def hold_back(self):
-        self.wanted = 0
 
     def widen(self):
         size = min(self.announced + UNADMITTED_BYTES, <size_t>WINDOW_BYTES)
@@ -136,13 +133,9 @@ cdef class Stream:
         while self.prefix_bytes < PREFIX_BYTES:
             if rest.at == rest.end:
                 return 0
-            if not self.prefix_bytes:
-                self.is_compressed = rest.at[0] != 0
-            else:
-                self.filled_bytes = self.filled_bytes << 8 | rest.at[0]
+            self.prefix = self.prefix << 8 | rest.at[0]
             rest.at, self.prefix_bytes = rest.at + 1, self.prefix_bytes + 1
-            if self.prefix_bytes == PREFIX_BYTES:
-                self.announced, self.filled_bytes = self.filled_bytes, 0
+        self.is_compressed, self.announced = <uint8_t>(self.prefix >> 32) != 0, <uint32_t>self.prefix
         cdef size_t size = min(span_size(rest[0]), self.announced - self.filled_bytes), room = self.filled_bytes + size
         if room > <size_t>len(self.partial):
             # The length that a peer claims is trusted only once flow control has let it send more than anyone may.
@@ -272,19 +265,15 @@ cdef class Endpoint:
                 stream.endpoint, stream.id, stream.has_ended = self, event.stream_id, event.end_stream
                 stream.headers = dict(event.headers)
                 stream.charge(CALL_BYTES)
-            elif kind is TrailersReceived or (kind is ResponseReceived and event.end_stream):
-                if (stream := self.streams.get(event.stream_id)) is not None:
+            elif kind is TrailersReceived or kind is ResponseReceived:
+                if (kind is TrailersReceived or event.end_stream) and (stream := self.streams.get(event.stream_id)):
                     stream.has_ended, stream.trailers = True, dict(event.headers)
                     stream.wake()
-            elif kind is not ResponseReceived:
-                self.deliver_news(event)
+            elif kind is ngh2.SettingsReceived:
+                self.is_greeted = True
+            elif kind is ngh2.GoAwayReceived and self.accept is None:
+                for stream in [each for each in self.streams.values() if each.id > event.last_stream_id]:
+                    stream.close(True)
+            elif kind is ngh2.ConnectionClosed:
+                self.lose()
         return 0
-
-    cdef deliver_news(self, event):
-        if type(event) is ngh2.SettingsReceived:
-            self.is_greeted = True
-        elif type(event) is ngh2.GoAwayReceived and self.accept is None:
-            for stream_id in [each for each in self.streams if each > event.last_stream_id]:
-                (<Stream>self.streams[stream_id]).close(True)
-        elif type(event) is ngh2.ConnectionClosed:
-            self.lose()

@@ -52,7 +52,7 @@ class AioNetwork(GrpcNetwork):
             return
         exchange.woken, reads, begun = channel.loop.create_future(), channel.reads, channel.loop.time()
         try:
-            await self._watch.over(exchange.woken, timeout, is_lost, exchange.silence)
+            await self._watch.over(exchange.silence, exchange.woken, timeout, is_lost)
         except TabletDBError:
             # A connection that was cut can take minutes to find out, even once the way is clear again.
             if channel.reads == reads and begun < channel.loop.time() - PATIENCE_SECONDS:

@@ -150,7 +150,7 @@ class _Pages:
             if not exchange.has_ended:
                 wanted = summary.following + (not summary.has_more)
                 await exchange.channel.network.wait(exchange, wanted, timeout, is_lost)
-                exchange.hold_back()
+                exchange.wanted = 0
             page, has_more = Page(summary, exchange.take(summary.following)), summary.has_more
         finally:
             if not has_more:

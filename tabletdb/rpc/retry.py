@@ -47,23 +47,14 @@ class Attempts:
     _last_failure = -math.inf
     # As text: the error's traceback would keep the request in a cycle of references.
     _last_error = "no server answered"
-    _verdicts: tuple[type[TabletDBError], ...] = ()
 
-    def __init__(self, clock: Clock, timeout: float, writes: bool = False) -> None:
-        self._clock = clock
-        self._timeout = timeout
-        self._writes = writes
+    def __init__(self, clock: Clock, timeout: float, writes: bool = False, *, asks_master: bool = False) -> None:
+        self._clock, self._timeout, self._writes, self._asks_master = clock, timeout, writes, asks_master
         self._deadline = clock.monotonic() + timeout
 
     @classmethod
     def at_write(cls, clock: Clock, timeout: float) -> "Attempts":
         return cls(clock, min(timeout, MAX_RESEND_SECONDS), True)
-
-    @classmethod
-    def at_admin(cls, clock: Clock, timeout: float, *, writes: bool) -> "Attempts":
-        attempts = cls(clock, timeout, writes=writes)
-        attempts._verdicts = _MASTERS_VERDICTS
-        return attempts
 
     def remaining(self) -> float:
         """Seconds left. Raises if there are none."""
@@ -86,7 +77,7 @@ class Attempts:
 
     def failed(self, error: TabletDBError, *, sent: bool = True) -> None:
         """Note a failure that another try may get past, and raise any other. `sent` is false for a failed look-up."""
-        if error.settled or isinstance(error, self._verdicts):
+        if error.settled or (self._asks_master and isinstance(error, _MASTERS_VERDICTS)):
             raise error
         # A write in doubt waits out a stopped tablet too, since its ledger may yet be reached.
         if not isinstance(error, PASSING) and not (self.in_doubt and isinstance(error, FailedPrecondition)):

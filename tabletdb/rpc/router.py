@@ -114,7 +114,7 @@ class Router:
         request, fields = copy.copy(request), request.DESCRIPTOR.fields_by_name
         if "request_id" in fields and not request.request_id:
             request.request_id = self.write_ids.request_id()
-        attempts = Attempts.at_admin(self.clock, timeout, writes=not method.startswith(_READ_ONLY_ADMIN))
+        attempts = Attempts(self.clock, timeout, not method.startswith(_READ_ONLY_ADMIN), asks_master=True)
         refusals = 0
         while True:
             address, seconds = self.locator.servers[0], attempts.remaining() + work_seconds

@@ -134,7 +134,7 @@ class ServerCall(http2.Stream):
                 self.want(budget in self._held)
                 self._connection.flush_soon()
             await self._await_peer()
-            self.hold_back()
+            self.wanted = 0
         if not self.endpoint:
             raise asyncio.CancelledError  # Its client may have been told that nothing was done.
         message = self.messages.pop(0) if self.messages else None

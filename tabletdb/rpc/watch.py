@@ -39,7 +39,7 @@ class Watch:
         self._due = math.inf
 
     async def over(
-        self, answer: Awaitable[_T], timeout: float, is_lost: IsLost | None, error: Callable[[bool], Exception]
+        self, error: Callable[[bool], Exception], answer: Awaitable[_T], timeout: float, is_lost: IsLost | None
     ) -> _T:
         """To give up is to cancel `answer`, and raise `error(is_lost)`."""
         task, now = asyncio.current_task(self._loop), self._loop.time()

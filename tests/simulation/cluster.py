@@ -31,7 +31,6 @@ from tabletdb.rpc.methods import METHODS, time_to_answer
 from tabletdb.rpc.server import Server
 from tabletdb.storage.fencing import new_permit
 from tabletdb.storage.leveldb import working_copy
-from tabletdb.tabletserver.frontend.admission import Admission
 from tabletdb.tabletserver.frontend.dispatcher import Dispatcher, Method, Service
 from tabletdb.tabletserver.frontend.rights import any_token
 from tabletdb.tabletserver.process import frontend_of, run_tablet_server
@@ -120,7 +119,7 @@ def _master_port(handle, keyring):
             Method(name, METHODS[name].request, METHODS[name].response, any_token, False, partial(answer, name))
             for name in service.methods_by_name
         ]
-        services.append(Service(service.full_name, methods, Admission(64 * MIB)))
+        services.append(Service(service.full_name, methods, Budget(64 * MIB)))
     return Server(Dispatcher(services, keyring).answer, Budget(64 * MIB), frozenset())
 
 

@@ -1,4 +1,4 @@
-"""The memory that calls in hand may take. Past it they wait, and flow control holds their senders back."""
+"""The memory that pages on their way to readers may take. Past it, scans wait."""
 
 from tabletdb.protocol import measures
 from tabletdb.protocol.errors import NotServed
@@ -11,7 +11,6 @@ class Admission:
     """Google's calls have one and ours another: a forwarded call must never wait for one that waits for it."""
 
     def __init__(self, limit_bytes: int) -> None:
-        self.requests = Budget(limit_bytes)
         self._responses = Budget(limit_bytes)
 
     @property

@@ -10,9 +10,9 @@ from tabletdb.protocol.access import Keyring, Rights, caller
 from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.errors import Aborted, InvalidArgument, NotServed, TabletDBError, Unavailable
 from tabletdb.protocol.schema import parse
+from tabletdb.rpc.budget import Budget
 from tabletdb.rpc.methods import METHODS, unknown_method
 from tabletdb.rpc.server import ServerCall
-from tabletdb.tabletserver.frontend.admission import Admission
 from tabletdb.tabletserver.frontend.rights import Rule, refuse_views, without_hints
 
 _Function = TypeVar("_Function", bound=Callable[..., Awaitable[Any]])
@@ -30,14 +30,15 @@ class Method(NamedTuple):
     response: Message
     rule: Rule
     streams: bool
-    # Returns the only response, as a message or serialized; or a stream's last ones, as a list of serialized ones.
-    function: Callable[[Message, ServerCall], Awaitable[Message | bytes | list[bytes]]]
+    # Returns the only response; or the last ones, as a list of serialized ones.
+    function: Callable[[Message, ServerCall], Awaitable[Message | list[bytes]]]
 
 
 class Service(NamedTuple):
     name: str
     methods: list[Method]
-    admission: Admission
+    # For its large requests. Past it they wait, and flow control holds their senders back.
+    requests: Budget
 
 
 def rpc(request: Message, response: Message, rule: Rule, *, streams: bool = False) -> Callable[[_Function], _Function]:
@@ -70,13 +71,9 @@ class Dispatcher:
     def __init__(self, services: Iterable[Service], keyring: Keyring) -> None:
         self._keyring = keyring
         self._routes = {
-            f"/{service.name}/{method.name}".encode(): (
-                method,
-                service.admission.requests,
-                f"the {method.request.DESCRIPTOR.name}",
-            )
-            for service in services
-            for method in service.methods
+            f"/{name}/{method.name}".encode(): (method, requests, f"the {method.request.DESCRIPTOR.name}")
+            for name, methods, requests in services
+            for method in methods
         }
 
     async def answer(self, call: ServerCall) -> None:
@@ -105,7 +102,7 @@ class Dispatcher:
             _logger.exception("%s failed", path.decode("latin-1"))
             call.finish(error=TabletDBError("internal error: the server's log says why"))
         else:
-            call.finish(answer if type(answer) is list else [_serialized(answer)])
+            call.finish(answer if isinstance(answer, list) else [answer.SerializeToString()])
 
     def _authenticate(self, call: ServerCall, path: bytes) -> Rights:
         try:
@@ -116,7 +113,3 @@ class Dispatcher:
             measures.refusals["token"] += 1
             raise
         return rights
-
-
-def _serialized(response: Message | bytes) -> bytes:
-    return response if isinstance(response, bytes) else bytes(response.SerializeToString())

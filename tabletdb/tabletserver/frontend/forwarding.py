@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.access import caller
@@ -13,16 +14,14 @@ from tabletdb.tabletserver.read.pages import TabletRead
 if TYPE_CHECKING:
     from tabletdb.tabletserver.server import TabletServer
 
-_T = TypeVar("_T")
-
 
 class ForwardingNetwork:
     """A call to this server takes no trip. A call to another's tablet keeps the rights of `access.caller`."""
 
     def __init__(self, server: "TabletServer", network: Network) -> None:
-        self.server = server
-        self._network = network
-        self._watch = Watch()
+        self.server, self._network = server, network
+        # This server too may lose its tablets without knowing, while it is cut off from the store.
+        self.watched = partial(Watch().over, partial(silence_at, server.address))
 
     async def request(
         self, address: str, method: str, request: Any, timeout: float, is_lost: IsLost | None = None
@@ -45,13 +44,6 @@ class ForwardingNetwork:
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
-
-    def watched(self, answer: Awaitable[_T], timeout: float, is_lost: IsLost | None) -> Awaitable[_T]:
-        """This server too may lose its tablets without knowing, while it is cut off from the store."""
-        return self._watch.over(answer, timeout, is_lost, self._silence)
-
-    def _silence(self, is_lost: bool) -> Exception:
-        return silence_at(self.server.address, is_lost)
 
     def _on_behalf(self, call: pb.Call) -> pb.Call:
         call.on_behalf_of = self.server.keyring.current(caller.get()).token.sha256

@@ -8,6 +8,7 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import NotServed, Unavailable
 from tabletdb.protocol.tasks import run_together
 from tabletdb.rpc._divide import as_repeated
+from tabletdb.rpc.budget import Budget
 from tabletdb.rpc.methods import METHODS, time_to_answer
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.changes.follower import ChangeSources
@@ -26,54 +27,40 @@ _AHEAD_SECONDS = 0.05
 
 
 def native_services(server: TabletServer, queries: Queries, limit_bytes: int) -> list[Service]:
-    sql = pb.DESCRIPTOR.services_by_name["Sql"].full_name
-    services = [Service(sql, methods_of(NativeSql(queries)), Admission(limit_bytes)), *_loads(server, limit_bytes)]
-    sites = pb.DESCRIPTOR.services_by_name["Sites"].full_name
-    services.append(Service(sites, methods_of(NativeSites(server)), Admission(limit_bytes)))
+    """Each has a budget of its own. So have uploads: they hold up no renewal, and no long commit holds them up."""
+    native = _Native(server, Admission(limit_bytes))
     changes = NativeChanges(ChangeSources.of(server, queries.resources.router, limit_bytes))
-    for name in ("Data", "Admin", "Control"):
-        adapter, service = _Native(server, Admission(limit_bytes)), pb.DESCRIPTOR.services_by_name[name]
-        methods = []
-        for method in service.methods:
-            _, _, request, response = METHODS[method.name]
-            others = partial(adapter.ask_master if name == "Admin" else adapter.handle, method.name)
-            own = {
-                "Send": adapter.send,
-                "Read": adapter.read,
-                "Follow": changes.follow,
-                "DescribeSite": adapter.describe_site,
-            }
-            function: Any = own.get(method.name, others)
-            methods.append(Method(method.name, request, response, any_token, method.server_streaming, function))
-        services.append(Service(service.full_name, methods, adapter.admission))
-    return services
-
-
-def _loads(server: TabletServer, limit_bytes: int) -> list[Service]:
-    """Uploads have a budget of their own, so that they hold up no renewal, and no long commit holds them up."""
-    name, adapter = pb.DESCRIPTOR.services_by_name["Loads"].full_name, _Native(server, Admission(limit_bytes))
-    methods = methods_of(NativeLoads(server, adapter.ask_master))
-    return [
-        Service(name, [method for method in methods if method.request is pb.UploadRequest], Admission(limit_bytes)),
-        Service(name, [method for method in methods if method.request is not pb.UploadRequest], adapter.admission),
+    own = {"Send": native.send, "Read": native.read, "Follow": changes.follow, "DescribeSite": native.describe_site}
+    loads = methods_of(NativeLoads(server, native.ask_master))
+    services = [
+        ("Sql", methods_of(NativeSql(queries))),
+        ("Sites", methods_of(NativeSites(server))),
+        ("Loads", [method for method in loads if method.request is pb.UploadRequest]),
+        ("Loads", [method for method in loads if method.request is not pb.UploadRequest]),
     ]
+    for service, others in (("Data", native.handle), ("Admin", native.ask_master), ("Control", native.handle)):
+        services.append((service, methods := []))
+        for method in pb.DESCRIPTOR.services_by_name[service].methods:
+            function: Any = own.get(method.name, partial(others, method.name))
+            methods.append(Method(method.name, *METHODS[method.name][2:], any_token, method.server_streaming, function))
+    return [Service(f"{pb.DESCRIPTOR.package}.{name}", methods, Budget(limit_bytes)) for name, methods in services]
 
 
 class _Native:
     def __init__(self, server: TabletServer, admission: Admission) -> None:
-        self.admission = admission
+        self._admission = admission
         self._server = server
 
-    async def send(self, request: pb.Calls, _: ServerCall) -> bytes:
-        return as_repeated(await self._server.answer_all(request.calls))
+    async def send(self, request: pb.Calls, _: ServerCall) -> list[bytes]:
+        return [as_repeated(await self._server.answer_all(request.calls))]
 
     async def read(self, request: pb.Call, call: ServerCall) -> list[bytes]:
         read = self._server.begin_read(request)
         while True:
             if read.is_scan:
-                await self.admission.await_room_for_page(call)
+                await self._admission.await_room_for_page(call)
             page = await self._server.read_page(read)
-            self.admission.count_page(call, page.responses, had_room=read.is_scan)
+            self._admission.count_page(call, page.responses, had_room=read.is_scan)
             messages, has_more = [page.summary.SerializeToString(), *page.responses], page.summary.has_more
             if not has_more:
                 return messages

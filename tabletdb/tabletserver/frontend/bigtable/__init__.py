@@ -1,5 +1,6 @@
 """Google's gRPC services, so that Bigtable's own clients work against any tablet server."""
 
+from tabletdb.rpc.budget import Budget
 from tabletdb.rpc.router import Router
 from tabletdb.tabletserver.changes.follower import ChangeSources
 from tabletdb.tabletserver.frontend.admission import Admission
@@ -41,5 +42,5 @@ def google_services(server: TabletServer, router: Router, queries: Queries, limi
         + methods_of(HotTablets(ask_master, instances, clock)),
         "google.longrunning.Operations": methods_of(operations),
     }
-    services |= discovery_services(services, admission)
-    return [Service(name, methods, admission) for name, methods in services.items()]
+    services |= discovery_services(services, requests := Budget(limit_bytes))
+    return [Service(name, methods, requests) for name, methods in services.items()]

@@ -14,6 +14,7 @@ from tabletdb.protocol.names import TableName, ViewName
 from tabletdb.protocol.ranges import RowRange, intersection
 from tabletdb.protocol.subset import Subset, view_of
 from tabletdb.protocol.text import brief
+from tabletdb.rpc._divide import as_batch
 from tabletdb.rpc.batch_write import write_rows
 from tabletdb.rpc.framing import status_message
 from tabletdb.rpc.keyspace import asked_for, ranges_of, row_set_of
@@ -40,16 +41,16 @@ class Data:
     @rpc(v2.ReadRowsRequest, v2.ReadRowsResponse, rights.reader, streams=True)
     async def read_rows(self, request: Message, call: ServerCall) -> list[bytes]:
         stats = _ReadStats(self._router) if request.request_stats_view == _FULL_STATS else None
-        (table, view), keys = _target_of(request), request.rows.row_keys
+        (table, view), rows = _target_of(request), request.rows
         # Google's Python data client needs the key repeated inside a value, and the other clients refuse that.
-        repeat_key = b"-data" in call.headers.get(b"x-goog-api-client", b"")
-        if len(keys) == 1 and not request.rows.row_ranges:
+        repeat_key = call.headers.get(b"x-goog-api-client", b"").find(b"-data") >= 0
+        if len(keys := rows.row_keys) == 1 and not rows.row_ranges:
             read = pb.Call(request=call.request, repeat_key_inside_values=repeat_key, view=view)
             page = await self._router.read_row(table, keys[0], read, call.timeout)
             responses = self._responses_of(page, call, stats, had_room=False)
         else:
             if view:
-                await self._confine(request.rows, ViewName(table, view), call.timeout)
+                await self._confine(rows, ViewName(table, view), call.timeout)
             options = pb.Call(repeat_key_inside_values=repeat_key, view=view)
             with closing(scan := RowScan(self._router, table, request, call.timeout, options)):
                 responses = await self._send_all_but_last(scan, call, stats)
@@ -109,20 +110,15 @@ class Data:
         return v2.SampleRowKeysResponse(row_key=last_key, offset_bytes=offset)
 
     @rpc(v2.MutateRowRequest, v2.MutateRowResponse, rights.writer)
-    async def mutate_row(self, request: Message, call: ServerCall) -> bytes:
-        batch = v2.MutateRowsRequest()
-        entry = batch.entries.add(row_key=request.row_key, mutations=request.mutations)
-        if request.HasField("idempotency"):
-            entry.idempotency.CopyFrom(request.idempotency)
-        (table, view), row, call.request = _target_of(request), request.row_key, b""
-        del request, entry  # Each copy of a large value counts.
-        writing = self._router.write_row(table, row, pb.Call.MUTATE_ROWS, batch.SerializeToString(), call.timeout, view)
-        del batch
+    async def mutate_row(self, request: Message, call: ServerCall) -> list[bytes]:
+        (table, view), row, batch, call.request = _target_of(request), request.row_key, as_batch(call.request), b""
+        writing = self._router.write_row(table, row, pb.Call.MUTATE_ROWS, batch, call.timeout, view)
+        del request, batch  # Each copy of a large value counts.
         await writing
-        return b""
+        return [b""]
 
     @rpc(v2.MutateRowsRequest, v2.MutateRowsResponse, rights.writer, streams=True)
-    async def mutate_rows(self, request: Message, call: ServerCall) -> bytes:
+    async def mutate_rows(self, request: Message, call: ServerCall) -> list[bytes]:
         (table, view), count, mutations = _target_of(request), len(request.entries), 0
         # No one tablet sees the whole request.
         check_mutation_count(count, "entries")
@@ -141,24 +137,24 @@ class Data:
                 await call.send([response])
             entries = range(start, min(start + _ENTRIES_PER_RESPONSE, count))
             response = _outcomes(entries, errors) if errors else _successes(entries)
-        return response
+        return [response]
 
     @rpc(v2.CheckAndMutateRowRequest, v2.CheckAndMutateRowResponse, rights.writer)
-    async def check_and_mutate_row(self, request: Message, call: ServerCall) -> bytes:
+    async def check_and_mutate_row(self, request: Message, call: ServerCall) -> list[bytes]:
         return await self._write_row(pb.Call.CHECK_AND_MUTATE_ROW, request, call)
 
     @rpc(v2.ReadModifyWriteRowRequest, v2.ReadModifyWriteRowResponse, rights.writer)
-    async def read_modify_write_row(self, request: Message, call: ServerCall) -> bytes:
+    async def read_modify_write_row(self, request: Message, call: ServerCall) -> list[bytes]:
         return await self._write_row(pb.Call.READ_MODIFY_WRITE_ROW, request, call)
 
     @rpc(v2.PingAndWarmRequest, v2.PingAndWarmResponse, rights.any_token)
-    async def ping_and_warm(self, request: Message, call: ServerCall) -> bytes:
+    async def ping_and_warm(self, request: Message, call: ServerCall) -> list[bytes]:
         parts_of(request.name, INSTANCE, "name")
-        return b""
+        return [b""]
 
-    async def _write_row(self, method: "pb.Call.Method", request: Message, call: ServerCall) -> bytes:
+    async def _write_row(self, method: "pb.Call.Method", request: Message, call: ServerCall) -> list[bytes]:
         (table, view), row = _target_of(request), request.row_key
-        return (await self._router.write_row(table, row, method, call.request, call.timeout, view)).response
+        return [(await self._router.write_row(table, row, method, call.request, call.timeout, view)).response]
 
 
 class _ReadStats:
@@ -191,8 +187,8 @@ def _parts(tablets: Sequence[pb.Location], ranges: list[RowRange]) -> Iterator[t
 
 
 def _target_of(request: Message) -> ViewName:
-    if request.table_name or request.authorized_view_name:
-        return _checked(request.table_name, request.authorized_view_name)
+    if any(names := (request.table_name, request.authorized_view_name)):
+        return _checked(*names)
     if getattr(request, "materialized_view_name", ""):
         raise Unimplemented("materialized views are not supported: give a table_name")
     raise InvalidArgument("table_name is missing")

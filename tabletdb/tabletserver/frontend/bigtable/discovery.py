@@ -11,9 +11,9 @@ from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message
 from tabletdb.protocol.errors import NotFound
 from tabletdb.protocol.schema import parse
+from tabletdb.rpc.budget import Budget
 from tabletdb.rpc.server import ServerCall
 from tabletdb.tabletserver.frontend import rights
-from tabletdb.tabletserver.frontend.admission import Admission
 from tabletdb.tabletserver.frontend.dispatcher import Method, methods_of, rpc
 
 _HEALTH = "grpc.health.v1.Health"
@@ -41,31 +41,31 @@ class Health:
 
 
 class Reflection:
-    def __init__(self, services: list[str], admission: Admission) -> None:
+    def __init__(self, services: list[str], requests: Budget) -> None:
         self._servicer = reflection.aio.ReflectionServicer(services)
-        self._admission = admission
+        self._requests = requests
 
     @rpc(_Question, reflection_pb2.ServerReflectionResponse, rights.any_token, streams=True)
     async def server_reflection_info(self, request: Message, call: ServerCall) -> list[bytes]:
         async def questions() -> AsyncIterator[Message]:
             yield request
-            while (data := await call.receive(self._admission.requests)) is not None:
+            while (data := await call.receive(self._requests)) is not None:
                 yield parse(_Question, data, "the ServerReflectionRequest")
 
         async for response in self._servicer.ServerReflectionInfo(questions(), None):
-            call.release(self._admission.requests)
+            call.release(self._requests)
             await call.send([response.SerializeToString()])
         return []
 
 
-def discovery_services(services: dict[str, list[Method]], admission: Admission) -> dict[str, list[Method]]:
+def discovery_services(services: dict[str, list[Method]], requests: Budget) -> dict[str, list[Method]]:
     for name, methods in services.items():
         _describe(name, methods)
     ours = [pb.DESCRIPTOR.services_by_name[name].full_name for name in ("Data", "Admin")]
     names = [*services, *ours, _HEALTH, reflection.SERVICE_NAME]
     # The two versions of reflection differ only in name.
     versions = reflection.SERVICE_NAME, "grpc.reflection.v1.ServerReflection"
-    return {_HEALTH: methods_of(Health(names))} | dict.fromkeys(versions, methods_of(Reflection(names, admission)))
+    return {_HEALTH: methods_of(Health(names))} | dict.fromkeys(versions, methods_of(Reflection(names, requests)))
 
 
 def _describe(name: str, methods: list[Method]) -> None:
