@@ -1,4 +1,4 @@
-# cython: auto_pickle=False
+# cython: auto_pickle=False, nonecheck=True
 """One end of an HTTP/2 connection that carries gRPC's messages. No I/O.
 
 nghttp2 does the framing, header compression and flow control. Its binding is young, so only this module knows it.
@@ -54,6 +54,7 @@ cdef class Stream:
     cdef size_t unacknowledged, received_bytes, queued_bytes, charged_bytes
     # The message that is arriving.
     cdef uint64_t prefix, prefix_bytes, filled_bytes
+    cdef bint is_admitted
     cdef bytes partial
 
     def __cinit__(self):
@@ -77,6 +78,7 @@ cdef class Stream:
         return self.endpoint is not None and len(self.messages) <= messages + 2 and self.acknowledge()
 
     def widen(self):
+        self.is_admitted = True
         size = min(self.announced + UNADMITTED_BYTES, <size_t>WINDOW_BYTES)
         self.endpoint.engine.set_local_window_size(size, stream_id=self.id)
 
@@ -91,7 +93,7 @@ cdef class Stream:
         for message in messages:
             self.queue(message)
         if trailers is None:
-            self.endpoint.draining.append(self)
+            self.endpoint.draining[self] = None
         else:
             engine.send_trailers(self.id, trailers)
             self.charge(min(self.queued_bytes, <size_t>UNADMITTED_BYTES))
@@ -123,9 +125,9 @@ cdef class Stream:
         self.received_bytes += len(data)
         self.wake() if self.has_ended or len(self.messages) >= self.wanted else self.acknowledge()
         if (budget := self.endpoint.budget) is not None:
-            if self.charged_bytes < CALL_BYTES + UNADMITTED_BYTES:
+            if is_charged := self.charged_bytes < CALL_BYTES + UNADMITTED_BYTES:
                 self.charge(len(data))
-            if budget.used_bytes > budget.limit_bytes or len(self.messages) > MOST_UNREAD_MESSAGES:
+            if (is_charged and budget.used_bytes > budget.limit_bytes) or len(self.messages) > MOST_UNREAD_MESSAGES:
                 self.on_excess()
         return 0
 
@@ -138,15 +140,15 @@ cdef class Stream:
         self.is_compressed, self.announced = <uint8_t>(self.prefix >> 32) != 0, <uint32_t>self.prefix
         cdef size_t size = min(span_size(rest[0]), self.announced - self.filled_bytes), room = self.filled_bytes + size
         if room > <size_t>len(self.partial):
-            # The length that a peer claims is trusted only once flow control has let it send more than anyone may.
-            room = self.announced if room > UNADMITTED_BYTES else min(2 * room, self.announced)
+            # A server trusts the length that a peer claims only once it has found room for it.
+            room = self.announced if self.is_admitted or self.endpoint.budget is None else min(2 * room, self.announced)
             earlier, self.partial = self.partial, PyBytes_FromStringAndSize(NULL, room)
             memcpy(PyBytes_AS_STRING(self.partial), PyBytes_AS_STRING(earlier), self.filled_bytes)
         memcpy(PyBytes_AS_STRING(self.partial) + self.filled_bytes, rest.at, size)
         rest.at, self.filled_bytes = rest.at + size, self.filled_bytes + size
         if self.filled_bytes == self.announced:
             self.messages.append(Compressed(self.partial) if self.is_compressed else self.partial)
-            self.partial, self.announced, self.prefix_bytes, self.filled_bytes = b"", 0, 0, 0
+            self.partial, self.announced, self.prefix_bytes, self.filled_bytes, self.is_admitted = b"", 0, 0, 0, False
         return 0
 
     cdef bint acknowledge(self) except -1:
@@ -161,6 +163,7 @@ cdef class Stream:
     cdef int close(self, bint was_refused) except -1:
         endpoint = self.endpoint
         endpoint.streams.pop(self.id) if self.id else endpoint.unsent.pop(self)
+        endpoint.draining.pop(self, None)
         self.acknowledge()
         self.endpoint, self.partial, self.has_ended, self.was_refused = None, b"", True, was_refused
         if endpoint.budget is None:
@@ -174,11 +177,11 @@ cdef class Endpoint:
     cdef readonly dict streams, unsent
     cdef readonly bint is_greeted, is_closed
     cdef object engine, send_data, accept, budget
-    cdef list draining
+    cdef dict draining
     cdef bint has_said_goodbye
 
     def __init__(self, accept=None, budget=None):
-        self.streams, self.unsent, self.draining, self.accept, self.budget = {}, {}, [], accept, budget
+        self.streams, self.unsent, self.draining, self.accept, self.budget = {}, {}, {}, accept, budget
         self.engine = ngh2.Connection(ngh2.Role.SERVER if accept else ngh2.Role.CLIENT, configuration)
         self.send_data = self.engine.send_data
         self.engine.initiate_connection(
@@ -213,7 +216,7 @@ cdef class Endpoint:
             return b""
         self.deliver_events()
         if self.draining:
-            self.draining = [stream for stream in self.draining if stream.unsent_bytes or (<Stream>stream).wake()]
+            self.draining = {each: None for each in self.draining if each.unsent_bytes or (<Stream>each).wake()}
         return data
 
     def lose(self):

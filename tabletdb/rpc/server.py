@@ -51,9 +51,8 @@ class Server:
         """Ends the calls that are past their deadline, or have stalled. A timer for each would cost more."""
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
-            now = asyncio.get_running_loop().time()
-            for call in [call for connection in self.connections for call in connection.calls]:
-                call.end_if_overdue(now)
+            for connection in list(self.connections):
+                connection.end_overdue_calls()
 
     async def shut_down(self, grace_seconds: float) -> None:
         """Send the clients elsewhere, and wait for the calls that they have begun."""
@@ -72,9 +71,9 @@ class Connection(Http2Protocol):
         # When it last began a call that the server accepted a token for.
         self.used_at = -math.inf
 
-    @property
-    def calls(self) -> list["ServerCall"]:
-        return cast(list[ServerCall], list(self.endpoint.streams.values()))
+    def end_overdue_calls(self) -> None:
+        for call in list(self.endpoint.streams.values()):
+            cast(ServerCall, call).end_if_overdue(self.loop.time())
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.server.connections[self] = None

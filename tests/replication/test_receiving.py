@@ -47,6 +47,7 @@ def test_a_malformed_shipment_is_refused_and_the_link_goes_on(home, far):
             refusal(b"x"),
             refusal(b"", entry(cell(b"a"))),
             refusal(entry_rows=[]),
+            refusal(has_more_parts=True),
             refusal(value=entry(cell(b"b"))),
             refusal(value=entry(keys.row_prefix(b"a"))),
             refusal(value=entry(cell(b"a"), b"\x07")),

@@ -1,7 +1,9 @@
 """The serving end against peers that stall, lie and vanish. Transport and time are virtual, to inject those faults."""
 
 import asyncio
+import gc
 import gzip
+import tracemalloc
 from random import Random
 
 import ngh2
@@ -13,7 +15,7 @@ from tabletdb.protocol.limits import KIB, MAX_REQUEST_BYTES, MIB
 from tabletdb.rpc import _http2 as http2
 from tabletdb.rpc.aio_network import AioNetwork
 from tabletdb.rpc.budget import Budget
-from tabletdb.rpc.server import Connection, Server
+from tabletdb.rpc.server import Connection, Server, ServerCall
 from tests.rpc.peer import PREFIX, Peer, framed
 from tests.simulation.loop import VirtualLoop
 from tests.support.fuzz import ROUNDS, mutants
@@ -139,7 +141,7 @@ def test_every_budget_returns_to_zero_however_calls_end(seed):
             if chance < 0.7:
                 path, headers = "/" + rng.choice(["echo", "wait", "pages", "fail"]), rng.choice(timeouts)
                 link.peer.call(path, rng.choice(bodies), headers + rng.choice([GZIP, GZIP, []]), ends=chance < 0.6)
-            elif chance < 0.8 and (calls := link.connection.calls):
+            elif chance < 0.8 and (calls := list(link.connection.endpoint.streams.values())):
                 if (stream := rng.choice(calls).id) not in link.peer.closed:
                     link.peer.engine.reset_stream(stream)
             elif chance < 0.9:
@@ -241,6 +243,57 @@ def test_little_is_kept_of_what_follows_a_request():
         await link.settle()
         assert link.peer.closed == {empties: http2.REFUSED_STREAM}
         assert site.received == [LARGE] and link.peer.engine.queued_body_size(trailing) > 8 * MIB - 2 * len(LARGE)
+
+    simulate(scenario)
+
+
+def test_what_follows_a_request_takes_no_memory_by_claiming_a_length():
+    async def scenario(site):
+        link = Link(site)
+        stream = link.peer.call("/wait", framed(LARGE)[:-1], ends=False)
+        await link.settle()
+        link.peer.engine.send_data(stream, LARGE[-1:] + PREFIX.pack(0, 1 << 30) + bytes(140 * KIB))
+        tracemalloc.start()
+        try:
+            await link.settle()
+            assert [call.announced for call in link.connection.endpoint.streams.values()] == [1 << 30]
+            assert tracemalloc.get_traced_memory()[1] < 8 * MIB
+        finally:
+            tracemalloc.stop()
+
+    simulate(scenario)
+
+
+def test_nothing_is_kept_of_calls_that_were_cancelled_while_their_client_did_not_read():
+    async def scenario(site):
+        link = Link(site)
+        await link.settle()
+        link.is_blocked = True
+        for _ in range(20):
+            stream = link.peer.call("/pages", framed(b""))
+            await link.settle()
+            link.peer.engine.reset_stream(stream)
+            await link.settle()
+        assert len(site.received) == 20
+        asyncio.get_running_loop().all_tasks[2:] = []
+        gc.collect()
+        assert not [
+            each for each in gc.get_objects() if type(each) is ServerCall and each._connection is link.connection
+        ]
+
+    simulate(scenario)
+
+
+def test_a_large_request_that_has_its_room_is_not_refused_for_the_small_ones():
+    async def scenario(site):
+        link = Link(site)
+        stream = link.peer.call("/wait", framed(LARGE)[: 100 * KIB], ends=False)
+        await link.settle()
+        site.small.used_bytes += 2 * MIB
+        link.peer.engine.send_data(stream, framed(LARGE)[100 * KIB :], end_stream=True)
+        await link.settle()
+        site.small.used_bytes -= 2 * MIB
+        assert site.received == [LARGE]
 
     simulate(scenario)
 

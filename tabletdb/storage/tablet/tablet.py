@@ -238,10 +238,7 @@ class Tablet:
             head.commit_us = self._submitted_us = max(head.commit_us, self._submitted_us + 1, since_us, now_us)
         if not blind and self.purging_row in rows:
             self.purging_row = None
-        self._submitted += 1
         kind, write_id, segment, erases = head.kind, head.write, self._log.unsettled_segment, None
-        if kind == pb.RecordHead.SCHEMA:
-            self._schema_sequence = self._submitted
         if head.link or kind == pb.RecordHead.SCHEMA:
             note_record(self.expected, head)
             self.has_received.notify()
@@ -250,6 +247,10 @@ class Tablet:
             erases = RowRange(min(erased_rows), successor(max(erased_rows)))
         body, write = record_body(head, edits), (write_id.client, write_id.number)
         is_empty = not (edits or erases or write[0] or kind or head.ends_sweep or head.HasField("load"))
+        # After all that can fail, since a gap in the numbers would read as a lost record.
+        self._submitted += 1
+        if kind == pb.RecordHead.SCHEMA:
+            self._schema_sequence = self._submitted
         pending = PendingWrite(self._submitted, body, head, write, rows, blind, segment, erases, is_empty)
         self._pending.append(pending)
         self.pending_bytes += len(body)

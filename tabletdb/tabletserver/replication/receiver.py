@@ -84,6 +84,8 @@ def _head(link: pb.Link, shipment: pb.Shipment, rows: RowRange) -> pb.RecordHead
 
 async def _new_entries(shipment: pb.Shipment, received: list[pb.Received], slices: Slices) -> _ByRow:
     rows, starts, times_us = rows_of(shipment), [p.start for p in received], [p.through_us for p in received]
+    if shipment.has_more_parts and not rows.start:
+        raise ValueError("a part of a long row names no row")
     by_row: _ByRow = defaultdict(list)
     for row, commit_us, value in zip(shipment.entry_rows, shipment.entry_commits_us, shipment.entries, strict=True):
         kind, _, described, start = split_value(value)

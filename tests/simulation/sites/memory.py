@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.schema import Schema
+from tabletdb.protocol.tasks import Signal
 from tabletdb.storage.leveldb.groups import FLAT
 from tabletdb.storage.leveldb.working_copy import MemoryMeter, WorkingCopy
 from tabletdb.storage.tablet.data import TabletData
@@ -78,7 +79,7 @@ class MemoryCopy(WorkingCopy):
         self.applying = asyncio.Lock()
         self._meter = MemoryMeter()
         self._db = _Database(cells)
-        self._unused = asyncio.Event()
+        self._unused = Signal()
 
     @property
     def cells(self):
