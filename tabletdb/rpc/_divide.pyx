@@ -1,13 +1,13 @@
 # cython: boundscheck=False, wraparound=False
-"""A serialized MutateRowsRequest to one for each tablet, and calls to one for a server. Bad bytes raise ValueError."""
+"""Cuts up and joins serialized requests without parsing them. A bad MutateRowsRequest raises ValueError."""
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from tabletdb.protocol._wire cimport (
-    Buffer, Field, Span, buffer_bytes, compare, delimited_size, put_byte, put_delimited, put_varint, read_field, reserve,
-    span_bytes, span_of, span_size,
+    Buffer, Field, Span, buffer_bytes, compare, delimited_size, put_byte, put_delimited, put_varint, read_field,
+    reserve, span_bytes, span_of, span_size,
 )
 
 from tabletdb.protocol.errors import InvalidArgument

@@ -39,7 +39,7 @@ cdef object configuration = ngh2.Configuration(
 
 
 class Compressed(bytes):
-    pass
+    """A message whose flag says so."""
 
 
 cdef class Stream:
@@ -112,8 +112,8 @@ cdef class Stream:
     cdef int queue(self, bytes message) except -1:
         cdef uint32_t size = len(message)
         cdef uint8_t[PREFIX_BYTES] prefix = [0, size >> 24, size >> 16, size >> 8, size]
-        self.endpoint.send_data(self.id, prefix[:PREFIX_BYTES])
-        self.endpoint.send_data(self.id, message)
+        self.endpoint.engine.send_data(self.id, prefix[:PREFIX_BYTES])
+        self.endpoint.engine.send_data(self.id, message)
         self.queued_bytes += PREFIX_BYTES + size
         return 0
 
@@ -176,14 +176,13 @@ cdef class Stream:
 cdef class Endpoint:
     cdef readonly dict streams, unsent
     cdef readonly bint is_greeted, is_closed
-    cdef object engine, send_data, accept, budget
+    cdef object engine, accept, budget
     cdef dict draining
     cdef bint has_said_goodbye
 
     def __init__(self, accept=None, budget=None):
         self.streams, self.unsent, self.draining, self.accept, self.budget = {}, {}, {}, accept, budget
         self.engine = ngh2.Connection(ngh2.Role.SERVER if accept else ngh2.Role.CLIENT, configuration)
-        self.send_data = self.engine.send_data
         self.engine.initiate_connection(
             {ngh2.Setting.MAX_CONCURRENT_STREAMS: MAX_CALLS_PER_CONNECTION}
             if accept
@@ -215,8 +214,9 @@ cdef class Endpoint:
             self.lose()
             return b""
         self.deliver_events()
-        if self.draining:
-            self.draining = {each: None for each in self.draining if each.unsent_bytes or (<Stream>each).wake()}
+        for stream in [each for each in self.draining if not each.unsent_bytes]:
+            del self.draining[stream]
+            (<Stream>stream).wake()
         return data
 
     def lose(self):

@@ -79,23 +79,12 @@ class GrpcNetwork(ABC):
     ) -> Any:
         headers = [*self._headers_for(address, method), timeout_header(timeout)]
         exchange = self.start(address, headers, request.SerializeToString(), timeout)
-        try:
-            await self.wait(exchange, 2, timeout, is_lost)
-        finally:
-            exchange.channel.end(exchange)
-        return parse(METHODS[method].response, exchange.take(1)[0], "the answer")
+        return await self._answer(exchange, METHODS[method].response, timeout, is_lost)
 
-    async def send(
-        self, address: str, calls: Sequence[pb.Call], timeout: float, is_lost: IsLost | None = None
-    ) -> Sequence[pb.Reply]:
+    async def send(self, address: str, calls: Sequence[pb.Call], timeout: float, is_lost: IsLost | None = None) -> Any:
         # Each of the calls has a timeout of its own.
         exchange = self.start(address, self._headers_for(address, "Send"), as_repeated(calls), timeout)
-        try:
-            await self.wait(exchange, 2, timeout, is_lost)
-        finally:
-            exchange.channel.end(exchange)
-        replies: Sequence[pb.Reply] = parse(pb.Replies, exchange.take(1)[0], "the answer").replies
-        return replies
+        return (await self._answer(exchange, pb.Replies, timeout, is_lost)).replies
 
     def read(self, address: str, call: pb.Call) -> "_Pages":
         headers = self._headers_for(address, _STREAMS.get(call.method, "Read"))
@@ -112,6 +101,13 @@ class GrpcNetwork(ABC):
         context = ssl.create_default_context(cadata=self._credentials.ca.decode())
         context.set_alpn_protocols(["h2"])
         return context
+
+    async def _answer(self, exchange: Exchange, kind: Any, timeout: float, is_lost: IsLost | None) -> Any:
+        try:
+            await self.wait(exchange, 2, timeout, is_lost)  # No second message comes, so this waits for the end.
+        finally:
+            exchange.channel.end(exchange)
+        return parse(kind, exchange.take(1)[0], "the answer")
 
     def _headers_for(self, address: str, method: str) -> Headers:
         if (headers := self._headers.get((address, method))) is None or self.closed_because:

@@ -58,8 +58,7 @@ class Attempts:
 
     def remaining(self) -> float:
         """Seconds left. Raises if there are none."""
-        remaining = self._deadline - self._clock.monotonic()
-        if remaining > 0:
+        if (remaining := self._deadline - self._clock.monotonic()) > 0:
             return remaining
         cause = self._last_error
         if self.in_doubt:

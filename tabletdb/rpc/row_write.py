@@ -59,12 +59,11 @@ class RowWrite:
         self._group: _Group | None = None
 
     def attempt(self, tablet: Tablet, seconds: float, is_lost: IsLost) -> Awaitable[pb.Reply]:
-        if self._call is None:
+        if (call := self._call) is None:
             if self._gathering is not None and len(self._parts[2]) < _GROUP_BYTES:
                 return self._attempt_together(self._gathering, tablet, seconds, is_lost)
-            self._ids.begin(self._own_call().write, self)
-        assert self._call is not None
-        return self._send(self._call, tablet, seconds, is_lost)
+            self._ids.begin((call := self._own_call()).write, self)
+        return self._send(call, tablet, seconds, is_lost)
 
     def finish(self) -> None:
         if group := self._group:

@@ -20,8 +20,7 @@ from tabletdb.rpc.framing import CONTENT_TYPE, decompress, status_headers, timeo
 
 SMALL_BYTES = http2.UNADMITTED_BYTES - http2.PREFIX_BYTES
 
-_RESPONSE = [(b":status", b"200"), CONTENT_TYPE]
-_RESPONSE_TO_COMPRESSED = [*_RESPONSE, (b"grpc-accept-encoding", b"identity,deflate,gzip")]
+_RESPONSE = [(b":status", b"200"), CONTENT_TYPE, (b"grpc-accept-encoding", b"identity,deflate,gzip")]
 _OK = [(b"grpc-status", b"0")]
 _SWEEP_SECONDS = 0.1
 # How long a call without a deadline is held through a failover.
@@ -161,7 +160,7 @@ class ServerCall(http2.Stream):
         """Returns once they are on their way, which waits while the client is behind."""
         if not self.endpoint:
             raise asyncio.CancelledError
-        self.respond(_RESPONSE_TO_COMPRESSED if b"grpc-encoding" in self.headers else _RESPONSE, messages)
+        self.respond(_RESPONSE, messages)
         self._connection.flush()
         while self.unsent_bytes:
             await self._await_peer()
@@ -171,8 +170,7 @@ class ServerCall(http2.Stream):
         if not self._task:
             return
         self._task, self.request, connection = None, b"", self._connection
-        headers = _RESPONSE_TO_COMPRESSED if b"grpc-encoding" in self.headers else _RESPONSE
-        self.respond(headers, messages, status_headers(error) if error else _OK)
+        self.respond(_RESPONSE, messages, status_headers(error) if error else _OK)
         if not self.has_responded and not self.has_ended:
             connection.flush()
             if self.endpoint and not connection.is_paused:

@@ -21,7 +21,7 @@ _TICK_SECONDS = 0.25
 _MAX_UNSETTLED_LOG_BYTES = 64 * MIB
 # Where each group is an object, recovery pays for their number.
 _MAX_SEGMENTS_BEHIND = 500
-_FLUSHES_AT_ONCE = 8
+_FLUSHES_AT_ONCE, _TABLETS_IN_A_PASS = 8, 200
 _PREFETCH_SECONDS = 60.0
 _CAP_PATIENCE_SECONDS = 10.0
 _TURN_PATIENCE_SECONDS = 60.0
@@ -217,12 +217,14 @@ class Backpressure:
                 for lifecycle in self._lifecycles.values()
                 if lifecycle.tablet and lifecycle.serving
             ]
+            # A pass looks at every tablet, so where there are many it does more and comes less often.
+            stride = 1 + len(serving) // _TABLETS_IN_A_PASS
             if self._host.loader.meter.unflushed_bytes > self._settings.memtable_budget_bytes * 3 // 4:
-                largest = heapq.nlargest(_FLUSHES_AT_ONCE, serving, lambda pair: pair[1].unflushed_bytes)
+                largest = heapq.nlargest(_FLUSHES_AT_ONCE * stride, serving, lambda pair: pair[1].unflushed_bytes)
                 for lifecycle, _ in largest:
                     lifecycle.want_flush()
             self._shorten_log([lifecycle for lifecycle, _ in serving])
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.01 * stride)
             self._pressed.clear()
 
     def _shorten_log(self, serving: list[TabletLifecycle]) -> None:

@@ -9,7 +9,7 @@ from tabletdb.protocol.limits import KIB
 from tabletdb.rpc._divide import row_keys
 
 # A slice of a scan takes about a millisecond, and so does writing this much, with LevelDB's later work on it.
-_WRITE_SLICE_BYTES = 48 * KIB
+WRITE_SLICE_BYTES = 48 * KIB
 # Up to this size, a write to one row is taken to have a caller waiting for it.
 _LONE_ROW_BYTES = 512 * KIB
 _WINDOW_SECONDS = 0.1
@@ -22,11 +22,11 @@ _MOST_SLICES = 64
 
 def bulk_slices(method: "pb.Call.Method", request: bytes) -> float:
     """What a write counts as: 0 if it is no bulk work."""
-    if method != pb.Call.MUTATE_ROWS or (size := len(request)) <= _WRITE_SLICE_BYTES:
+    if method != pb.Call.MUTATE_ROWS or (size := len(request)) <= WRITE_SLICE_BYTES:
         return 0
     with contextlib.suppress(ValueError):  # It is malformed, and will be refused.
         if size > _LONE_ROW_BYTES or len(row_keys(request)) > 1:
-            return size / _WRITE_SLICE_BYTES
+            return size / WRITE_SLICE_BYTES
     return 0
 
 

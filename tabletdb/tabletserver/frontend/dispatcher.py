@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from tabletdb.protocol import measures
@@ -45,19 +46,15 @@ def rpc(request: Message, response: Message, rule: Rule, *, streams: bool = Fals
     """Marks `read_rows` as the method ReadRows."""
 
     def mark(function: _Function) -> _Function:
-        function.__dict__["rpc"] = (request, response, rule, streams)
+        function.__dict__["rpc"] = partial(Method, request=request, response=response, rule=rule, streams=streams)
         return function
 
     return mark
 
 
 def methods_of(adapter: object) -> list[Method]:
-    methods = []
-    for name, function in inspect.getmembers(adapter, inspect.iscoroutinefunction):
-        if hasattr(function, "rpc"):
-            request, response, rule, streams = function.rpc
-            methods.append(Method(name.title().replace("_", ""), request, response, rule, streams, function))
-    return methods
+    marked = inspect.getmembers(adapter, lambda member: hasattr(member, "rpc"))
+    return [function.rpc(name=name.title().replace("_", ""), function=function) for name, function in marked]
 
 
 def for_google(error: TabletDBError) -> TabletDBError:

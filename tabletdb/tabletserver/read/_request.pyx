@@ -4,9 +4,11 @@ As in protobuf, a message that is given twice is merged, and of two numbers the 
 """
 
 from libc.stdint cimport int64_t
-
-from tabletdb.protocol._wire cimport Buffer, Field, Span, append, buffer_bytes, read_field, span_bytes, span_of, span_size
 from libc.stdlib cimport free
+
+from tabletdb.protocol._wire cimport (
+    Buffer, Field, Span, append, buffer_bytes, read_field, span_bytes, span_of, span_size,
+)
 
 cdef enum:
     ROWS = 0x12

@@ -7,13 +7,12 @@ from functools import partial
 from tabletdb.protocol import measures
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.errors import FailedPrecondition, InvalidArgument
-from tabletdb.protocol.limits import KIB
 from tabletdb.protocol.schema import parse
 from tabletdb.protocol.tasks import run_together
 from tabletdb.storage.tablet import received
 from tabletdb.storage.tablet.tablet import Tablet
 from tabletdb.tabletserver.flow_control.backpressure import Backpressure
-from tabletdb.tabletserver.flow_control.bulk_throttle import BulkThrottle
+from tabletdb.tabletserver.flow_control.bulk_throttle import WRITE_SLICE_BYTES, BulkThrottle
 from tabletdb.tabletserver.replication.peers import Peers
 from tabletdb.tabletserver.replication.receiver import take
 from tabletdb.tabletserver.replication.shipments import rows_of
@@ -23,7 +22,6 @@ from tabletdb.tabletserver.tablets.lifecycle import Host, TabletLifecycle
 
 # Several shipments travel at once, and a short one may overtake a long one.
 _OVERTAKING_SECONDS = 5.0
-_WRITE_SLICE_BYTES = 48 * KIB
 
 
 class Replicator:
@@ -97,8 +95,8 @@ class Replicator:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_OVERTAKING_SECONDS):
                     await tablet.has_received.until(is_its_turn)
-            if size > _WRITE_SLICE_BYTES:
-                await self._writing.give_way(size / _WRITE_SLICE_BYTES)
+            if size > WRITE_SLICE_BYTES:
+                await self._writing.give_way(size / WRITE_SLICE_BYTES)
             async with self._backpressure.turn(lifecycle, tablet, size if shipment.entries else None):
                 link, slices = _link(tablet, shipment), Slices(partial(asyncio.sleep, 0))
                 pending = await take(tablet, link, shipment, slices) if _is_open(tablet, shipment) else None

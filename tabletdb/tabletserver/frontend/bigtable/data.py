@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from datetime import timedelta
 from functools import lru_cache
-
-from google.protobuf.duration_pb2 import Duration
 
 from tabletdb.protocol import tabletdb_pb2 as pb
 from tabletdb.protocol.bigtable import Message, v2
@@ -170,8 +169,7 @@ class _ReadStats:
         self._counts.cells_returned_count += page.cells
 
     def response(self) -> Message:
-        latency = Duration()
-        latency.FromNanoseconds(int((self._clock.monotonic() - self._started) * 1e9))
+        latency = timedelta(seconds=self._clock.monotonic() - self._started)
         view = {"read_iteration_stats": self._counts, "request_latency_stats": {"frontend_server_latency": latency}}
         return v2.ReadRowsResponse(request_stats={"full_read_stats_view": view})
 
