@@ -6,8 +6,12 @@ from datetime import timedelta
 from functools import partial
 from random import Random
 
+import pytest
+
 from tabletdb.client.catalog import Family
 from tabletdb.master.settings import Settings as MasterSettings
+from tabletdb.protocol import tabletdb_pb2 as pb
+from tabletdb.protocol.errors import Damaged, DeadlineExceeded
 from tabletdb.tabletserver.settings import Settings as ServerSettings
 from tests.simulation.cluster import SWEEP_SECONDS, Cluster, laboratory
 from tests.simulation.locks import LOCKS
@@ -97,5 +101,32 @@ def test_a_server_that_was_fenced_and_forgotten_leaves_no_tablet_pointing_to_its
         disks.failing["server-1", "confirm"] -= 1
         cluster.start("server-0")
         assert (await table.get("row"))["f:"] == b"value"
+
+    play(scenario)
+
+
+def test_a_server_that_has_been_replaced_does_not_call_its_collected_files_damage():
+    async def scenario(cluster, disks, db):
+        table = await db.create_table("t", "f")
+        await table.put("row", {"f:": b"first"})
+        [tablet] = await db.tablets("t")
+        cluster.start("server-1")
+        await asyncio.sleep(3)
+        disks.failing["server-1", "download"] += 1
+        cluster.processes["server-0"].kill()
+        while tablet.id not in cluster.servers["server-1"].lifecycles:
+            await asyncio.sleep(0.1)
+        cluster.wires.cuts.update([("server-1", "master-0"), ("master-0", "server-1"), ("server-1", LOCKS)])
+        disks.failing["server-1", "confirm"] += 1
+        cluster.start("server-0")
+        await table.put("row", {"f:": b"second"})
+        await asyncio.sleep(2 * SWEEP_SECONDS)
+        disks.failing["server-1", "download"] -= 1
+        while not isinstance(cluster.servers["server-1"].lifecycles[tablet.id].error, Damaged):
+            assert cluster.loop.now < 300
+            await asyncio.sleep(1)
+        with pytest.raises(DeadlineExceeded):
+            await db._session.router.network.read("server-1", pb.Call(tablet=tablet.id)).next(5)
+        assert (await table.get("row"))["f:"] == b"second"
 
     play(scenario)

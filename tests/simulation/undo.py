@@ -65,7 +65,7 @@ class Undo:
         await self._workload.repeat(act, pause, patience=None)
 
     async def _take_next_step(self, db):
-        names = await _names(db)
+        names = dict(await _generations(db))
         if self._successor_exists and (name := names.get(self._generation + 1)):
             if name != _NAME:
                 await self._admin(db.rename_table, name, _NAME, replace=True)
@@ -88,7 +88,7 @@ class Undo:
         while _NAME in [table.name for table in await db.dropped_tables()]:
             await db.undrop_table(_NAME, self._workload.new_name("back"))
         found = defaultdict(list)
-        for generation, name in (await _names(db)).items():
+        for generation, name in await _generations(db):
             for row in await db.table(name).get_many(_KEYS):
                 for number in row["f:"].split():
                     found[number].append(generation)
@@ -99,7 +99,7 @@ class Undo:
                 raise Violation(f"undo loses nothing: append {number}, {append}, is in the generations {places}")
 
 
-async def _names(db):
-    """By generation."""
+async def _generations(db):
+    """Once a table has been renamed, a late copy of its CreateTable makes a second, empty one of its generation."""
     tables = await db.describe_tables()
-    return {int(family[1:]): table.name for table in tables for family in table.families if family.startswith("g")}
+    return [(int(family[1:]), table.name) for table in tables for family in table.families if family.startswith("g")]

@@ -128,9 +128,11 @@ class TabletLifecycle:
     async def await_serving(self, timeout: float, schema_version: int = 0) -> Tablet:
         deadline = self._host.clock.monotonic() + timeout
         while not (self.tablet and self.serving and self.schema_version >= schema_version):
-            if isinstance(self.error, Damaged | FailedPrecondition):
-                stopped = f"tablet {self.record.id} of {self.schema.name.id} is stopped: {self.error}"
-                raise type(self.error)(f"{stopped}: {_FOR_DAMAGE}" if isinstance(self.error, Damaged) else stopped)
+            if isinstance(error := self.error, Damaged | FailedPrecondition):
+                # A server that has been replaced finds its files collected, which is no damage.
+                await self._host.permit.await_lease()
+                stopped = f"tablet {self.record.id} of {self.schema.name.id} is stopped: {error}"
+                raise type(error)(f"{stopped}: {_FOR_DAMAGE}" if isinstance(error, Damaged) else stopped)
             if self.state is State.ENDED or (remaining := deadline - self._host.clock.monotonic()) <= 0:
                 reason = f": {self.load_failure}" if self.error else ""
                 raise NotServed(f"tablet {self.record.id} is not being served at {self._host.address}{reason}")
