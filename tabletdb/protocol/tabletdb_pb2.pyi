@@ -1619,20 +1619,22 @@ class Server(_message.Message):
     def __init__(self, id: _Optional[str] = ..., address: _Optional[str] = ..., fenced: _Optional[bool] = ..., log_segments: _Optional[int] = ...) -> None: ...
 
 class ClusterRecord(_message.Message):
-    __slots__ = ("next_id", "drained", "drop_request_ids", "lasted_us", "unissued", "losses")
+    __slots__ = ("next_id", "drained", "drop_request_ids", "lasted_us", "unissued", "losses", "request_ids")
     NEXT_ID_FIELD_NUMBER: _ClassVar[int]
     DRAINED_FIELD_NUMBER: _ClassVar[int]
     DROP_REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
     LASTED_US_FIELD_NUMBER: _ClassVar[int]
     UNISSUED_FIELD_NUMBER: _ClassVar[int]
     LOSSES_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
     next_id: int
     drained: _containers.RepeatedScalarFieldContainer[str]
     drop_request_ids: _containers.RepeatedScalarFieldContainer[bytes]
     lasted_us: int
     unissued: _containers.RepeatedScalarFieldContainer[str]
     losses: _containers.RepeatedCompositeFieldContainer[ServerLoss]
-    def __init__(self, next_id: _Optional[int] = ..., drained: _Optional[_Iterable[str]] = ..., drop_request_ids: _Optional[_Iterable[bytes]] = ..., lasted_us: _Optional[int] = ..., unissued: _Optional[_Iterable[str]] = ..., losses: _Optional[_Iterable[_Union[ServerLoss, _Mapping]]] = ...) -> None: ...
+    request_ids: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, next_id: _Optional[int] = ..., drained: _Optional[_Iterable[str]] = ..., drop_request_ids: _Optional[_Iterable[bytes]] = ..., lasted_us: _Optional[int] = ..., unissued: _Optional[_Iterable[str]] = ..., losses: _Optional[_Iterable[_Union[ServerLoss, _Mapping]]] = ..., request_ids: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class ServerLoss(_message.Message):
     __slots__ = ("time_us", "address", "reason", "tablets")

@@ -96,7 +96,8 @@ class Workload:
         where = f"see {self._cluster.directory}"
         assert rows_not_linearizable(self.operations, self._cluster.directory) == {}, where
         allowed = tabletdb.DeadlineExceeded if allow_timeouts else ()
-        assert [error for error in self.failures if not isinstance(error, allowed)] == [], where
+        failures = [error for error in self.failures if not isinstance(error, allowed)]
+        assert not failures, f"{len(failures)} requests failed, such as {failures[:3]}: {where}"
         sums = {key: found.pop(key).counter("sum:") if key in found else 0 for key in _SUMS}
         assert [key for key in _SUMS if not 0 <= sums[key] - self.added[key] <= self._perhaps_added[key]] == [], where
         for key, _ in map(_ballast, range(self.ballast_rows, self._ballast_sent)):

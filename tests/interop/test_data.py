@@ -64,6 +64,7 @@ def test_request_stats_come_once_and_last(filled):
         counts = last.request_stats.full_read_stats_view.read_iteration_stats
         assert (counts.rows_seen_count, counts.rows_returned_count) == (6, returned)
         assert (counts.cells_seen_count, counts.cells_returned_count) == (6, returned)
+        assert last.request_stats.full_read_stats_view.request_latency_stats.frontend_server_latency.ToNanoseconds() > 0
 
 
 def test_a_sparse_scan_says_how_far_it_has_come(api):

@@ -95,3 +95,26 @@ def test_a_table_that_is_still_served_is_not_replaced():
     catalog.apply(Change([pb.Tablet(id=tablet.id, table=tablet.table, owner="s")]))
     with pytest.raises(NotServed):
         renames.rename(catalog, pb.RenameTableRequest(table=PREFIX + "a", name=PREFIX + "b", replace=True), 1)
+
+
+@pytest.mark.parametrize("gone_by", ["drop", "purge", "rename"])
+def test_a_late_copy_of_a_request_neither_brings_its_table_back_nor_alters_a_successor(gone_by):
+    catalog, name = Catalog(), PREFIX + "t"
+    source = tables.contents_of(catalog, create(catalog, "source").name, 0, 0)
+    requests = [
+        (tables.create, pb.CreateTableRequest(table={"name": name}, request_id=b"create")),
+        (lambda c, *rest: tables.clone(c, source, *rest), pb.CloneTableRequest(name=name, request_id=b"clone")),
+    ]
+    alter = pb.AlterTableRequest(table=name, annotations={"note": b"old"}, request_id=b"alter")
+    for number, (decide, request) in enumerate(requests):
+        catalog.apply(decide(catalog, request, 0))
+        catalog.apply(tables.alter(catalog, alter, 0))
+        if gone_by == "rename":
+            catalog.apply(renames.rename(catalog, pb.RenameTableRequest(table=name, name=f"{name}{number}"), 0))
+        elif gone_by == "purge":
+            catalog.apply(dropped.purge(catalog, pb.DropTableRequest(table=name)))
+        else:
+            drop(catalog, "t", 0)
+        assert not decide(catalog, request, 0)
+    create(catalog, "t")
+    assert not tables.alter(catalog, alter, 0)

@@ -100,6 +100,6 @@ class Undo:
 
 
 async def _generations(db):
-    """Once a table has been renamed, a late copy of its CreateTable makes a second, empty one of its generation."""
+    """A CreateTable that was given up and made anew may yet take effect, and make a second table of a generation."""
     tables = await db.describe_tables()
     return [(int(family[1:]), table.name) for table in tables for family in table.families if family.startswith("g")]

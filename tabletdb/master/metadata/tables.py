@@ -15,7 +15,7 @@ from tabletdb.protocol.limits import MAX_FAMILIES, MAX_GROUPS, MAX_SPLITS, MAX_T
 from tabletdb.protocol.names import TableName, check_family_name
 from tabletdb.protocol.schema import Schema, aggregate_of, check_unprotected, expiries_of
 
-_REQUESTS_REMEMBERED = 32
+_REQUESTS_REMEMBERED, _REQUESTS_REMEMBERED_BY_CLUSTER = 32, 128
 
 
 def create(catalog: Catalog, request: pb.CreateTableRequest, now_us: int) -> Change:
@@ -75,8 +75,10 @@ def alter(catalog: Catalog, request: pb.AlterTableRequest, now_us: int) -> Chang
         table.replication.schema_version += 1
     if request.HasField("view_change"):
         change_view(table, request.view_change)
-    _remember(table.request_ids, request.request_id)
-    return history.altered(catalog, before, table, now_us)
+    _note_done(request.request_id, table, cluster := copy.copy(catalog.cluster))
+    change = history.altered(catalog, before, table, now_us)
+    change.put.append(cluster)
+    return change
 
 
 def drop(catalog: Catalog, request: pb.DropTableRequest) -> Change:
@@ -146,8 +148,9 @@ def contents_of(catalog: Catalog, name: str, started_us: int, now_us: int) -> pb
 
 
 def is_done(catalog: Catalog, name: str, request_id: bytes) -> bool:
+    """Also if its table has since been dropped or renamed, as a server that wakes from a pause may not know."""
     table = catalog.tables_by_name.get(name)
-    return bool(request_id and table and request_id in table.request_ids)
+    return request_id in catalog.cluster.request_ids or bool(table and request_id in table.request_ids)
 
 
 def writable_table(catalog: Catalog, name: str) -> pb.Table:
@@ -176,7 +179,7 @@ def introduce(
 ) -> Change:
     cluster, ids = reserve_ids(catalog, 1 + len(tablets))
     table.id, table.version, table.created_us = ids[0], 1, now_us
-    _remember(table.request_ids, request_id)
+    _note_done(request_id, table, cluster)
     Schema(table)  # No server must ever be sent a schema that it cannot read.
     for tablet_id, tablet in zip(ids[1:], tablets, strict=True):
         tablet.id, tablet.table = tablet_id, table.id
@@ -184,10 +187,15 @@ def introduce(
     return Change([cluster, table, *tablets])
 
 
-def _remember(request_ids: MutableSequence[bytes], request_id: bytes) -> None:
+def _note_done(request_id: bytes, table: pb.Table, cluster: pb.ClusterRecord) -> None:
+    _remember(table.request_ids, request_id)
+    _remember(cluster.request_ids, request_id, _REQUESTS_REMEMBERED_BY_CLUSTER)
+
+
+def _remember(request_ids: MutableSequence[bytes], request_id: bytes, most: int = _REQUESTS_REMEMBERED) -> None:
     if request_id:
         request_ids.append(request_id[:64])
-        del request_ids[:-_REQUESTS_REMEMBERED]
+        del request_ids[:-most]
 
 
 def _add_family(table: pb.Table, family: pb.Family) -> None:
