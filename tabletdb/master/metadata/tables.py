@@ -76,9 +76,9 @@ def alter(catalog: Catalog, request: pb.AlterTableRequest, now_us: int) -> Chang
     if request.HasField("view_change"):
         change_view(table, request.view_change)
     _note_done(request.request_id, table, cluster := copy.copy(catalog.cluster))
-    change = history.altered(catalog, before, table, now_us)
-    change.put.append(cluster)
-    return change
+    altered = history.altered(catalog, before, table, now_us)
+    altered.put.append(cluster)
+    return altered
 
 
 def drop(catalog: Catalog, request: pb.DropTableRequest) -> Change:
