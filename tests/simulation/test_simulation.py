@@ -27,6 +27,7 @@ SLOW_SEEDS = range(20, 220)
 # Too rare to count on in the quick seeds.
 RARE = {"no groups", "indexed", "replace", "resumed", "replayed", "load in doubt"}
 _OF_HISTORY = "changes come once and in order", "a copy equals its table", "a clone equals the past"
+_HISTORY_EXPIRED = "no unexpected errors: the run met InvalidArgument('the history of table t does not reach back"
 
 
 def check(outcomes, also_done=frozenset()):
@@ -76,7 +77,7 @@ def test_a_seed_replays_step_for_step_in_another_process():
         ("lease", MAROONINGS, ("linearizable rows", "one serving owner")),
         ("checkpoint-number", LATE_MESSAGES, ("METADATA never goes back", "named files exist")),
         ("ledger", LATE_MESSAGES, ("linearizable rows", "hidden versions stay hidden")),
-        ("steady-clock", CLOCK_LEAPS, "linearizable rows"),
+        ("steady-clock", CLOCK_LEAPS, ("linearizable rows", _HISTORY_EXPIRED)),
         ("whole-checkpoint", LARGE_DELETES, "linearizable rows: a snapshot shows a torn row"),
         pytest.param("whole-read", LARGE_DELETES, "linearizable rows", marks=pytest.mark.slow),
         pytest.param("purge", LATE_MESSAGES, "hidden versions stay hidden", marks=pytest.mark.slow),
